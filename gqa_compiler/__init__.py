@@ -1,0 +1,24 @@
+"""Ahead-of-time compiler for ONNX language models with grouped-query attention."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gqa_compiler.errors import GqaError, UnsupportedModelError
+
+if TYPE_CHECKING:
+    from gqa_compiler.compiler import compile
+    from gqa_compiler.runtime.model import Model, load
+
+__version__ = "0.1.0"
+__all__ = ["GqaError", "Model", "UnsupportedModelError", "compile", "load"]
+
+# Imported on first use, so that a deployment host never loads TVM's compiler.
+_HOMES = {"compile": "compiler", "load": "runtime.model", "Model": "runtime.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""The artifact folder: its manifest, its weights and how it is written."""

@@ -1,0 +1,133 @@
+"""manifest.json: what an artifact holds and how to call it. Imports only the standard library."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.errors import GqaError, file_errors
+
+FILE_NAME = "manifest.json"
+FORMAT_VERSION = 1
+PRODUCER = "gqa_compiler"
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: str  # NumPy's name
+    shape: list[int | str | None]  # as the ONNX file declares it
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How to call one program of the library."""
+
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    caches: dict[str, str]  # each present output, and the past input that it continues
+    last_token: bool  # whether the logits can be limited to the last position
+
+
+@dataclass(frozen=True)
+class BucketInfo:
+    """The schedule that serves one range of shapes."""
+
+    name: str
+    condition: str
+    knobs: dict[str, int | str]
+    source: str  # where the knobs came from
+
+
+@dataclass(frozen=True)
+class AttentionInfo:
+    """One distinct attention kernel, which can also be called on its own."""
+
+    spec: AttentionSpec
+    nodes: list[str]
+    buckets: list[BucketInfo]
+    signature: Signature
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    size: int
+    sha256: str
+
+    @staticmethod
+    def of(path: Path) -> FileInfo:
+        with path.open("rb") as file:
+            return FileInfo(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+@dataclass(frozen=True)
+class Manifest:
+    compiler_version: str
+    target: str
+    arch: str
+    library: str
+    signature: Signature
+    attention: list[AttentionInfo]
+    rewrites: list[str]  # what was fused, and what was left alone and why
+    files: dict[str, FileInfo]
+
+    def write(self, folder: Path) -> None:
+        content = {"producer": PRODUCER, "format_version": FORMAT_VERSION} | asdict(self)
+        (folder / FILE_NAME).write_text(json.dumps(content, indent=1) + "\n")
+
+    @staticmethod
+    def read(folder: Path) -> Manifest:
+        path = folder / FILE_NAME
+        if not path.is_file():
+            raise GqaError(f"{folder} is not a compiled artifact: it has no {FILE_NAME}.")
+        with file_errors(f"read {path}"):
+            text = path.read_bytes()
+        try:
+            return _parse(json.loads(text), path)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise GqaError(f"{path} is damaged: {error!r}") from error
+
+    def check_file(self, folder: Path, name: str, *, content: bool) -> None:
+        """Raises unless the file has its recorded size and, if asked, its recorded content."""
+        path, recorded = folder / name, self.files[name]
+        with file_errors(f"read {path}"):
+            size = path.stat().st_size
+            if size != recorded.size:
+                raise GqaError(f"{path} is damaged: it has {size} bytes, not {recorded.size}.")
+            if content and FileInfo.of(path) != recorded:
+                raise GqaError(f"{path} is damaged: its checksum differs from the manifest's.")
+
+
+def _parse(content: dict[str, Any], path: Path) -> Manifest:
+    version = content.pop("format_version")
+    if version != FORMAT_VERSION:
+        raise GqaError(
+            f"{path} has format version {version}, but this release reads version "
+            f"{FORMAT_VERSION}. Upgrade gqa_compiler or compile the model again."
+        )
+    if content.pop("producer") != PRODUCER:
+        raise ValueError("another program wrote it")
+    content["signature"] = _parse_signature(content["signature"])
+    content["attention"] = [
+        AttentionInfo(
+            AttentionSpec(**entry["spec"]),
+            entry["nodes"],
+            [BucketInfo(**bucket) for bucket in entry["buckets"]],
+            _parse_signature(entry["signature"]),
+        )
+        for entry in content["attention"]
+    ]
+    content["files"] = {name: FileInfo(**info) for name, info in content["files"].items()}
+    manifest = Manifest(**content)
+    if manifest.library not in manifest.files or any(Path(n).name != n for n in manifest.files):
+        raise ValueError("its list of files is wrong")
+    return manifest
+
+
+def _parse_signature(content: dict[str, Any]) -> Signature:
+    tensors = {side: [TensorInfo(**t) for t in content[side]] for side in ("inputs", "outputs")}
+    return Signature(**content | tensors)

@@ -1,0 +1,71 @@
+"""Writes a spec as an ONNX model that holds one GroupQueryAttention node."""
+
+from __future__ import annotations
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the names bfloat16 and float8_e4m3fn)
+import numpy as np
+import onnx
+from onnx import helper
+
+from gqa_compiler.attention.spec import INPUTS, AttentionSpec
+
+# Ours, not ONNX Runtime's: set on nodes that absorbed a RotaryEmbedding with its position_ids.
+EXACT_POSITIONS = "gqac_exact_positions"
+QK_OUTPUT_MODES = ("none", "scores", "weights")
+
+
+def attributes(spec: AttentionSpec) -> dict[str, int | float | str]:
+    """The attributes that differ from the operator's defaults."""
+    granularity = "PER_CHANNEL" if spec.per_channel else "PER_TENSOR"
+    optional: dict[str, int | float | str] = {
+        "scale": spec.scale,
+        "softcap": spec.softcap,
+        "local_window_size": spec.window,
+        "sliding_window_cache": int(spec.window_cache),
+        "do_rotary": int(spec.rotary_size > 0),
+        "rotary_interleaved": int(spec.interleaved),
+        "smooth_softmax": int(spec.sink == "zero"),
+        "qk_output": QK_OUTPUT_MODES.index(spec.qk_output),
+        EXACT_POSITIONS: int(spec.positions == "exact"),
+    }
+    result: dict[str, int | float | str] = {"num_heads": spec.heads, "kv_num_heads": spec.kv_heads}
+    result |= {name: value for name, value in optional.items() if value}
+    if not spec.causal:
+        result["causal"] = 0
+    if spec.quantized:
+        result |= {"k_quant_type": granularity, "v_quant_type": granularity}
+        result["kv_cache_bit_width"] = 4 if spec.quantization == "int4" else 8
+    if spec.q_norm_epsilon is not None and spec.k_norm_epsilon is not None:
+        result |= {"q_norm_epsilon": spec.q_norm_epsilon, "k_norm_epsilon": spec.k_norm_epsilon}
+    return result
+
+
+def attention_model(spec: AttentionSpec) -> onnx.ModelProto:
+    """Inputs and outputs carry the operator's own names, and every length is symbolic."""
+    cache = ("batch", spec.kv_heads, "present_rows", spec.cache_width)
+    shapes = spec.input_shapes | {
+        "output": ("batch", "sequence", spec.heads * spec.head_size),
+        "present_key": cache,
+        "present_value": cache,
+        "output_qk": ("batch", spec.heads, "sequence", "total"),
+    }
+
+    def declare(types: dict[str, str]) -> list[onnx.ValueInfoProto]:
+        return [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shapes[name]
+            )
+            for name, dtype in types.items()
+        ]
+
+    wired = spec.input_types
+    inputs = [name if name in wired else "" for name in INPUTS]
+    while not inputs[-1]:
+        inputs.pop()
+    node = helper.make_node(
+        "GroupQueryAttention", inputs, list(spec.output_types), "attention", domain="com.microsoft"
+    )
+    node.attribute.extend(helper.make_attribute(*item) for item in attributes(spec).items())
+    graph = helper.make_graph([node], "attention", declare(wired), declare(spec.output_types))
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)

@@ -1,0 +1,170 @@
+"""Everything about one attention node that is fixed at compile time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from gqa_compiler.errors import GqaError
+
+MAX_HEADS = 1024
+MAX_HEAD_SIZE = 2048
+FLOAT_TYPES = ("float32", "float16", "bfloat16")
+CODE_TYPES = {"int8": "int8", "int4": "uint8", "fp8": "float8_e4m3fn"}
+
+# The operator's inputs and outputs, in order.
+INPUTS = (
+    "query", "key", "value", "past_key", "past_value", "seqlens_k", "total_sequence_length",
+    "cos_cache", "sin_cache", "position_ids", "attention_bias", "head_sink", "k_scale", "v_scale",
+    "q_norm_weight", "k_norm_weight", "query_seqlens",
+)  # fmt: skip
+OUTPUTS = ("output", "present_key", "present_value", "output_qk")
+
+
+@dataclass(frozen=True)
+class AttentionSpec:
+    """Nodes with equal specs share their kernels. Batch size and lengths are run-time values."""
+
+    heads: int
+    kv_heads: int
+    head_size: int
+    dtype: str = "float32"
+    packed: bool = False  # Q, K and V arrive as one tensor
+    has_past: bool = True
+    scale: float = 0.0  # 0 stands for 1 / sqrt(head_size)
+    softcap: float = 0.0  # 0 is off
+    causal: bool = True
+    window: int = 0  # keys that a query sees, its own included; 0 is unlimited
+    window_cache: bool = False  # the cache holds only the latest rows
+    rotary_size: int = 0  # channels that are rotated
+    interleaved: bool = False
+    # Where the rotary table's row comes from. With "given", a first prompt counts up from
+    # position_ids[0, 0], as in ONNX Runtime. "exact" reads every element, as RotaryEmbedding does.
+    positions: Literal["implicit", "given", "exact"] = "implicit"
+    bias: bool = False
+    sink: Literal["none", "zero", "per_head"] = "none"  # "zero" is smooth softmax
+    qk_output: Literal["none", "scores", "weights"] = "none"
+    quantization: Literal["none", "int8", "int4", "fp8"] = "none"  # of the cache
+    per_channel: bool = False
+    q_norm_epsilon: float | None = None  # None: Q and K are not normalised
+    k_norm_epsilon: float | None = None
+    query_lengths: bool = False  # the query_seqlens input is wired
+
+    def __post_init__(self) -> None:
+        if faults := [message for holds, message in self._rules() if not holds]:
+            raise GqaError("; ".join(faults))
+
+    def _rules(self) -> list[tuple[bool, str]]:
+        heads, kv_heads, size = self.heads, self.kv_heads, self.head_size
+        epsilons = [e for e in (self.q_norm_epsilon, self.k_norm_epsilon) if e is not None]
+        return [
+            (1 <= heads <= MAX_HEADS, f"num_heads is {heads}, outside 1 to {MAX_HEADS}"),
+            (
+                kv_heads >= 1 and heads % kv_heads == 0,
+                f"num_heads ({heads}) is not a multiple of kv_num_heads ({kv_heads})",
+            ),
+            (1 <= size <= MAX_HEAD_SIZE, f"the head size is {size}, outside 1 to {MAX_HEAD_SIZE}"),
+            (self.dtype in FLOAT_TYPES, f"query is {self.dtype}, not {' or '.join(FLOAT_TYPES)}"),
+            (math.isfinite(self.scale), f"scale is {self.scale}"),
+            (0 <= self.softcap < math.inf, f"softcap is {self.softcap}"),
+            (self.window >= 0, f"the window is {self.window}"),
+            (self.causal or not self.window, "local_window_size needs causal=1"),
+            (
+                not self.window_cache or (self.window > 0 and self.has_past),
+                "sliding_window_cache needs local_window_size, past_key and past_value",
+            ),
+            (
+                0 <= self.rotary_size <= size and self.rotary_size % 2 == 0,
+                f"the rotary tables rotate {self.rotary_size} channels of a head of {size}",
+            ),
+            (self.rotary_size > 0 or self.positions == "implicit", "positions need rotary tables"),
+            (
+                self.has_past or not self.quantized,
+                "a quantized cache needs past_key and past_value",
+            ),
+            (self.quantization != "int4" or size % 2 == 0, "a 4-bit cache needs an even head size"),
+            (len(epsilons) != 1, "q_norm_weight and k_norm_weight go together"),
+            (all(0 <= e < math.inf for e in epsilons), f"the norm epsilons are {epsilons}"),
+        ]
+
+    @property
+    def group(self) -> int:
+        """Query heads that share one key/value head."""
+        return self.heads // self.kv_heads
+
+    @property
+    def normalized(self) -> bool:
+        return self.q_norm_epsilon is not None
+
+    @property
+    def quantized(self) -> bool:
+        return self.quantization != "none"
+
+    @property
+    def cache_dtype(self) -> str:
+        return CODE_TYPES.get(self.quantization, self.dtype)
+
+    @property
+    def cache_width(self) -> int:
+        """Elements in one row of the cache."""
+        return self.head_size // 2 if self.quantization == "int4" else self.head_size
+
+    @property
+    def query_width(self) -> int:
+        """The last axis of the query input."""
+        return (self.heads + 2 * self.kv_heads * self.packed) * self.head_size
+
+    @property
+    def input_types(self) -> dict[str, str]:
+        """The element type of each input that the node reads, in the operator's order."""
+        types = {"query": self.dtype, "seqlens_k": "int32", "total_sequence_length": "int32"}
+        for wired, dtype, names in [
+            (not self.packed, self.dtype, ["key", "value"]),
+            (self.has_past, self.cache_dtype, ["past_key", "past_value"]),
+            (self.rotary_size > 0, self.dtype, ["cos_cache", "sin_cache"]),
+            (self.positions != "implicit", "int64", ["position_ids"]),
+            (self.bias, self.dtype, ["attention_bias"]),
+            (self.sink == "per_head", self.dtype, ["head_sink"]),
+            (self.quantized, "float32", ["k_scale", "v_scale"]),
+            (self.normalized, self.dtype, ["q_norm_weight", "k_norm_weight"]),
+            (self.query_lengths, "int32", ["query_seqlens"]),
+        ]:
+            if wired:
+                types |= dict.fromkeys(names, dtype)
+        return {name: types[name] for name in INPUTS if name in types}
+
+    @property
+    def output_types(self) -> dict[str, str]:
+        types = zip(
+            OUTPUTS, (self.dtype, self.cache_dtype, self.cache_dtype, self.dtype), strict=True
+        )
+        return {n: dtype for n, dtype in types if n != "output_qk" or self.qk_output != "none"}
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int | str, ...]]:
+        """The shape of each input; names stand for run-time sizes."""
+        size, kv_width = self.head_size, self.kv_heads * self.head_size
+        cache = ("batch", self.kv_heads, "past_rows", self.cache_width)
+        table = ("table_rows", self.rotary_size // 2)
+        scale = (kv_width if self.per_channel else 1,)
+        shapes: dict[str, tuple[int | str, ...]] = {
+            "query": ("batch", "sequence", self.query_width),
+            "key": ("batch", "key_rows", kv_width),
+            "value": ("batch", "key_rows", kv_width),
+            "past_key": cache,
+            "past_value": cache,
+            "seqlens_k": ("batch",),
+            "total_sequence_length": (),
+            "cos_cache": table,
+            "sin_cache": table,
+            "position_ids": ("position_batch", "position_columns"),
+            "attention_bias": ("bias_batch", "bias_heads", "bias_rows", "bias_columns"),
+            "head_sink": (self.heads,),
+            "k_scale": scale,
+            "v_scale": scale,
+            "q_norm_weight": (size,),
+            "k_norm_weight": (size,),
+            "query_seqlens": ("batch",),
+        }
+        return {name: shapes[name] for name in self.input_types}

@@ -1,0 +1,43 @@
+"""The errors that a model, an input or a file can cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+class GqaError(Exception):
+    """A model, an input or a file is at fault. The message names the cause."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One reason why a node, or an input or output of the graph, cannot be compiled."""
+
+    name: str
+    operator: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.operator} {self.name!r}: {self.reason}"
+
+
+class UnsupportedModelError(GqaError):
+    """Lists everything in a model that cannot be compiled."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__(problems)
+        self.problems = tuple(problems)
+
+    def __str__(self) -> str:
+        return "\n  ".join(["The model cannot be compiled:", *map(str, self.problems)])
+
+
+@contextmanager
+def file_errors(action: str) -> Iterator[None]:
+    """Reports a failed file operation as "Cannot <action>: <cause>"."""
+    try:
+        yield
+    except OSError as error:
+        raise GqaError(f"Cannot {action}: {error}") from error

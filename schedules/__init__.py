@@ -1,0 +1,1 @@
+"""Kernel generators: where and in what order the shared definitions are computed."""
