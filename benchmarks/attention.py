@@ -31,6 +31,7 @@ from gqa_compiler.reference.cache_format import CACHES, Tensors, resident_rows
 from gqa_compiler.reference.feeds import make_feeds, step_shape
 from gqa_compiler.tools.attention_race import race_attention
 from gqa_compiler.tools.ort_peer import ort_version
+from gqa_compiler.tools.reports import phase
 from gqa_compiler.tools.timing import Timing, race
 
 # Query heads, key/value heads, head size.
@@ -67,7 +68,7 @@ class Step:
 
     @property
     def phase(self) -> str:
-        return "decode" if self.new == 1 else "chunk" if self.past else "prefill"
+        return phase(self.new, self.past)
 
 
 STEPS = [Step(512, 0), Step(2048, 0), Step(1, 512), Step(1, 4096), Step(1, 32768)]

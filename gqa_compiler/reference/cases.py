@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gqa_compiler.attention.spec import FLOAT_TYPES, AttentionSpec
-from gqa_compiler.reference.cache_format import Array
+from gqa_compiler.reference.cache_format import CACHES, Array, Tensors
+from gqa_compiler.reference.compare import Difference, compare, difference
 from gqa_compiler.reference.feeds import Shape, make_feeds
 
 COMMON_HEAD_SIZES = (16, 32, 64, 96, 128, 256)
@@ -40,6 +41,24 @@ class Case:
             for entry in bias:  # left padding
                 entry[..., : rng.integers(self.shape.total)] = -np.inf
         return feeds
+
+    def check(self, run: Callable[..., Sequence[Array]]) -> list[Difference]:
+        """Runs the case through a loaded model's `run`, and holds it against the oracle."""
+        return check_call(self.spec, self.feeds(), run, inplace=self.inplace)
+
+
+def check_call(
+    spec: AttentionSpec, feeds: Tensors, run: Callable[..., Sequence[Array]], *, inplace: bool
+) -> list[Difference]:
+    """Also checks that each input is unchanged or, in place, that a past became its present."""
+    given = {name: array.copy() for name, array in feeds.items()}
+    outputs = dict(zip(spec.output_types, run(None, given, inplace=inplace), strict=True))
+    wanted = {**feeds, **{past: outputs[present] for present, past in CACHES.items() if inplace}}
+    return compare(spec, feeds, outputs, inplace=inplace) + [
+        difference(name, array, wanted[name], 0, "after the call, ")
+        for name, array in given.items()
+        if array.tobytes() != wanted[name].tobytes()
+    ]
 
 
 def random_spec(seed: int) -> AttentionSpec:

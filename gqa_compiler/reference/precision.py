@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
+import onnx_ir as ir
 
 from gqa_compiler.reference.cache_format import Array
 from gqa_compiler.reference.compare import Difference, difference
@@ -16,14 +17,28 @@ TOLERANCES = {
     "float16": 1e-2,
     "bfloat16": 6e-2,
     "int8": 2e-2,
+    "int8 activations": 1e-1,  # every layer rounds again, and the differences compound
     "fp8": 1 / 8,
     "int4": 1 / 7,
 }
 
+ACCURACY_LEVELS = {2: "float16", 3: "bfloat16", 4: "int8 activations"}  # of MatMulNBits
+
+
+def graph_precisions(graph: ir.Graph) -> set[str]:
+    """The number formats in which the model computes, or allows a runtime to compute."""
+    found = {"float32"}
+    for node in graph.all_nodes():
+        found.add(ACCURACY_LEVELS.get(node.attributes.get_int("accuracy_level", 0), "float32"))
+        for value in [*node.inputs, *node.outputs]:
+            if value is not None and value.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
+                found.add(value.dtype.numpy().name)
+    return found
+
 
 def relative_tolerance(precisions: Iterable[str]) -> float:
-    """That of the coarsest. Names that lose no precision, such as int64, are passed over."""
-    return max(TOLERANCES.get(name, TOLERANCES["float32"]) for name in precisions)
+    """That of the coarsest. "none", a cache that is not quantised, is passed over."""
+    return max(TOLERANCES[name] for name in precisions if name != "none")
 
 
 def peer_difference(name: str, actual: Array, expected: Array, relative: float) -> Difference:

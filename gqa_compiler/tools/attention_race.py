@@ -43,7 +43,7 @@ def race_attention(
         peers = [OrtPeer(attention_model(ort_spec), threads, tiled=t) for t in (True, False)]
         # On a copy, because a call that moves a window cache cannot be repeated exactly.
         scratch = {name: ort_feeds[name].copy() for name in caches.values()}
-        expected = peers[0].bind({**ort_feeds, **scratch}, caches).first_output()
+        expected = peers[0].bind({**ort_feeds, **scratch}, caches).output("output")
     except OrtUnavailableError as refusal:
         return AttentionRace(race(calls, rounds=rounds)["ours"], None, None, str(refusal))
     actual = kernel.run(None, feeds, inplace=bool(caches))[0]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import onnx
 
 from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.source import ModelLike, find_model_file
 from gqa_compiler.reference.cache_format import Array, Tensors
 
 
@@ -23,7 +23,7 @@ def _onnxruntime() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise OrtUnavailableError("ONNX Runtime is not installed") from error
+        raise OrtUnavailableError("ONNX Runtime is not installed.") from error
     return onnxruntime
 
 
@@ -45,14 +45,16 @@ def _refusals() -> Iterator[None]:
 class OrtPeer:
     """One session. `tiled` chooses between its two implementations of GroupQueryAttention."""
 
-    def __init__(
-        self, model: Path | onnx.ModelProto, threads: int | None = None, *, tiled: bool = True
-    ) -> None:
+    def __init__(self, model: ModelLike, threads: int | None = None, *, tiled: bool = True) -> None:
         ort = _onnxruntime()
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads or 0
         options.log_severity_level = 4  # refusals reach the caller as exceptions
-        source = model if isinstance(model, Path) else model.SerializeToString()
+        source = (
+            model.SerializeToString()
+            if isinstance(model, onnx.ModelProto)
+            else find_model_file(model)
+        )
         # ONNX Runtime has no other switch for this, and reads it when the session is created.
         switch = {"ORT_GQA_DISABLE_FLASH_ATTENTION": str(int(not tiled))}
         with patch.dict(os.environ, switch), _refusals():
@@ -87,8 +89,9 @@ class BoundCall:
     def __call__(self) -> None:
         self._session.run_with_iobinding(self._binding)
 
-    def first_output(self) -> Array:
+    def output(self, name: str) -> Array:
         """Runs once, with a refusal reported as such."""
         with _refusals():
             self()
-            return self._binding.get_outputs()[0].numpy().copy()
+            names = [output.name for output in self._session.get_outputs()]
+            return self._binding.get_outputs()[names.index(name)].numpy().copy()

@@ -1,0 +1,88 @@
+"""Runs a whole model in NumPy: onnx.reference, taught ONNX Runtime's own operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.source import ModelLike, load_model
+from gqa_compiler.reference import attention_ops, dense_ops
+from gqa_compiler.reference.cache_format import Array, Tensors
+
+Operator = Callable[..., Array | tuple[Array, ...]]
+
+OPERATORS: dict[str, dict[str, Operator]] = {
+    "": {
+        "MatMul": dense_ops.matmul,
+        "SimplifiedLayerNormalization": dense_ops.simplified_layer_normalization,
+    },
+    "com.microsoft": {
+        "BiasGelu": dense_ops.gelu,
+        "FastGelu": dense_ops.fast_gelu,
+        "GatherBlockQuantized": dense_ops.gather_block_quantized,
+        "Gelu": dense_ops.gelu,
+        "GroupQueryAttention": attention_ops.group_query_attention,
+        "MatMulNBits": dense_ops.matmul_n_bits,
+        "MoE": dense_ops.mixture_of_experts,
+        "MultiHeadAttention": attention_ops.multi_head_attention,
+        "QuickGelu": dense_ops.quick_gelu,
+        "RotaryEmbedding": attention_ops.rotary_embedding,
+        "SkipLayerNormalization": dense_ops.skip_layer_normalization,
+        "SkipSimplifiedLayerNormalization": dense_ops.skip_simplified_layer_normalization,
+    },
+}
+
+
+class GraphReference:
+    """Slow, but it needs no ONNX Runtime, and runs models that its CPU provider refuses."""
+
+    def __init__(self, model: ModelLike) -> None:
+        loaded = load_model(model).model
+        graph = loaded.graph
+        # Weights are passed as feeds, so that they stay mapped and no protobuf has to hold them.
+        self._weights = {
+            name: value.const_value.numpy()
+            for name, value in graph.initializers.items()
+            if value.const_value is not None
+        }
+        graph.initializers.clear()
+        operators = [
+            _as_class(domain, name, function)
+            for domain, functions in OPERATORS.items()
+            for name, function in functions.items()
+        ]
+        with _failures():
+            self._evaluator = ReferenceEvaluator(ir.to_proto(loaded), new_ops=operators)
+
+    def run(self, feeds: Tensors) -> dict[str, Array]:
+        with _failures(), np.errstate(all="ignore"):  # masks overflow to minus infinity
+            outputs = self._evaluator.run(None, {**self._weights, **feeds})
+        return dict(zip(self._evaluator.output_names, outputs, strict=True))
+
+
+def _as_class(domain: str, name: str, function: Operator) -> type[OpRun]:
+    def run(_: OpRun, *inputs: Array | None, **attributes: Any) -> tuple[Array, ...]:
+        given = list(inputs)
+        while given[-1] is None:
+            given.pop()
+        outputs = function(*given, **attributes)
+        return outputs if isinstance(outputs, tuple) else (outputs,)
+
+    # Without op_schema, a standard operator of the same name would lend its attributes.
+    return type(name, (OpRun,), {"op_domain": domain, "op_schema": None, "_run": run})
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, TypeError, ValueError, LookupError, AssertionError) as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise GqaError(f"The ONNX reference cannot run the model: {cause:.300}") from error
