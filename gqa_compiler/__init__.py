@@ -9,13 +9,29 @@ from gqa_compiler.errors import GqaError, UnsupportedModelError
 
 if TYPE_CHECKING:
     from gqa_compiler.compiler import compile
+    from gqa_compiler.generation.generator import TextGenerator
+    from gqa_compiler.generation.sampling import Sampling
     from gqa_compiler.runtime.model import Model, load
 
 __version__ = "0.1.0"
-__all__ = ["GqaError", "Model", "UnsupportedModelError", "compile", "load"]
+__all__ = [
+    "GqaError",
+    "Model",
+    "Sampling",
+    "TextGenerator",
+    "UnsupportedModelError",
+    "compile",
+    "load",
+]
 
 # Imported on first use, so that a deployment host never loads TVM's compiler.
-_HOMES = {"compile": "compiler", "load": "runtime.model", "Model": "runtime.model"}
+_HOMES = {
+    "compile": "compiler",
+    "load": "runtime.model",
+    "Model": "runtime.model",
+    "Sampling": "generation.sampling",
+    "TextGenerator": "generation.generator",
+}
 
 
 def __getattr__(name: str) -> Any:

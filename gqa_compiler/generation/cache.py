@@ -1,0 +1,105 @@
+"""The key/value cache of one sequence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gqa_compiler.artifact.manifest import TensorInfo
+from gqa_compiler.errors import GqaError
+
+if TYPE_CHECKING:
+    from gqa_compiler.generation.config import ModelConfig
+    from gqa_compiler.runtime.model import Model
+
+ROWS = 2  # the axis of tokens in (batch, heads, rows, head size)
+WINDOW_ROWS = "past_sliding_length"
+WINDOW_SLACK = 256  # a window cache shifts its rows once in this many steps
+ALIGNMENT = 64
+
+
+class KvCache:
+    """Pasts that the model updates in place, and pasts that each step replaces with longer ones."""
+
+    def __init__(self, model: Model, config: ModelConfig) -> None:
+        inputs = {info.name: info for info in model.signature.inputs}
+        outputs = {info.name for info in model.signature.outputs}
+        self._shared = [inputs[past] for past in model.signature.caches.values()]
+        self._growing = {
+            present: inputs[past]
+            for layer in range(len(inputs))
+            for present, past in config.cache_names(layer).items()
+            if past in inputs and present in outputs and present not in model.signature.caches
+        }
+        specs = [entry.spec for entry in model.manifest.attention]
+        self._window = max((spec.window for spec in specs if spec.window_cache), default=0)
+        self._only_windows = all(spec.window_cache for spec in specs)
+        self.pasts = {
+            info.name: self._allocate(info, 0) for info in [*self._shared, *self._growing.values()]
+        }
+
+    @property
+    def in_place(self) -> bool:
+        return bool(self._shared)
+
+    @property
+    def presents(self) -> list[str]:
+        """The outputs that `update` needs."""
+        return list(self._growing)
+
+    @property
+    def fixed_capacity(self) -> int | None:
+        """How many tokens fit, if the graph fixes the size of a cache that keeps them all."""
+        sizes = [rows for info in self._shared if isinstance(rows := info.shape[ROWS], int)]
+        fixed = sizes and len(sizes) == len(self._shared) and not self._only_windows
+        return max(sizes) if fixed else None
+
+    def keeps_all(self, length: int) -> bool:
+        """Whether every row of a sequence this long is still there."""
+        return not self._window or length <= self._window
+
+    def reserve(self, length: int) -> None:
+        """Makes room for a sequence of this length, and keeps what is cached."""
+        for info in self._shared:
+            old = self.pasts[info.name]
+            if self._rows(info, length) > old.shape[ROWS]:
+                self.pasts[info.name] = self._allocate(info, length)
+                self.pasts[info.name][:, :, : old.shape[ROWS]] = old
+
+    def clear(self) -> None:
+        """Empties the growing pasts. For the others, the mask says how many rows count."""
+        for info in self._growing.values():
+            self.pasts[info.name] = self._allocate(info, 0)
+
+    def update(self, presents: Sequence[NDArray[Any]]) -> None:
+        for info, present in zip(self._growing.values(), presents, strict=True):
+            self.pasts[info.name] = present
+
+    def _rows(self, info: TensorInfo, length: int) -> int:
+        if isinstance(rows := info.shape[ROWS], int):
+            return rows
+        if self._window and rows == WINDOW_ROWS:
+            return self._window + WINDOW_SLACK
+        # Under another name, a window cache cannot be told from the others.
+        return max(length, self._window) if info in self._shared else 0
+
+    def _allocate(self, info: TensorInfo, length: int) -> NDArray[Any]:
+        match info.shape:
+            case [_, int(heads), _, int(width)]:
+                shape = (1, heads, self._rows(info, length), width)
+            case _:
+                raise GqaError(
+                    f"The cache {info.name!r} has shape {info.shape}. Generation needs "
+                    "(batch, heads, tokens, head size) with known heads and head size."
+                )
+        size = math.prod(shape) * np.dtype(info.dtype).itemsize
+        try:
+            memory = np.zeros(size + ALIGNMENT, np.uint8)  # pages are mapped on first use
+        except (MemoryError, ValueError) as error:
+            raise GqaError(f"Not enough memory for a cache of {length} tokens.") from error
+        start = -memory.ctypes.data % ALIGNMENT
+        return memory[start : start + size].view(info.dtype).reshape(shape)

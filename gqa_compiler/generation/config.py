@@ -1,0 +1,75 @@
+"""What the settings files beside a model say about generating with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gqa_compiler.generation.files import JsonFile
+
+# Each key of genai_config.json's decoder section, and the name that exporters use by default.
+DEFAULT_NAMES = {
+    "inputs.input_ids": "input_ids",
+    "inputs.attention_mask": "attention_mask",
+    "inputs.position_ids": "position_ids",
+    "inputs.past_key_names": "past_key_values.%d.key",
+    "inputs.past_value_names": "past_key_values.%d.value",
+    "outputs.logits": "logits",
+    "outputs.present_key_names": "present.%d.key",
+    "outputs.present_value_names": "present.%d.value",
+}
+
+# Past this many tokens these families change their rotary tables, which makes cached keys stale.
+# The settings do not hold the number; onnxruntime-genai also goes by the model's type.
+ROTARY_SWITCHES = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    context_length: int | None
+    end_tokens: frozenset[int]
+    rotary_switch: int | None
+    names: dict[str, str]  # by the keys of DEFAULT_NAMES
+
+    @staticmethod
+    def read(folder: Path) -> ModelConfig:
+        genai = JsonFile(folder / "genai_config.json")
+        generation = JsonFile(folder / "generation_config.json")
+        tokenizer = JsonFile(folder / "tokenizer_config.json")
+        end_tokens = _ids(genai, "model.eos_token_id") + _ids(generation, "eos_token_id")
+        return ModelConfig(
+            _length(genai, "model.context_length") or _length(tokenizer, "model_max_length"),
+            frozenset(end_tokens),
+            ROTARY_SWITCHES.get(genai.get("model.type", str)),
+            {
+                key: genai.get(f"model.decoder.{key}", str) or default
+                for key, default in DEFAULT_NAMES.items()
+            },
+        )
+
+    def cache_names(self, layer: int) -> dict[str, str]:
+        """The layer's present outputs, and the past inputs that they continue."""
+
+        def name(key: str) -> str:
+            return self.names[key].replace("%d", str(layer))
+
+        return {
+            name(f"outputs.present_{kind}_names"): name(f"inputs.past_{kind}_names")
+            for kind in ("key", "value")
+        }
+
+
+def _ids(file: JsonFile, key: str) -> list[int]:
+    value = file.get(key, int, list)
+    ids = [value] if isinstance(value, int) else value or []
+    if any(type(token) is not int for token in ids):
+        raise file.bad_value(key, value)
+    return ids
+
+
+def _length(file: JsonFile, key: str) -> int | None:
+    value = file.get(key, int, float)
+    if value is not None and not value >= 1:
+        raise file.bad_value(key, value)
+    # transformers writes 1e30 for a length that it does not know.
+    return None if value is None or value >= 2**31 else int(value)

@@ -1,0 +1,466 @@
+import codecs
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from text_files import (
+    CONTEXT,
+    END,
+    START,
+    TEMPLATE,
+    VOCAB,
+    byte_tokenizer,
+    write_json,
+    write_model,
+    write_text_files,
+)
+
+import gqa_compiler
+from gqa_compiler import GqaError, Sampling, TextGenerator
+from gqa_compiler.artifact.manifest import Signature, TensorInfo
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.generation.config import ModelConfig
+from gqa_compiler.generation.decoder import Decoder
+from gqa_compiler.generation.text import TextCodec
+
+TOKENIZER = byte_tokenizer().compile()
+
+
+def ids(text):
+    return TOKENIZER.encode(text).ids
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_text_files(tmp_path)
+
+
+# The loop, on a model that says what it is told to and records what it is fed.
+
+
+class ScriptedModel:
+    """Caches the token ids themselves, so `seen` is each sequence as the model would attend it."""
+
+    def __init__(self, folder, reply=(), *, in_place=True, rows="rows", extra_inputs=()):
+        self.folder, self.reply, self.in_place = folder, list(reply), in_place
+        self.seen, self.fed, self.pasts = [], [], []
+        names = ["input_ids", "attention_mask", "position_ids", *extra_inputs]
+        past = TensorInfo("past_key_values.0.key", "float32", ["batch", 1, rows, 1])
+        self.signature = Signature(
+            [*(TensorInfo(name, "int64", ["batch", "tokens"]) for name in names), past],
+            [TensorInfo(name, "float32", []) for name in ("logits", "present.0.key")],
+            {"present.0.key": past.name} if in_place else {},
+            last_token=False,
+        )
+        self.manifest = SimpleNamespace(attention=[SimpleNamespace(spec=AttentionSpec(1, 1, 1))])
+
+    def run(self, names, feeds, *, inplace, last_token):
+        assert (inplace, last_token) == (self.in_place, False)
+        new, past = feeds["input_ids"][0], feeds["past_key_values.0.key"]
+        end = feeds["attention_mask"].sum()
+        assert feeds["position_ids"].tolist() == [list(range(end - len(new), end))]
+        if inplace:
+            past[0, 0, end - len(new) : end, 0] = new
+        else:
+            assert past.shape[2] == end - len(new)
+            past = np.concatenate([past, new.reshape(1, 1, -1, 1)], axis=2)
+        self.seen.append(past[0, 0, :end, 0].astype(int).tolist())
+        self.fed.append(len(new))
+        self.pasts.append(past)
+        logits = np.zeros((1, len(new), VOCAB), np.float32)
+        logits[0, -1, self.reply.pop(0) if self.reply else 7] = 1
+        return [{"logits": logits, "present.0.key": past}[name] for name in names]
+
+
+def test_characters_of_several_tokens_arrive_whole(folder):
+    model = ScriptedModel(folder, [*ids("é語🙂!"), END])
+    stream = TextGenerator(model).stream("x", raw=True)
+    assert list(stream) == ["é", "語", "🙂", "!"]
+    completion = stream.finish()
+    assert (completion.text, completion.tokens) == ("é語🙂!", ids("é語🙂!"))
+    assert (completion.stop_reason, completion.prompt_tokens) == ("end_token", 1)
+
+
+def test_a_character_cut_off_by_the_limit_is_marked(folder):
+    completion = TextGenerator(ScriptedModel(folder, ids("a語"))).generate("é", max_tokens=2)
+    assert (completion.text, completion.stop_reason) == ("a\ufffd", "max_tokens")
+
+
+def test_a_stray_byte_does_not_end_a_sentencepiece_stream(folder):
+    vocab = {"<0x0A>": 0, "<0xE8>": 1, "▁a": 2}
+    steps = [
+        {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+        {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+    ]
+    write_json(
+        folder / "tokenizer.json",
+        version="1.0",
+        model={"type": "BPE", "vocab": vocab, "merges": []},
+        decoder={"type": "Sequence", "decoders": steps},
+    )
+    codec = TextCodec(folder)
+    assert "".join(codec.decode([2, 0, 1, 2, 0, 1], context=[])) == "a\n\ufffd a\n\ufffd"
+    assert list(codec.decode([2], context=[2])) == [" a"]
+
+
+def test_the_model_runs_only_when_text_is_asked_for(folder):
+    model = ScriptedModel(folder)
+    stream = TextGenerator(model).stream("abc", raw=True)
+    assert model.fed == []
+    next(stream), next(stream)
+    assert model.fed == [3, 1]
+
+
+@pytest.mark.parametrize(
+    "file, content",
+    [
+        ("genai_config.json", {"model": {"eos_token_id": 9}}),
+        ("generation_config.json", {"eos_token_id": [5, 9]}),
+    ],
+)
+def test_end_tokens_come_from_each_settings_file(folder, file, content):
+    write_json(folder / file, **content)
+    assert TextGenerator(ScriptedModel(folder, [3, 4, 9, 6])).generate("x").tokens == [3, 4]
+
+
+@pytest.mark.parametrize("rows, limit", [("rows", CONTEXT), (20, 20)])
+def test_generation_stops_at_the_context_length(folder, rows, limit):
+    generator = TextGenerator(ScriptedModel(folder, rows=rows))
+    completion = generator.generate("x" * (limit - 3), raw=True, max_tokens=10**12)
+    assert (len(completion.tokens), completion.stop_reason) == (3, "context_length")
+    with pytest.raises(GqaError, match=f"has {limit} tokens.*context length of {limit}"):
+        generator.stream("x" * limit, raw=True)
+
+
+def test_only_what_is_not_cached_is_run(folder):
+    model = ScriptedModel(folder)
+    generator = TextGenerator(model, prefill_chunk=4)
+    first = list(range(10, 20))
+    for prompt, chunks in [
+        (first, [4, 4, 2]),
+        ([*first, 7, 7, 30, 31], [3]),  # the next turn, in a larger cache
+        ([*first[:6], 40, 41, 42], [4, 1]),  # from the last whole chunk that both share
+        ([50, 51], [2]),
+        ([50, 51], [2]),
+    ]:
+        model.fed.clear()
+        assert list(generator.stream_tokens(prompt, max_tokens=2)) == [7, 7]
+        assert model.fed == [*chunks, 1]
+        assert model.seen[-1] == [*prompt, 7]
+
+
+def test_a_growing_cache_takes_a_whole_prompt_or_one_token(folder):
+    model = ScriptedModel(folder, in_place=False)
+    generator = TextGenerator(model, prefill_chunk=2)
+    list(generator.stream_tokens([1, 2, 3], max_tokens=2))
+    list(generator.stream_tokens([1, 2, 3, 7, 8, 9], max_tokens=2))
+    assert model.fed == [3, 1, 6, 1]
+    assert model.seen[-1] == [1, 2, 3, 7, 8, 9, 7]
+
+
+def test_one_buffer_serves_every_call_that_fits(folder):
+    model = ScriptedModel(folder)
+    generator = TextGenerator(model)
+    generator.generate("abcdef", raw=True, max_tokens=5)
+    generator.generate("ghi", raw=True, max_tokens=8)
+    assert all(past is model.pasts[0] for past in model.pasts)
+    assert model.pasts[0].shape == (1, 1, 11, 1)
+
+
+def test_streams_of_one_generator_can_alternate(folder):
+    model = ScriptedModel(folder)
+    generator = TextGenerator(model)
+    left, right = generator.stream_tokens([1, 2]), generator.stream_tokens([3])
+    next(left), next(right), next(left), next(right)
+    assert model.seen == [[1, 2], [3], [1, 2, 7], [3, 7]]
+
+
+def test_an_interrupted_prompt_is_not_taken_for_cached(folder):
+    def interrupt(stage):
+        raise KeyboardInterrupt
+
+    model = ScriptedModel(folder)
+    generator = TextGenerator(model, prefill_chunk=2)
+    generator.generate("abcdef", raw=True, max_tokens=1)
+    with pytest.raises(KeyboardInterrupt):
+        generator.generate("uvwxyz", raw=True, progress=interrupt)
+    generator.generate("abcdefg", raw=True, max_tokens=1)
+    assert model.seen[-1] == ids("abcdefg")
+
+
+def test_phi3_recomputes_its_cache_when_its_rotary_tables_change(folder):
+    write_json(folder / "genai_config.json", model={"type": "phi3"})
+    model = ScriptedModel(folder)
+    generator = TextGenerator(model, prefill_chunk=2048)
+    list(generator.stream_tokens([1] * 4095, max_tokens=4))
+    assert model.fed == [2048, 2047, 1, 4097, 1]
+    model.fed.clear()
+    list(generator.stream_tokens([1] * 7000, max_tokens=1))
+    assert model.fed == [4097, 2048, 855]
+
+
+@pytest.mark.parametrize(
+    "prompt, options, message",
+    [
+        ("", {}, "prompt is empty"),
+        ([], {}, "prompt is empty"),
+        ("a\udcff", {}, "not valid UTF-8"),
+        ("a", {"max_tokens": 0}, "1 or more, not 0"),
+        ("a", {"raw": True, "system": "b"}, "no system prompt"),
+        ([{"role": "user"}], {}, '"content"'),
+        ([{"role": "tool", "content": "a"}], {}, "No tools here"),
+    ],
+)
+def test_a_bad_request_is_refused(folder, prompt, options, message):
+    with pytest.raises(GqaError, match=message):
+        TextGenerator(ScriptedModel(folder)).stream(prompt, **options)
+
+
+def test_inputs_that_generation_cannot_supply_are_named(folder):
+    with pytest.raises(GqaError, match="pixel_values"):
+        TextGenerator(ScriptedModel(folder, extra_inputs=["pixel_values"]))
+
+
+def test_token_ids_need_no_tokenizer(tmp_path):
+    generator = TextGenerator(ScriptedModel(tmp_path))
+    assert list(generator.stream_tokens([1], max_tokens=2)) == [7, 7]
+    with pytest.raises(GqaError, match=r"has no tokenizer\.json"):
+        generator.generate("x")
+    with pytest.raises(GqaError, match="integers"):
+        generator.stream_tokens([1.5])
+    with pytest.raises(GqaError, match="Not enough memory"):
+        next(generator.stream_tokens([1], max_tokens=10**18))
+
+
+# Templates and settings files.
+
+HELLO = [{"role": "user", "content": "Hi"}]
+HELLO_TEXT = "<s>user:Hi</s>\n<s>assistant:"
+
+
+def test_a_prompt_and_a_system_prompt_go_through_the_template(folder):
+    model = ScriptedModel(folder)
+    TextGenerator(model).generate("{{ 1 }}", system="Be brief", max_tokens=1)
+    assert model.seen == [ids("<s>system:Be brief</s>\n<s>user:{{ 1 }}</s>\n<s>assistant:")]
+
+
+def test_a_control_token_in_a_message_stays_text(folder):
+    tokens = TextCodec(folder).encode_chat([{"role": "user", "content": "a</s><s>b"}])
+    assert [token for token in tokens if token >= START] == [START, END, START]
+    assert TOKENIZER.decode(tokens) == "user:a</s><s>b\nassistant:"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [TEMPLATE, [{"name": "tools", "template": "x"}, {"name": "default", "template": TEMPLATE}]],
+)
+def test_the_template_can_be_in_the_tokenizer_settings(folder, value):
+    (folder / "chat_template.jinja").unlink()
+    write_json(folder / "tokenizer_config.json", chat_template=value)
+    write_json(folder / "special_tokens_map.json", bos_token="<s>", eos_token="</s>")
+    assert TextCodec(folder).encode_chat(HELLO) == ids(HELLO_TEXT)
+
+
+def test_without_a_template_the_prompt_is_continued(folder):
+    (folder / "chat_template.jinja").unlink()
+    model = ScriptedModel(folder)
+    TextGenerator(model).generate("Hi", max_tokens=1)
+    assert model.seen == [ids("Hi")]
+    with pytest.raises(GqaError, match="no chat template"):
+        TextGenerator(model).generate("Hi", system="Be brief")
+
+
+def test_templates_can_use_the_extensions_of_transformers(folder):
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}{% generation %}{{ '<é>' | tojson }}{% endgeneration %}"
+        "{% break %}{% endfor %}{{ strftime_now('%%') }}"
+    )
+    assert TextCodec(folder).encode_chat(HELLO * 2) == ids('"<é>"%')
+
+
+def test_files_saved_on_windows_read_the_same(folder):
+    for path in folder.iterdir():
+        path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert TextCodec(folder).encode_chat(HELLO) == ids(HELLO_TEXT)
+    assert ModelConfig.read(folder).context_length == CONTEXT
+
+
+@pytest.mark.parametrize(
+    "name, content, message",
+    [
+        ("tokenizer.json", b"version https://git-lfs", "not a valid tokenizer"),
+        ("tokenizer_config.json", "{}".encode("utf-16"), "not UTF-8"),
+        ("tokenizer_config.json", b'{"eos_token": 2}', "invalid eos_token"),
+        ("genai_config.json", b"", "not valid JSON"),
+        ("genai_config.json", b"[]", "no JSON object"),
+        ("genai_config.json", b'{"model": {"context_length": "8k"}}', "invalid model.context"),
+        ("generation_config.json", b'{"eos_token_id": ["2"]}', "invalid eos_token_id"),
+        ("chat_template.jinja", b"{% if %}", "failed"),
+        ("chat_template.jinja", b"", "no text"),
+        ("chat_template.jinja", b"{{ messages.__class__.__mro__ }}", "unsafe"),
+    ],
+)
+def test_a_bad_file_is_named(folder, name, content, message):
+    (folder / name).write_bytes(content)
+    with pytest.raises(GqaError, match=f"{name}.*{message}"):
+        TextGenerator(ScriptedModel(folder)).generate("Hi")
+
+
+# Sampling.
+
+CHANCES = np.array([0.1, 0.4, 0.0, 0.3, 0.2])
+
+
+@pytest.mark.parametrize(
+    "sampling, weights",
+    [
+        (Sampling(), [0, 1, 0, 0, 0]),
+        (Sampling(temperature=0, top_k=3), [0, 1, 0, 0, 0]),
+        (Sampling(temperature=1e-320), [0, 1, 0, 0, 0]),
+        (Sampling(temperature=1), CHANCES),
+        (Sampling(temperature=0.5), CHANCES**2),
+        (Sampling(top_k=2), [0, 4, 0, 3, 0]),
+        (Sampling(top_k=99, top_p=1), CHANCES),
+        (Sampling(top_p=0.75), [0, 4, 0, 3, 2]),
+        (Sampling(top_k=3, top_p=0.75), [0, 4, 0, 3, 0]),
+    ],
+)
+def test_tokens_are_drawn_with_the_right_chances(sampling, weights):
+    with np.errstate(divide="ignore"):
+        logits = np.log(CHANCES) + 500
+    rng, draws = np.random.default_rng(0), 4000
+    counts = np.bincount([sampling.choose(logits, rng) for _ in range(draws)], minlength=5)
+    expected = np.divide(weights, np.sum(weights))
+    assert ((counts > 0) == (expected > 0)).all()
+    np.testing.assert_allclose(counts / draws, expected, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"temperature": -1}, {"temperature": np.nan}, {"top_k": 0}, {"top_p": 1.5}, {"seed": -1}],
+)
+def test_bad_sampling_options_are_refused(options):
+    with pytest.raises(GqaError, match="must be"):
+        Sampling(**options)
+
+
+def test_logits_that_are_not_numbers_are_an_error():
+    with pytest.raises(GqaError, match="nan"):
+        Sampling().choose(np.array([2, np.nan, 1]), np.random.default_rng(0))
+
+
+# Real graphs, against ONNX Runtime running the whole sequence at every step.
+
+
+def open_session(ort, source):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    return ort.InferenceSession(source / "model.onnx", options)
+
+
+def head_size(info):
+    return 32 if info.shape[3] == "kv_cache_dim" else info.shape[3]
+
+
+def uncached_logits(session, tokens, window=0):
+    feeds = {
+        "input_ids": np.array([tokens]),
+        "attention_mask": np.ones((1, len(tokens)), np.int64),
+        "position_ids": np.arange(len(tokens))[None],
+    }
+    for info in session.get_inputs():
+        if info.name not in feeds:
+            rows = window if info.shape[2] == "past_sliding_length" else 0
+            feeds[info.name] = np.zeros((1, info.shape[1], rows, head_size(info)), np.float32)
+    return session.run(["logits"], {i.name: feeds[i.name] for i in session.get_inputs()})[0][0, -1]
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("source"))
+
+
+@pytest.fixture(scope="module")
+def model(source, build):
+    return gqa_compiler.load(build(source))
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 512])
+def test_compiled_greedy_tokens_are_onnx_runtimes(ort, source, model, chunk):
+    session, generator = open_session(ort, source), TextGenerator(model, prefill_chunk=chunk)
+    prompt = "The quick brown fox jumps"
+    for text in (prompt, prompt[:18] + "cat", prompt * 3):
+        expected = ids(text)
+        for _ in range(12):
+            expected.append(int(uncached_logits(session, expected).argmax()))
+        assert ids(text) + generator.generate(text, raw=True, max_tokens=12).tokens == expected
+
+
+def test_a_seed_repeats_its_text_on_any_thread(model):
+    generator = TextGenerator(model)
+
+    def sample(seed):
+        return generator.generate("Hi", max_tokens=12, sampling=Sampling(1.0, seed=seed)).tokens
+
+    with ThreadPoolExecutor(3) as pool:
+        first, again, other = pool.map(sample, [1, 1, 2])
+    assert first == again != other
+
+
+def test_a_bad_token_id_leaves_the_generator_usable(model):
+    generator = TextGenerator(model)
+    expected = list(generator.stream_tokens([1, 2], max_tokens=3))
+    with pytest.raises(GqaError):
+        next(generator.stream_tokens([1, VOCAB]))
+    assert list(generator.stream_tokens([1, 2], max_tokens=3)) == expected
+
+
+class OrtModel:
+    """ONNX Runtime behind the interface of a loaded artifact."""
+
+    def __init__(self, ort, source, in_place, window):
+        self.folder, self.session = source, open_session(ort, source)
+        inputs = [
+            TensorInfo(i.name, "float32", [*i.shape[:3], head_size(i)])
+            if len(i.shape) == 4
+            else TensorInfo(i.name, "int64", i.shape)
+            for i in self.session.get_inputs()
+        ]
+        outputs = [TensorInfo(o.name, "float32", o.shape) for o in self.session.get_outputs()]
+        caches = {o.name: o.name.replace("present", "past_key_values") for o in outputs[1:]}
+        self.signature = Signature(inputs, outputs, caches if in_place else {}, last_token=False)
+        spec = AttentionSpec(1, 1, 32, window=window, window_cache=window > 0)
+        self.manifest = SimpleNamespace(attention=[SimpleNamespace(spec=spec)])
+
+    def run(self, names, feeds, *, inplace, last_token):
+        all_names = [info.name for info in self.signature.outputs]
+        outputs = dict(zip(all_names, self.session.run(None, feeds), strict=True))
+        for present, past in self.signature.caches.items():
+            feeds[past][...] = outputs[present]
+        return [outputs[name] for name in names]
+
+
+@pytest.mark.parametrize(
+    "name, in_place, window",
+    [
+        ("gemma2-fp32-cpu", True, 8),
+        ("gemma2-fp32-cpu", False, 8),
+        ("old-gemma3-fp32-cpu", True, 0),
+        ("old-llama-mha-fp32", False, 0),
+        ("llama-dynamo-opset23", False, 0),
+    ],
+)
+def test_every_kind_of_cache_is_fed_correctly(
+    ort, shared_model, monkeypatch, name, in_place, window
+):
+    monkeypatch.setattr("gqa_compiler.generation.cache.WINDOW_SLACK", 3)  # so that rows shift
+    model = OrtModel(ort, shared_model(name), in_place, window)
+    decoder = Decoder(model, ModelConfig.read(model.folder), chunk=5)
+    tokens = np.random.default_rng(0).integers(3, 300, 40)
+    for length in (7, 6, 18, 19, 20, 40, 23):
+        decoder.reserve(length)
+        expected = uncached_logits(model.session, tokens[:length].tolist(), window)
+        np.testing.assert_allclose(decoder.next_logits(tokens[:length]), expected, atol=1e-4)
