@@ -1,0 +1,39 @@
+"""The `gqac` command. Any failure ends as one message on standard error."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gqa_compiler.cli import terminal
+from gqa_compiler.cli.commands import GlobalOptions, app
+from gqa_compiler.errors import GqaError
+
+INTERRUPTED = 130  # the status that Typer turns Ctrl-C into
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    options = GlobalOptions()
+    try:
+        app(arguments, prog_name="gqac", obj=options)
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:
+            terminal.note("gqac: interrupted")
+        raise
+    except Exception as error:
+        if options.traceback:
+            raise
+        terminal.note(f"gqac: {_describe(error)}")
+    sys.exit(1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, GqaError | OSError):
+        return f"error: {error}"
+    if isinstance(error, MemoryError):
+        return f"error: Out of memory. {error}"
+    return (
+        f"internal error: {type(error).__name__}: {error}\n"
+        "Run `gqac --traceback COMMAND ...` to see where."
+    )

@@ -1,0 +1,210 @@
+"""Each command parses its arguments, calls one plain function and shows the result.
+
+Commands import what they need when they run. That keeps `--help` quick, and keeps TVM's compiler
+out of the commands that only run an artifact.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import gqa_compiler
+from gqa_compiler.cli import render, terminal
+from gqa_compiler.errors import GqaError
+from gqa_compiler.generation.defaults import MAX_TOKENS, PREFILL_CHUNK
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ModelPath = Annotated[
+    Path, Argument(metavar="MODEL", help="An .onnx file, or a folder that holds one.")
+]
+Artifact = Annotated[Path, Argument(metavar="DIR", help="A compiled artifact.")]
+Source = Annotated[
+    Path | None,
+    Option("--model", metavar="MODEL", help="The ONNX model that DIR was compiled from."),
+]
+Threads = Annotated[
+    int | None, Option(min=1, metavar="N", help="CPU threads. Default: every usable core.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+@dataclass
+class GlobalOptions:
+    traceback: bool = False
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        terminal.line(f"gqac {gqa_compiler.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    context: typer.Context,
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+    traceback: Annotated[
+        bool, Option("--traceback", help="Show Python's traceback for a failure.")
+    ] = False,
+) -> None:
+    """Compile ONNX language models with grouped-query attention, and run them."""
+    context.ensure_object(GlobalOptions).traceback = traceback
+
+
+def _report(report: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    if as_json:
+        terminal.write_json(asdict(report))
+    else:
+        show(report)
+
+
+@app.command()
+def demo(threads: Threads = None, as_json: Json = False) -> None:
+    """Build a small model, compile it, check it and time it."""
+    from gqa_compiler.tools.demo import demo
+
+    with terminal.progress() as progress:
+        report = demo(threads=threads, progress=progress)
+    _report(report, as_json, render.demo)
+    render.raise_failures(report.verify)
+
+
+@app.command()
+def inspect(
+    path: Annotated[Path, Argument(metavar="MODEL|DIR", help="An ONNX model or an artifact.")],
+    as_json: Json = False,
+) -> None:
+    """List a model's nodes, or an artifact's schedules."""
+    from gqa_compiler.tools.inspection import ModelReport, inspect
+
+    report = inspect(path)
+    _report(report, as_json, render.model if isinstance(report, ModelReport) else render.artifact)
+
+
+@app.command()
+def compile(
+    model: ModelPath,
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write.")],
+    target: Annotated[str, Option(metavar="NAME", help="The kind of device.")] = "cpu",
+    arch: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="x86-64-v3, x86-64-v4 or an LLVM CPU name. Default: this machine."
+        ),
+    ] = None,
+    dump_ir: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the IR there after each pass.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compile a model into an artifact folder."""
+    started = time.perf_counter()
+    with terminal.progress() as progress:
+        manifest = gqa_compiler.compile(
+            model, output, target, arch=arch, dump_ir=dump_ir, progress=progress
+        )
+    seconds = time.perf_counter() - started
+    if as_json:
+        terminal.write_json({"output": str(output), "seconds": seconds} | asdict(manifest))
+    else:
+        render.compiled(manifest, output, seconds)
+
+
+@app.command()
+def verify(
+    folder: Artifact, model: Source = None, threads: Threads = None, as_json: Json = False
+) -> None:
+    """Compare an artifact with the reference, in prefill and decode."""
+    from gqa_compiler.tools.verify import verify
+
+    with terminal.progress() as progress:
+        report = verify(folder, model, threads=threads, progress=progress)
+    _report(report, as_json, render.verification)
+    render.raise_failures(report)
+
+
+@app.command()
+def bench(
+    folder: Artifact, model: Source = None, threads: Threads = None, as_json: Json = False
+) -> None:
+    """Time an artifact, beside ONNX Runtime if that is installed."""
+    from gqa_compiler.tools.bench import bench
+
+    with terminal.progress() as progress:
+        report = bench(folder, model, threads=threads, progress=progress)
+    _report(report, as_json, render.benchmark)
+
+
+@app.command()
+def generate(
+    folder: Artifact,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="The user's message.")] = None,
+    prompt_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Read the prompt from a UTF-8 file.")
+    ] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None,
+    raw: Annotated[
+        bool, Option("--raw", help="Continue the prompt as it is, without the chat template.")
+    ] = False,
+    max_tokens: Annotated[
+        int, Option(metavar="N", help="Stop after this many new tokens.")
+    ] = MAX_TOKENS,
+    temperature: Annotated[
+        float | None, Option(metavar="T", help="Sample at this temperature. Default: greedy.")
+    ] = None,
+    top_k: Annotated[
+        int | None, Option(metavar="K", help="Sample from the K likeliest tokens.")
+    ] = None,
+    top_p: Annotated[
+        float | None,
+        Option(metavar="P", help="Sample from the likeliest tokens that add up to probability P."),
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Make sampling repeatable.")] = None,
+    prefill_chunk: Annotated[
+        int, Option(metavar="N", help="Prompt tokens in one step.")
+    ] = PREFILL_CHUNK,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Stream text from a compiled language model."""
+    from gqa_compiler.generation.files import read_text
+
+    if prompt is None and prompt_file is not None:
+        prompt = read_text(prompt_file)
+    elif prompt is None or prompt_file is not None:
+        raise GqaError("Give either --prompt or --prompt-file.")
+    sampling = gqa_compiler.Sampling(temperature, top_k, top_p, seed)
+    model = gqa_compiler.load(folder, threads=threads)
+    generator = gqa_compiler.TextGenerator(model, prefill_chunk=prefill_chunk)
+    with terminal.progress() as progress:
+        stream = generator.stream(
+            prompt,
+            max_tokens=max_tokens,
+            sampling=sampling,
+            system=system,
+            raw=raw,
+            progress=progress,
+        )
+        first = next(stream, "")  # reads the prompt
+    if not as_json:
+        try:
+            for piece in chain([first], stream):
+                terminal.write(piece)
+        finally:
+            terminal.line()
+    _report(stream.finish(), as_json, render.generation_summary)

@@ -1,0 +1,186 @@
+"""How each report reads on a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gqa_compiler.cli.terminal import line, note, table
+from gqa_compiler.errors import GqaError
+
+if TYPE_CHECKING:
+    from gqa_compiler.artifact.manifest import Manifest, TensorInfo
+    from gqa_compiler.attention.spec import AttentionSpec
+    from gqa_compiler.generation.stream import Completion
+    from gqa_compiler.tools.demo import DemoReport
+    from gqa_compiler.tools.inspection import ModelReport
+    from gqa_compiler.tools.reports import BenchReport, Measurement, VerifyReport
+
+STOP_REASONS = {
+    "end_token": "",
+    "max_tokens": " Stopped at --max-tokens.",
+    "context_length": " Stopped at the model's context length.",
+}
+
+
+def model(report: ModelReport) -> None:
+    _tensors(report.inputs, report.outputs)
+    table("Operators", ["operator", "nodes"], report.operators.items(), numbers=1)
+    for index, group in enumerate(report.attention):
+        _attention(index, group.spec, group.nodes)
+    _bullets("Rewrites", report.rewrites)
+    _bullets("Unsupported", report.problems)
+    if report.compilable:
+        line("Every node is supported.")
+    else:
+        line(f"The model cannot be compiled: {_count(len(report.problems), 'problem')}.")
+
+
+def artifact(manifest: Manifest) -> None:
+    line(f"Artifact for {manifest.target} ({manifest.arch}), by {manifest.compiler_version}\n")
+    files = [(name, _size(info.size)) for name, info in manifest.files.items()]
+    table("Files", ["name", "size"], files, numbers=1)
+    _tensors(manifest.signature.inputs, manifest.signature.outputs)
+    for index, entry in enumerate(manifest.attention):
+        _attention(index, entry.spec, entry.nodes)
+        table(
+            f"Schedules of attention {index}",
+            ["bucket", "when", "source", "knobs"],
+            [
+                (b.name, b.condition, b.source, " ".join(f"{k}={v}" for k, v in b.knobs.items()))
+                for b in entry.buckets
+            ],
+        )
+    _bullets("Rewrites", manifest.rewrites)
+
+
+def compiled(manifest: Manifest, output: Path, seconds: float) -> None:
+    nodes = sum(len(entry.nodes) for entry in manifest.attention)
+    size = _size(sum(info.size for info in manifest.files.values()))
+    _bullets("Rewrites", manifest.rewrites)
+    line(
+        f"Wrote {output} ({size}) for {manifest.target} ({manifest.arch}) in {seconds:.1f} s: "
+        f"{_count(nodes, 'attention node')}, {_count(len(manifest.attention), 'kernel')}."
+    )
+
+
+def verification(report: VerifyReport) -> None:
+    table(
+        "Checks",
+        ["result", "subject", "case", "against", "error", "tolerance"],
+        [
+            (
+                "ok" if check.passed else "FAILED",
+                check.subject,
+                check.case,
+                check.reference,
+                _number(check.error, "{:.1e}"),
+                _number(check.tolerance, "{:.1e}"),
+            )
+            for check in report.checks
+        ],
+        numbers=2,
+    )
+    _bullets("Notes", report.notes)
+    passed = sum(check.passed for check in report.checks)
+    line(f"{passed} of {_count(len(report.checks), 'check')} passed.")
+
+
+def raise_failures(report: VerifyReport) -> None:
+    if not report.passed:
+        failures = [f"{c.subject}, {c.case}: {c.detail}" for c in report.checks if not c.passed]
+        raise GqaError("\n  ".join(["Verification failed:", *failures]))
+
+
+def benchmark(report: BenchReport) -> None:
+    _timings("Attention alone", report.attention)
+    _timings("Whole model", report.model)
+    _bullets("Notes", report.notes)
+    peer = f"; ORT is ONNX Runtime {report.ort_version}" if report.ort_version else ""
+    line(f"Median times on {_count(report.threads, 'thread')}{peer}.")
+
+
+def demo(report: DemoReport) -> None:
+    line(f"Compiled {report.model} for {report.arch} in {report.compile_seconds:.1f} s.\n")
+    verification(report.verify)
+    if report.bench is not None:
+        line()
+        benchmark(report.bench)
+        line("\nNext, your own model: gqac compile MODEL -o DIR")
+
+
+def generation_summary(completion: Completion) -> None:
+    summary = f"{_count(completion.prompt_tokens, 'prompt token')} in "
+    summary += f"{completion.prefill_seconds:.2f} s, {_count(len(completion.tokens), 'new token')}"
+    if completion.decode_steps:
+        summary += f" at {completion.decode_steps / completion.decode_seconds:.1f} tokens/s"
+    note(f"{summary}.{STOP_REASONS[completion.stop_reason]}")
+
+
+def _timings(title: str, measurements: Sequence[Measurement]) -> None:
+    if not measurements:
+        return
+    columns = ["subject", "bucket", "new", "past", "ms", "tokens/s", "ORT ms", "speed-up"]
+    if all(m.ort_seconds is None for m in measurements):
+        del columns[-2:]
+    rows = [
+        (
+            m.subject,
+            m.bucket,
+            m.new_tokens,
+            m.past_tokens,
+            f"{m.seconds * 1e3:.3f}",
+            f"{m.tokens_per_second:,.0f}",
+            _number(m.ort_seconds and m.ort_seconds * 1e3, "{:.3f}"),
+            _number(m.speedup, "{:.2f}x"),
+        )[: len(columns)]
+        for m in measurements
+    ]
+    table(title, columns, rows, numbers=len(columns) - 2)
+
+
+def _attention(index: int, spec: AttentionSpec, nodes: Sequence[str]) -> None:
+    features = [
+        f"{field.name}={value:g}" if isinstance(value, float) else f"{field.name}={value}"
+        for field in fields(spec)
+        if field.default is not MISSING
+        and field.name != "dtype"
+        and (value := getattr(spec, field.name)) != field.default
+    ]
+    geometry = f"{spec.heads} heads over {spec.kv_heads}, head size {spec.head_size}, {spec.dtype}"
+    _bullets(f"Attention {index}: {', '.join([geometry, *features])}", nodes)
+
+
+def _tensors(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
+    """One row for each type and shape, since a model has two caches to a layer."""
+    for title, tensors in (("Inputs", inputs), ("Outputs", outputs)):
+        alike: dict[tuple[str, str], list[str]] = {}
+        for tensor in tensors:
+            shape = ", ".join("?" if size is None else str(size) for size in tensor.shape)
+            alike.setdefault((tensor.dtype, f"[{shape}]"), []).append(tensor.name)
+        rows = [
+            (", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} more", *kind)
+            for kind, names in alike.items()
+        ]
+        table(title, ["name", "type", "shape"], rows)
+
+
+def _bullets(title: str, items: Sequence[object]) -> None:
+    if items:
+        line("\n  ".join([title, *map(str, items)]) + "\n")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _number(value: float | None, pattern: str) -> str:
+    return "-" if value is None else pattern.format(value)
+
+
+def _size(size: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(size)

@@ -1,0 +1,86 @@
+"""All output. Results go to standard output, the rest to standard error, and text stays text."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TextIO
+
+from gqa_compiler.errors import GqaError
+
+# Everything that a terminal acts on, except tabs and line feeds.
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+UNWRAPPED = 100_000  # the width of output that goes to a file or a pipe
+
+
+def write(text: str) -> None:
+    _send(_printable(text, sys.stdout))
+
+
+def line(text: str = "") -> None:
+    write(text + "\n")
+
+
+def write_json(content: object) -> None:
+    line(json.dumps(content, indent=2))
+
+
+def note(text: str) -> None:
+    print(_printable(text, sys.stderr), file=sys.stderr, flush=True)
+
+
+def table(
+    title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: int = 0
+) -> None:
+    """Prints a table whose last `numbers` columns are aligned to the right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, padding=(0, 0, 0, 2))
+    for index, column in enumerate(columns):
+        is_number = index >= len(columns) - numbers
+        grid.add_column(column, justify="right" if is_number else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(_printable(str(cell), sys.stdout)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else UNWRAPPED)
+    with console.capture() as capture:
+        console.print(grid)
+    line(title)
+    _send("".join(row.rstrip() + "\n" for row in capture.get().split("\n")))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Shows the latest stage on a terminal, and logs every stage anywhere else."""
+    if not sys.stderr.isatty():
+        yield note
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    # No spinner: its thread would take time from the work being measured.
+    with Live(
+        console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
+    ) as live:
+        yield lambda stage: live.update(Text(_printable(stage, sys.stderr), "dim"), refresh=True)
+
+
+def _printable(text: str, stream: TextIO) -> str:
+    """Spells out control characters, and those that the stream cannot encode."""
+    text = CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+    return text.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+
+
+def _send(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        # Otherwise Python tries again at exit, and reports that failure too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise GqaError(f"Cannot write to standard output: {error}") from error
