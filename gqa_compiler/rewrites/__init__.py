@@ -1,0 +1,1 @@
+"""ONNX-to-ONNX passes that turn other spellings of attention into GroupQueryAttention."""

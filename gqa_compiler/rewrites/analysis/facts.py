@@ -1,0 +1,226 @@
+"""What is known about sizes whenever the graph runs, and proofs by cases from it.
+
+A condition is a polynomial that stands for `polynomial >= 0`. Every answer errs one way only:
+something true may go unproved, but nothing false is proved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from gqa_compiler.rewrites.analysis.inequalities import contradictory
+from gqa_compiler.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly, Symbol
+
+MAX_CASES = 256
+MAX_DISJUNCTIONS = 12  # in one proof; leaving a fact out only makes it weaker
+
+Conditions = tuple[Poly, ...]
+Result = TypeVar("Result")
+
+
+class Unproven(Exception):
+    """The analysis cannot show what a rewrite needs. The message is the reason for the user."""
+
+
+def equals(left: Poly, right: Poly | int) -> Conditions:
+    return left - right, -(left - right)
+
+
+def negated(condition: Poly) -> Poly:
+    return -condition - 1
+
+
+def _symbols(polys: Iterable[Poly]) -> frozenset[Symbol]:
+    return frozenset().union(*(poly.symbols for poly in polys))
+
+
+@dataclass(frozen=True)
+class _Fact:
+    options: tuple[Conditions, ...]  # one of them holds
+    defines: Symbol | None = None
+    restricts: frozenset[Symbol] = frozenset()
+
+    def bears_on(self, symbols: set[Symbol]) -> bool:
+        if self.defines is None:
+            return not self.restricts.isdisjoint(symbols)
+        return self.defines in symbols or (bool(self.restricts) and self.restricts <= symbols)
+
+
+class Facts:
+    def __init__(self) -> None:
+        self._facts: list[_Fact] = []
+        self._symbols: dict[Hashable, Symbol] = {}
+        self._answers: dict[frozenset[Poly], bool] = {}
+
+    def unknown(self, key: Hashable, *, signed: bool = False) -> Poly:
+        """An integer about which nothing is known. Equal keys give the same one."""
+        return Poly.of(self._symbols.setdefault(key, Symbol(f"#{len(self._symbols)}", signed)))
+
+    def require(self, conditions: Conditions, what: str) -> None:
+        """Records what an operator needs in order to run at all."""
+        if self.proves(*conditions):
+            return
+        if not self.possible(*conditions):
+            raise Unproven(f"{what} cannot match")
+        self._add(_Fact((conditions,), restricts=_symbols(conditions)))
+
+    def possible(self, *conditions: Poly) -> bool:
+        system = frozenset(conditions)
+        if system not in self._answers:
+            self._answers[system] = not contradictory(system) and self._search(system)
+        return self._answers[system]
+
+    def proves(self, *conditions: Poly, given: Conditions = ()) -> bool:
+        return not any(self.possible(*given, negated(condition)) for condition in conditions)
+
+    def equal(self, left: Sequence[Poly], right: Sequence[Poly], given: Conditions = ()) -> bool:
+        return len(left) == len(right) and all(
+            a == b or self.proves(*equals(a, b), given=given)
+            for a, b in zip(left, right, strict=True)
+        )
+
+    def choose(self, condition: Poly, then: Poly, otherwise: Poly) -> Poly:
+        opposite = negated(condition)
+        if self.equal([then], [otherwise], given=(opposite,)):
+            return then
+        if self.equal([then], [otherwise], given=(condition,)):
+            return otherwise
+        return self._define(
+            ("choose", condition, then, otherwise),
+            lambda x: ((condition, *equals(x, then)), (opposite, *equals(x, otherwise))),
+            natural=self.proves(then, given=(condition,))
+            and self.proves(otherwise, given=(opposite,)),
+        )
+
+    def maximum(self, left: Poly, right: Poly) -> Poly:
+        return self.choose(left - right, left, right)
+
+    def minimum(self, left: Poly, right: Poly) -> Poly:
+        return self.choose(right - left, left, right)
+
+    def broadcast(self, left: Poly, right: Poly) -> Poly:
+        if left == ONE or right == ONE:
+            return right if left == ONE else left
+        if left.constant is not None or self.equal([left], [right]):
+            return left
+        if right.constant is not None:
+            return right
+        return self._define(
+            ("broadcast", frozenset((left, right))),
+            lambda x: (
+                (*equals(x, left), *equals(x, right)),
+                (*equals(x, left), *equals(right, 1)),
+                (*equals(x, right), *equals(left, 1)),
+            ),
+            natural=True,
+            restricts=left.symbols | right.symbols,
+        )
+
+    def floor_quotient(self, dividend: Poly, divisor: int) -> Poly:
+        if dividend.constant is not None:
+            return Poly.of(dividend.constant // divisor)
+        return self._define(
+            ("quotient", dividend, divisor),
+            lambda x: ((dividend - x * divisor, x * divisor + divisor - 1 - dividend),),
+            natural=self.proves(dividend),
+        )
+
+    def _define(
+        self,
+        key: Hashable,
+        options: Callable[[Poly], tuple[Conditions, ...]],
+        natural: bool,
+        restricts: frozenset[Symbol] = frozenset(),
+    ) -> Poly:
+        is_new = key not in self._symbols
+        result = self.unknown(key, signed=not natural)
+        if is_new:
+            self._add(_Fact(options(result), self._symbols[key], restricts))
+        return result
+
+    def _add(self, fact: _Fact) -> None:
+        self._facts.append(fact)
+        if fact.restricts:
+            self._answers.clear()
+
+    def _search(self, system: frozenset[Poly]) -> bool:
+        symbols = set(_symbols(system))
+        relevant: list[_Fact] = []
+        while found := [f for f in self._facts if f.bears_on(symbols) and f not in relevant]:
+            relevant += found
+            symbols |= _symbols(c for fact in found for option in fact.options for c in option)
+        certain = [fact.options[0] for fact in relevant if len(fact.options) == 1]
+        disjunctions = [fact.options for fact in relevant if len(fact.options) > 1]
+        return _satisfiable(system.union(*certain), disjunctions[:MAX_DISJUNCTIONS])
+
+
+def _satisfiable(system: frozenset[Poly], disjunctions: list[tuple[Conditions, ...]]) -> bool:
+    if contradictory(system):
+        return False
+    return not disjunctions or any(
+        _satisfiable(system.union(option), disjunctions[1:]) for option in disjunctions[0]
+    )
+
+
+@dataclass
+class Case:
+    """One branch of a proof: the facts, and what the branch assumes on top."""
+
+    facts: Facts
+    given: Conditions = ()
+    untried: list[Conditions] | None = field(default=None, repr=False)  # None forbids branching
+
+    def proves(self, *conditions: Poly) -> bool:
+        return self.facts.proves(*conditions, given=self.given)
+
+    def equal(self, left: Sequence[Poly], right: Sequence[Poly]) -> bool:
+        return self.facts.equal(left, right, self.given)
+
+    def holds(self, condition: Poly) -> bool:
+        """Where it may go either way, assumes that it holds and queues the other branch."""
+        if self.proves(condition):
+            return True
+        if self.proves(negated(condition)):
+            return False
+        if self.untried is None:
+            raise Unproven("a size depends on a comparison that can go either way")
+        self.untried.append((*self.given, negated(condition)))
+        self.given += (condition,)
+        return True
+
+    def is_zero(self, value: Poly) -> bool:
+        return all(self.holds(condition) for condition in equals(value, ZERO))
+
+    def divmod(self, dividend: Poly, divisor: Poly) -> tuple[Poly, Poly]:
+        if divisor == ZERO:
+            raise Unproven("a size is divided by zero")
+        quotient, rest = dividend.long_division(divisor)
+        for borrow in (0, 1):
+            remainder = rest + divisor * borrow
+            if self.proves(remainder, divisor - 1 - remainder):
+                return quotient - borrow, remainder
+        if divisor.constant is None or divisor.constant < 0:
+            raise Unproven("an index is divided by a size that is not constant")
+        carry = self.facts.floor_quotient(rest, divisor.constant)
+        return quotient + carry, rest - carry * divisor
+
+
+def any_index(facts: Facts, rank: int) -> Dims:
+    return tuple(facts.unknown(("index", axis)) for axis in range(rank))
+
+
+def for_every_index(
+    facts: Facts, shape: Dims, visit: Callable[[Case, Dims], Result]
+) -> list[tuple[Case, Result]]:
+    """Calls `visit` on cases that together cover every index of every possible shape."""
+    index = any_index(facts, len(shape))
+    untried = [tuple(size - 1 - at for size, at in zip(shape, index, strict=True))]
+    results: list[tuple[Case, Result]] = []
+    while untried:
+        if len(results) == MAX_CASES:
+            raise Unproven("there are too many cases to check")
+        case = Case(facts, untried.pop(), untried)
+        results.append((case, visit(case, index)))
+    return results

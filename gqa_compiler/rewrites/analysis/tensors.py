@@ -1,0 +1,127 @@
+"""The type and symbolic shape of every value, and the contents of those that hold sizes.
+
+Only the declarations of the graph's inputs are believed. Exporters get inner ones wrong.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from gqa_compiler.rewrites.analysis.elements import Evaluator
+from gqa_compiler.rewrites.analysis.facts import Case, Facts, Unproven
+from gqa_compiler.rewrites.analysis.inference import infer
+from gqa_compiler.rewrites.analysis.polynomial import Dims, Poly, Symbol, product
+
+MAX_VECTOR = 16  # elements in a tensor that may hold a shape, axes or pads
+
+
+class Tensors:
+    def __init__(self, model: ir.Model) -> None:
+        self.facts = Facts()
+        self.opset = model.opset_imports[""]
+        self._inputs_override_initializers = model.ir_version >= 4
+        self._dtypes: dict[ir.Value, ir.DataType | None] = {}
+        self._shapes: dict[ir.Value, Dims | None] = {}
+        self._integers: dict[ir.Value, Dims | None] = {}
+        self._axes: dict[Poly, list[tuple[ir.Value, int]]] = {}
+        for value in (*model.graph.inputs, *model.graph.initializers.values()):
+            self.add_leaf(value)
+        for node in model.graph:
+            self.add(node)
+
+    def add_leaf(self, value: ir.Value) -> None:
+        """Records a graph input or a constant."""
+        if (tensor := self.constant(value)) is not None:
+            self._record(value, tensor.dtype, tuple(map(Poly.of, tensor.shape.numpy())))
+        elif value.shape is None:
+            self._record(value, value.dtype, None)
+        else:
+            shape = tuple(self.declared(value, axis) for axis in range(len(value.shape)))
+            self._record(value, value.dtype, shape)
+
+    def add(self, node: ir.Node) -> None:
+        if node.op_identifier() == ("", "Constant", "") and "sparse_value" not in node.attributes:
+            self.add_leaf(node.outputs[0])
+            return
+        for value, (dtype, shape) in zip(node.outputs, infer(self, node), strict=True):
+            self._record(value, dtype, shape)
+
+    def _record(self, value: ir.Value, dtype: ir.DataType | None, shape: Dims | None) -> None:
+        self._dtypes[value], self._shapes[value] = dtype, shape
+        for axis, size in enumerate(shape or ()):
+            if size.symbols:
+                self._axes.setdefault(size, []).append((value, axis))
+
+    def declared(self, value: ir.Value, axis: int) -> Poly:
+        """A size as the file declares it. Axes of one name have one size."""
+        dim = None if value.shape is None else value.shape[axis]
+        if isinstance(dim, int) and dim >= 0:
+            return Poly.of(dim)
+        if isinstance(dim, ir.SymbolicDim) and dim.value not in (None, "", "?"):
+            return Poly.of(Symbol(repr(dim.value)))
+        return self.facts.unknown((value, axis))
+
+    def axes_of_size(self, size: Poly) -> list[tuple[ir.Value, int]]:
+        """Where a symbolic size can be read from, graph inputs first."""
+        return self._axes.get(size, [])
+
+    def constant(self, value: ir.Value) -> ir.TensorProtocol | None:
+        if value.is_graph_input() and self._inputs_override_initializers:
+            return None
+        producer = value.producer()
+        if producer is not None and "sparse_value" in producer.attributes:
+            return None
+        return ir.convenience.get_const_tensor(value)
+
+    def array(self, value: ir.Value) -> NDArray[Any] | None:
+        tensor = self.constant(value)
+        return None if tensor is None else tensor.numpy()
+
+    def known(self, value: ir.Value) -> tuple[ir.DataType | None, Dims | None]:
+        return self._dtypes.get(value), self._shapes.get(value)
+
+    def dtype(self, value: ir.Value | None) -> ir.DataType:
+        if value is None or (dtype := self._dtypes.get(value)) is None:
+            raise Unproven("the type of an input is unknown")
+        return dtype
+
+    def shape(self, value: ir.Value | None, rank: int | None = None) -> Dims:
+        if value is None or (shape := self._shapes.get(value)) is None:
+            raise Unproven("the rank of an input is unknown")
+        if rank not in (None, len(shape)):
+            raise Unproven(f"an input has {len(shape)} axes where {rank} are expected")
+        return shape
+
+    def vector(self, value: ir.Value | None) -> Dims | None:
+        """The contents of an integer scalar or short vector. Run-time data are unknowns."""
+        if value is None:
+            return None
+        if value not in self._integers:
+            self._integers[value] = self._evaluate_vector(value)
+        return self._integers[value]
+
+    def _evaluate_vector(self, value: ir.Value) -> Dims | None:
+        dtype, shape = self.known(value)
+        if dtype not in (ir.DataType.INT32, ir.DataType.INT64) or shape is None or len(shape) > 1:
+            return None
+        count = product(shape).constant
+        if count is None or count > MAX_VECTOR:
+            return None
+        evaluator = Evaluator(self, Case(self.facts), integers_as_unknowns=True)
+        return tuple(evaluator.integer(value, (Poly.of(k),) * len(shape)) for k in range(count))
+
+    def integers(self, value: ir.Value | None) -> Dims:
+        if (contents := self.vector(value)) is None:
+            raise Unproven("a size depends on run-time data")
+        return contents
+
+    def scalar(self, value: ir.Value | None) -> float | None:
+        """The number in a floating-point tensor of one element, if it never changes."""
+        shape = None if value is None else self.known(value)[1]
+        if value is None or shape is None or product(shape).constant != 1:
+            return None
+        term = Evaluator(self, Case(self.facts)).element(value, (Poly.of(0),) * len(shape))
+        return term if isinstance(term, float) else None

@@ -1,0 +1,89 @@
+"""Proves that one tensor is another with its elements moved or repeated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from gqa_compiler.rewrites.analysis.elements import Evaluator
+from gqa_compiler.rewrites.analysis.facts import Case, Unproven, for_every_index
+from gqa_compiler.rewrites.analysis.movement import move_of
+from gqa_compiler.rewrites.analysis.nodes import operand, operator
+from gqa_compiler.rewrites.analysis.polynomial import Dims
+from gqa_compiler.rewrites.analysis.tensors import Tensors
+from gqa_compiler.rewrites.analysis.terms import FUNCTIONS
+
+_DETERMINISTIC = {
+    *FUNCTIONS, "Concat", "Cos", "Expand", "Gather", "MatMul", "Reshape", "Sin", "Slice", "Squeeze",
+    "Transpose", "Unsqueeze",
+}  # fmt: skip
+
+
+def lineage(tensors: Tensors, value: ir.Value) -> list[ir.Value]:
+    """The value, then each that it was moved from. The last one is computed, or an input."""
+    found = [value]
+    while (node := found[-1].producer()) and node.inputs and move_of(tensors, node):
+        found.append(operand(node, 0))
+    return found
+
+
+def comes_from(
+    tensors: Tensors, value: ir.Value, source: ir.Value, test: Callable[[Case, Dims, Dims], bool]
+) -> bool:
+    """Every element is one of `source`'s, and `test(case, index, index in source)` holds."""
+
+    def follow(case: Case, index: Dims) -> bool:
+        evaluator, current, at = Evaluator(tensors, case), value, index
+        while current is not source:
+            node = current.producer()
+            if node is None or (move := move_of(tensors, node)) is None:
+                return False
+            current, at = move(evaluator, node, current, at)
+        return test(case, index, at)
+
+    try:
+        results = for_every_index(tensors.facts, tensors.shape(value), follow)
+    except Unproven:
+        return False
+    return all(holds for _, holds in results)
+
+
+def original(tensors: Tensors, value: ir.Value) -> ir.Value:
+    """The earliest value in the lineage that equals this one."""
+    shape = tensors.known(value)[1]
+    for source in reversed(lineage(tensors, value)[1:]):
+        other = tensors.known(source)[1]
+        if (
+            shape is not None
+            and other is not None
+            and tensors.facts.equal(shape, other)
+            and comes_from(tensors, value, source, Case.equal)
+        ):
+            return source
+    return value
+
+
+def same_computation(tensors: Tensors, left: ir.Value | None, right: ir.Value | None) -> bool:
+    """Exporters repeat nodes and constants. This sees through a few levels of that."""
+
+    def same(a: ir.Value | None, b: ir.Value | None, depth: int) -> bool:
+        if a is b or a is None or b is None:
+            return a is b
+        first, second = tensors.array(a), tensors.array(b)
+        if first is not None and second is not None:
+            return first.dtype == second.dtype and np.array_equal(first, second)
+        one, other = a.producer(), b.producer()
+        return (
+            depth > 0
+            and one is not None
+            and other is not None
+            and operator(one) == operator(other) in _DETERMINISTIC
+            and one.attributes.keys() == other.attributes.keys()
+            and all(one.attributes[n].value == other.attributes[n].value for n in one.attributes)
+            and len(one.inputs) == len(other.inputs)
+            and all(same(x, y, depth - 1) for x, y in zip(one.inputs, other.inputs, strict=True))
+        )
+
+    return same(left, right, depth=8)

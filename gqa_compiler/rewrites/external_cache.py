@@ -1,0 +1,90 @@
+"""Causal attention over a cache of fixed size, whose filled rows `nonpad_kv_seqlen` counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from gqa_compiler.rewrites.analysis.elements import Evaluator
+from gqa_compiler.rewrites.analysis.facts import Case, for_every_index
+from gqa_compiler.rewrites.analysis.nodes import made_by, operand, optional
+from gqa_compiler.rewrites.analysis.polynomial import ZERO, Dims
+from gqa_compiler.rewrites.call import Call
+from gqa_compiler.rewrites.rewriter import Rewriter
+from gqa_compiler.rewrites.site import Site, scores_shape
+
+Finish = Callable[[ir.Value], ir.Value]
+
+
+def scattering_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: int) -> Call | None:
+    """Takes over both TensorScatter nodes, if they write the last rows below `lengths`."""
+    tensors, build, goal = rewriter.tensors, rewriter.build, rewriter.goal
+    batch, _, rows, capacity = scores_shape(rewriter, site.query, site.key)
+    scatters = [node for v in (site.key, site.value) if (node := made_by(v, "TensorScatter"))]
+
+    def writes_last_rows(node: ir.Node) -> bool:
+        starts = optional(node, 2)
+
+        def check(case: Case, index: Dims) -> bool:
+            evaluator = Evaluator(tensors, case, integers_as_unknowns=True)
+            start = ZERO if starts is None else evaluator.integer(starts, index)
+            return case.equal([start + rows], [evaluator.integer(lengths, index)])
+
+        return (
+            node.attributes.get_string("mode", "linear") == "linear"
+            and node.attributes.get_int("axis", -2) in (2, -2)
+            and rewriter.facts.equal([tensors.shape(node.inputs[1], 4)[2]], [rows])
+            and (
+                (goal.right_padded and starts is not None and starts.is_graph_input())
+                or all(holds for _, holds in for_every_index(rewriter.facts, (batch,), check))
+            )
+        )
+
+    # ONNX Runtime clears the unused rows of a present, which TensorScatter keeps.
+    if goal.stock_runtime and not goal.right_padded:
+        return None
+    if len(scatters) < 2 or not all(map(writes_last_rows, scatters)):
+        return None
+    return Call(
+        "a fixed cache",
+        site.query,
+        build.size(capacity),
+        new=[operand(node, 1) for node in scatters],
+        past=[operand(node, 0) for node in scatters],
+        replaces=(site.key, site.value),
+        tokens=lengths,
+        query_rows=build.expand(build.size(rows), [batch]) if goal.stock_runtime else None,
+        window=window,
+    )
+
+
+def borrowing_call(
+    rewriter: Rewriter, site: Site, lengths: ir.Value, window: int
+) -> tuple[Call, Finish]:
+    """Reads the cache as it is. Also returns what turns the node's output into the site's.
+
+    With fewer keys than queries, Attention gives the keys to the last queries and the operator
+    to the first. So the queries move up by the difference, and the results move back.
+    """
+    build = rewriter.build
+    _, _, rows, capacity = scores_shape(rewriter, site.query, site.key)
+    surplus = build.unsqueeze(build.op("Max", build.op("Sub", rows, lengths), 0), 1)
+    ahead = build.op("Min", build.op("Add", build.count(rows), surplus), rows - 1)
+    behind = build.op("Sub", build.count(rows), surplus)
+    tokens = build.op("Max", lengths, 1)
+
+    def finish(output: ir.Value) -> ir.Value:
+        moved = build.take_rows(output, build.op("Max", behind, 0), axis=1)
+        return build.zero_unless(build.unsqueeze(build.op("Greater", behind, -1), 2), moved)
+
+    call = Call(
+        "a borrowed cache",
+        build.take_rows(site.query, ahead, axis=2),
+        build.size(capacity),
+        past=(site.key, site.value),
+        tokens=tokens,
+        query_rows=build.op("Min", tokens, rows) if rewriter.goal.stock_runtime else None,
+        window=window,
+    )
+    return call, finish

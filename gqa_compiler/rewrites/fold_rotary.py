@@ -1,0 +1,113 @@
+"""Moves the rotation of queries and keys into GroupQueryAttention."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from gqa_compiler.attention.onnx_form import EXACT_POSITIONS
+from gqa_compiler.rewrites.absorb import Token, computed_by, head_size, lands_as, moved_alike
+from gqa_compiler.rewrites.analysis.elements import Evaluator
+from gqa_compiler.rewrites.analysis.facts import Case, Unproven, for_every_index
+from gqa_compiler.rewrites.analysis.nodes import operand, optional
+from gqa_compiler.rewrites.analysis.polynomial import ZERO, Dims
+from gqa_compiler.rewrites.analysis.terms import Read
+from gqa_compiler.rewrites.analysis.views import same_computation
+from gqa_compiler.rewrites.call import SLOT
+from gqa_compiler.rewrites.rewriter import GQA, Rewriter, set_inputs
+from gqa_compiler.rewrites.rotary import ROTARY_OPERATORS, Rotary, read_rotary
+
+
+def fold_rotary(rewriter: Rewriter) -> None:
+    rewriter.each([GQA], lambda node: _fold(rewriter, node), "rotary stays outside")
+
+
+def _fold(rewriter: Rewriter, attention: ir.Node) -> str | None:
+    tensors = rewriter.tensors
+    sources = [computed_by(rewriter, optional(attention, k), *ROTARY_OPERATORS) for k in range(2)]
+    nodes = [node for node in sources if node is not None]
+    if len(nodes) < 2:
+        return None
+    if rewriter.goal.stock_runtime and not rewriter.goal.right_padded:
+        raise Unproven("ONNX Runtime reads one position of a first prompt; see --right-padded")
+    if attention.attributes.get_int("do_rotary") == 1 or optional(attention, SLOT["q_norm_weight"]):
+        raise Unproven("the node rotates or normalises its inputs already")
+    size, (query, key) = head_size(rewriter, attention), (read_rotary(rewriter, n) for n in nodes)
+    if query.interleaved != key.interleaved or not all(
+        same_computation(tensors, a, b)
+        for a, b in [(query.cos, key.cos), (query.sin, key.sin), (query.positions, key.positions)]
+    ):
+        raise Unproven("queries and keys turn differently")
+
+    def in_place(case: Case, token: Token, found: Dims) -> bool:
+        batch, head, row, channel = token
+        return case.equal(found, token if len(found) == 4 else (batch, row, head * size + channel))
+
+    tokens = tensors.shape(attention.inputs[0], 3)[:2]
+    inputs: dict[int, ir.Value | None] = {}
+    for slot, (node, rotary) in enumerate(zip(nodes, (query, key), strict=True)):
+        value, shape = operand(attention, slot), tensors.shape(rotary.input)
+        if not (
+            rotary.head_size == size
+            and rewriter.facts.equal((shape[0], shape[-2]), tokens)
+            and rewriter.facts.equal(tensors.shape(value, 3)[:2], tokens)
+            and lands_as(rewriter, value, node.outputs[0], size, in_place)
+        ):
+            raise Unproven("heads or rows are rearranged after it")
+        inputs[slot] = moved_alike(rewriter, value, node.outputs[0], rotary.input)
+
+    attributes = {"do_rotary": 1, "rotary_interleaved": int(query.interleaved)}
+    if rewriter.goal.stock_runtime:
+        tables = _for_stock_runtime(rewriter, attention, query, tokens)
+    else:
+        tables = _with_positions(rewriter, query)
+        attributes[EXACT_POSITIONS] = 1
+    inputs[SLOT["position_ids"]] = None
+    set_inputs(attention, inputs | {SLOT[name]: value for name, value in tables.items()})
+    for name, number in attributes.items():
+        attention.attributes[name] = ir.AttrInt64(name, number)
+    return "rotary folded in"
+
+
+def _with_positions(rewriter: Rewriter, rotary: Rotary) -> dict[str, ir.Value]:
+    """Angles that were computed for each token become a table with one row for each."""
+    build, cos, sin, positions = rewriter.build, rotary.cos, rotary.sin, rotary.positions
+    if positions is None:
+        batch, rows, pairs = rewriter.tensors.shape(cos, 3)
+        cos, sin = (build.op("Reshape", table, [batch * rows, pairs]) for table in (cos, sin))
+        positions = build.op("Reshape", build.count(batch * rows), [batch, rows])
+    return {"cos_cache": cos, "sin_cache": sin, "position_ids": positions}
+
+
+def _for_stock_runtime(
+    rewriter: Rewriter, attention: ir.Node, rotary: Rotary, tokens: Dims
+) -> dict[str, ir.Value]:
+    tensors, build = rewriter.tensors, rewriter.build
+    if rotary.head_size % 16 or rotary.pairs % 8:
+        raise Unproven("ONNX Runtime turns only multiples of 16 channels")
+    if rotary.positions is not None and _are_callers(rewriter, rotary.positions):
+        return {"cos_cache": rotary.cos, "sin_cache": rotary.sin}
+    # With query_seqlens no call is a first prompt, so every position is read.
+    if optional(attention, SLOT["query_seqlens"]) is None:
+        raise Unproven("the graph computes its positions, and ONNX Runtime would read only one")
+    tables = _with_positions(rewriter, rotary)
+    tables["position_ids"] = build.expand(tables["position_ids"], tokens)
+    total = sum(tensors.integers(attention.inputs[SLOT["total_sequence_length"]]), ZERO)
+    spare = build.full([total, rotary.pairs], 0, tensors.dtype(rotary.cos))
+    for name in ("cos_cache", "sin_cache"):  # it wants at least `total` rows
+        tables[name] = build.op("Concat", tables[name], spare, axis=0)
+    return tables
+
+
+def _are_callers(rewriter: Rewriter, positions: ir.Value) -> bool:
+    """The user's promise of default positions covers only those that the user passes in."""
+
+    def is_input(case: Case, index: Dims) -> bool:
+        term = Evaluator(rewriter.tensors, case).element(positions, index)
+        return (
+            isinstance(term, Read)
+            and term.tensor.is_graph_input()
+            and case.equal(term.index, index)
+        )
+
+    shape = rewriter.tensors.shape(positions)
+    return all(holds for _, holds in for_every_index(rewriter.facts, shape, is_input))

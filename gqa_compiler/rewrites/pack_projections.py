@@ -1,0 +1,110 @@
+"""Computes query, key and value with one MatMul and one Add, followed by a Split."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from gqa_compiler.rewrites.analysis.facts import Unproven
+from gqa_compiler.rewrites.analysis.nodes import made_by, operator, optional, static, used_once
+from gqa_compiler.rewrites.analysis.views import lineage
+from gqa_compiler.rewrites.fold_norm import NORM_OPERATORS
+from gqa_compiler.rewrites.rewriter import GQA, Rewriter
+from gqa_compiler.rewrites.rotary import ROTARY_OPERATORS
+
+_QUANTIZED = "com.microsoft.MatMulNBits"
+_GROUP_INDEX = 4  # the one input of MatMulNBits that has no part for each column
+
+
+@dataclass(frozen=True)
+class _Projection:
+    product: ir.Node
+    bias: ir.Value | None
+    result: ir.Value
+    width: int
+
+
+def pack_projections(rewriter: Rewriter) -> None:
+    rewriter.each([GQA], lambda node: _pack(rewriter, node), "projections not packed")
+
+
+def _pack(rewriter: Rewriter, attention: ir.Node) -> str | None:
+    parts = [part for k in range(3) if (part := _projection(rewriter, optional(attention, k)))]
+    if len({part.product for part in parts}) < 3:
+        return None
+    first, widths = parts[0].product, [part.width for part in parts]
+    if any(part.product.inputs[0] is not first.inputs[0] for part in parts):
+        raise Unproven("they have different inputs")
+    if len({_settings(part.product) for part in parts}) > 1:
+        raise Unproven("they are stored in different ways")
+    if any(part.bias is not None and not used_once(part.product.outputs[0]) for part in parts):
+        raise Unproven("a product is also used without its bias")
+
+    columns = [[optional(part.product, k) for part in parts] for k in range(1, len(first.inputs))]
+    if operator(first) == "MatMul":
+        packed = rewriter.build.op("MatMul", first.inputs[0], _joined(rewriter, columns[0], axis=1))
+    else:
+        if optional(first, _GROUP_INDEX) is not None:
+            raise Unproven("their blocks are reordered")
+        stored = [values[0] and _joined(rewriter, values, axis=0) for values in columns]
+        attributes = {**first.attributes, "N": sum(widths)}
+        packed = rewriter.build.node(_QUANTIZED, [first.inputs[0], *stored], **attributes).outputs[
+            0
+        ]
+    if any(part.bias is not None for part in parts):
+        dtype = rewriter.tensors.dtype(packed)
+        biases = [
+            part.bias or rewriter.build.constant(np.zeros(part.width), dtype) for part in parts
+        ]
+        packed = rewriter.build.op("Add", packed, _joined(rewriter, biases, axis=0))
+    for part, piece in zip(parts, rewriter.build.split(packed, widths), strict=True):
+        rewriter.replace(part.result, piece)
+    return "Q, K and V projections packed"
+
+
+def _projection(rewriter: Rewriter, value: ir.Value | None) -> _Projection | None:
+    """The product, with its bias if any, that an attention input starts from."""
+    tensors = rewriter.tensors
+    if value is None:
+        return None
+    result = lineage(tensors, value)[-1]
+    if per_head := made_by(result, *ROTARY_OPERATORS, *NORM_OPERATORS):
+        return _projection(rewriter, per_head.inputs[0])
+    choices: list[Sequence[ir.Value | None]] = [(result, None)]
+    if add := made_by(result, "Add"):
+        choices = [add.inputs, add.inputs[::-1]]
+    for summand, bias in choices:
+        if product := made_by(summand, "MatMul", _QUANTIZED):
+            width = tensors.shape(summand)[-1:]
+            if bias is None or (
+                tensors.constant(bias) is not None and tensors.shape(bias) == width
+            ):
+                return _Projection(product, bias, result, static(width[0]))
+    return None
+
+
+def _settings(product: ir.Node) -> tuple[object, ...]:
+    attributes = frozenset((n, a.value) for n, a in product.attributes.items() if n != "N")
+    return operator(product), attributes, tuple(value is None for value in product.inputs)
+
+
+def _joined(rewriter: Rewriter, values: Sequence[ir.Value | None], axis: int) -> ir.Value:
+    """Concatenates constants, but only when they are read."""
+    parts = [t for value in values if value and (t := rewriter.tensors.constant(value)) is not None]
+    if len(parts) < len(values):
+        raise Unproven("a weight is not a constant")
+    shapes = [list(part.shape.numpy()) for part in parts]
+    if axis == 1 and any(len(shape) != 2 for shape in shapes):
+        raise Unproven("a weight is not a matrix")
+    others = {(p.dtype, *s[:axis], *s[axis + 1 :]) for p, s in zip(parts, shapes, strict=True)}
+    if len(others) > 1 or not all(shapes) or parts[0].dtype.bitwidth < 8:
+        raise Unproven("their weights are laid out differently")
+    shapes[0][axis] = sum(shape[axis] for shape in shapes)
+
+    def read() -> ir.TensorProtocol:
+        return ir.Tensor(np.concatenate([part.numpy() for part in parts], axis))
+
+    return rewriter.build.weight(ir.LazyTensor(read, parts[0].dtype, ir.Shape(shapes[0])))

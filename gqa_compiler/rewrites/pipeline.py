@@ -1,0 +1,68 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from gqa_compiler.rewrites.allow_fixed_cache import allow_fixed_cache
+from gqa_compiler.rewrites.analysis.nodes import operator, optional
+from gqa_compiler.rewrites.builder import MIN_OPSET
+from gqa_compiler.rewrites.drop_round_trips import drop_round_trips
+from gqa_compiler.rewrites.expand_attention import expand_attention
+from gqa_compiler.rewrites.expand_rotary import expand_rotary
+from gqa_compiler.rewrites.expand_scatter import expand_scatter
+from gqa_compiler.rewrites.fold_norm import fold_norm
+from gqa_compiler.rewrites.fold_rotary import fold_rotary
+from gqa_compiler.rewrites.fuse_attention import ATTENTION_READERS, fuse_attention
+from gqa_compiler.rewrites.pack_inputs import pack_inputs
+from gqa_compiler.rewrites.pack_projections import pack_projections
+from gqa_compiler.rewrites.plain_sizes import plain_sizes
+from gqa_compiler.rewrites.rewriter import GQA, Goal, Rewriter
+from gqa_compiler.rewrites.rotary import ROTARY_OPERATORS
+
+DEFAULT_OPSET = 21  # for a model that has no standard node yet
+_FOREIGN = {*ATTENTION_READERS, *ROTARY_OPERATORS, "TensorScatter"}
+
+_FOR_COMPILER = (
+    fuse_attention,
+    fold_rotary,
+    fold_norm,
+    pack_projections,
+    pack_inputs,
+    expand_attention,
+    expand_rotary,
+    expand_scatter,
+    drop_round_trips,
+    allow_fixed_cache,
+)
+# ONNX Runtime runs the other spellings itself, and on CPUs refuses the Q/K norm inputs.
+_FOR_RUNTIME = (fuse_attention, fold_rotary, pack_projections, pack_inputs, drop_round_trips)
+
+
+def rewrite_for_compiler(model: ir.Model) -> list[str]:
+    """Rewrites in place. Returns what was fused, and what was left alone and why."""
+    return _rewrite(model, Goal(stock_runtime=False))
+
+
+def rewrite_for_runtime(model: ir.Model, *, right_padded: bool = False) -> list[str]:
+    """The same, but keeps to what ONNX Runtime's CPU kernels run."""
+    return _rewrite(model, Goal(stock_runtime=True, right_padded=right_padded))
+
+
+def _rewrite(model: ir.Model, goal: Goal) -> list[str]:
+    spellings = {operator(node) for node in model.graph.all_nodes()} & {*_FOREIGN, "Softmax"}
+    unpacked = any(operator(node) == GQA and optional(node, 1) for node in model.graph)
+    if not spellings and not unpacked:
+        return []
+    if (opset := model.opset_imports.get("", MIN_OPSET)) < MIN_OPSET:
+        return [f"Nothing was rewritten: the model's opset is {opset}, below {MIN_OPSET}"]
+    model.opset_imports.setdefault("", DEFAULT_OPSET)
+    rewriter = Rewriter(model, goal)
+    if spellings & {*ATTENTION_READERS, "Softmax"}:
+        plain_sizes(rewriter)
+    for rewrite in _FOR_RUNTIME if goal.stock_runtime else _FOR_COMPILER:
+        rewrite(rewriter)
+    for node in model.graph.all_nodes():
+        if node.graph is not model.graph and operator(node) in _FOREIGN:
+            rewriter.note(node.op_type, node.name or "", "left alone: it is inside a subgraph")
+    return rewriter.report()

@@ -1,0 +1,114 @@
+"""Reads com.microsoft.MultiHeadAttention, with the meaning that ONNX Runtime's CPU kernel gives."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from gqa_compiler.rewrites.analysis.facts import Unproven, equals
+from gqa_compiler.rewrites.analysis.nodes import (
+    is_used,
+    operand,
+    optional,
+    refuse_other_attributes,
+    static,
+)
+from gqa_compiler.rewrites.analysis.polynomial import ZERO, Dims, Poly
+from gqa_compiler.rewrites.rewriter import Rewriter
+from gqa_compiler.rewrites.site import (
+    Site,
+    hide_unless,
+    key_offsets,
+    scores_shape,
+    total_bias,
+    with_past,
+)
+
+
+def read_multi_head(rewriter: Rewriter, node: ir.Node) -> Site:
+    tensors, build, attributes = rewriter.tensors, rewriter.build, node.attributes
+    refuse_other_attributes(node, "num_heads", "scale", "unidirectional", "mask_filter_value")
+    padding, bias, past_key, past_value = (optional(node, k) for k in range(4, 8))
+    if any(node.inputs[8:]):
+        raise Unproven("past_sequence_length and cache_indirection are not supported")
+    if any(map(is_used, node.outputs[3:])):
+        raise Unproven("the qk output is not supported")
+    if (past_key is None) != (past_value is None):
+        raise Unproven("past_key and past_value go together")
+    query, new_key, new_value = _heads(rewriter, node)
+    key, value = with_past(rewriter, past_key, new_key), with_past(rewriter, past_value, new_value)
+    scores, dtype = scores_shape(rewriter, query, key), tensors.dtype(query)
+
+    parts = []
+    if attributes.get_int("unidirectional", 0) == 1:
+        past_rows = ZERO if past_key is None else tensors.shape(past_key, 4)[2]
+        first = build.size(past_rows)
+        if not rewriter.facts.equal([past_rows + scores[2]], [scores[3]]):
+            # A lone query sees every key, however many are new.
+            first = build.op("Where", build.op("Less", 1, scores[2]), first, scores[3])
+        ahead = key_offsets(rewriter, scores, first)
+        parts += hide_unless(rewriter, [build.op("Less", ahead, 1)], dtype)
+    if padding is not None:
+        hidden = attributes.get_float("mask_filter_value", -10000.0)
+        parts.append(build.bias(_unpadded(rewriter, padding, scores), hidden, dtype))
+    if bias is not None:
+        for size, needed in zip(tensors.shape(bias, 4)[2:], scores[2:], strict=True):
+            rewriter.facts.require(
+                equals(size, needed), "the sizes of attention_bias and the scores"
+            )
+        parts.append(bias)
+    return Site(
+        query,
+        key,
+        value,
+        node.outputs[0],
+        merged=True,
+        bias=total_bias(rewriter, parts),
+        scale=attributes.get_float("scale") or None,
+        presents=dict(zip(node.outputs[1:], (key, value), strict=False)),
+    )
+
+
+def _heads(rewriter: Rewriter, node: ir.Node) -> list[ir.Value]:
+    """Query, key and value as [batch, heads, rows, size], from any of the four layouts."""
+    tensors, build = rewriter.tensors, rewriter.build
+    heads, projection_bias = node.attributes.get_int("num_heads", 0), optional(node, 3)
+    given = [value for k in range(3) if (value := optional(node, k)) is not None]
+    if len(given) < 3:  # the last one is [batch, rows, heads, 2 or 3, size]
+        packed = operand(node, max(len(given) - 1, 0))
+        if static(tensors.shape(packed, 5)[3]) != 4 - len(given):
+            raise Unproven("the packed input has the wrong shape")
+        parts = (build.op("Gather", packed, k, axis=3) for k in range(4 - len(given)))
+        given[-1:] = [build.merge_heads(build.swap(part)) for part in parts]
+    result, start = [], 0
+    for value in given:
+        shape = tensors.shape(value)
+        if len(shape) == 4:  # a key or value that is already projected, so it takes no bias
+            result.append(value)
+            continue
+        if projection_bias is not None:
+            end = start + static(shape[-1], "the hidden size")
+            value, start = build.op("Add", value, _part(rewriter, projection_bias, start, end)), end
+        result.append(build.split_heads(value, heads))
+    return result
+
+
+def _part(rewriter: Rewriter, bias: ir.Value, start: int, end: int) -> ir.Value:
+    """A constant stays one, so that the projections can still be packed."""
+    if (array := rewriter.tensors.array(bias)) is None:
+        return rewriter.build.cut(bias, 0, start, end)
+    return rewriter.build.constant(array[start:end], rewriter.tensors.dtype(bias))
+
+
+def _unpadded(rewriter: Rewriter, padding: ir.Value, scores: Dims) -> ir.Value:
+    """Whether a key is a token, from lengths, [batch, keys] flags or [batch, rows, keys] flags."""
+    build, shape = rewriter.build, rewriter.tensors.shape(padding)
+    if len(shape) == 1:  # the form with 3 * batch + 2 entries also starts with the lengths
+        lengths = build.cast(build.cut(padding, 0, 0, scores[0]), ir.DataType.INT64)
+        return build.op("Less", build.count(scores[3]), build.unsqueeze(lengths, 1, 2, 3))
+    if len(shape) not in (2, 3):
+        raise Unproven(f"key_padding_mask has {len(shape)} axes")
+    needed: tuple[Poly, ...] = (scores[0], *scores[5 - len(shape) :])
+    for size, other in zip(shape, needed, strict=True):
+        rewriter.facts.require(equals(size, other), "the sizes of key_padding_mask and the scores")
+    flags = build.unsqueeze(padding, *range(1, 5 - len(shape)))
+    return build.op("Greater", flags, build.constant(0, rewriter.tensors.dtype(padding)))

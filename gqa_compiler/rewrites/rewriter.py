@@ -1,0 +1,94 @@
+"""What every pass works with: the graph, its analysis, a builder and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from gqa_compiler.rewrites.analysis.facts import Unproven
+from gqa_compiler.rewrites.analysis.nodes import is_used, operator
+from gqa_compiler.rewrites.analysis.tensors import Tensors
+from gqa_compiler.rewrites.builder import Builder
+
+GQA = "com.microsoft.GroupQueryAttention"
+
+
+@dataclass(frozen=True)
+class Goal:
+    stock_runtime: bool  # ONNX Runtime's CPU kernel must run the result, not ours
+    right_padded: bool = False  # the user promises right padding and default positions
+
+
+class Rewriter:
+    """A pass builds its result beside the original and rewires last, so it can give up midway."""
+
+    def __init__(self, model: ir.Model, goal: Goal) -> None:
+        self.model, self.goal = model, goal
+        self.tensors = Tensors(model)
+        self.facts = self.tensors.facts
+        self.build = Builder(model, self.tensors)
+        # For each growing cache that was fused: its present key, and the mask that spans it.
+        self.padding_masks: dict[ir.Value, ir.Value] = {}
+        self._notes: dict[tuple[str, str], list[str]] = {}
+
+    def each(
+        self, operators: Iterable[str], rewrite: Callable[[ir.Node], str | None], failure: str
+    ) -> None:
+        """Rewrites each such node, and reports what `rewrite` returns or why it gave up."""
+        wanted = set(operators)
+        nodes = [node for node in self.model.graph if operator(node) in wanted]
+        for node in nodes:
+            name = node.name or node.outputs[0].name or ""
+            try:
+                outcome = rewrite(node)
+            except Unproven as reason:
+                outcome = f"{failure}: {reason}"
+            if outcome:
+                self.note(node.op_type, name, outcome)
+        if nodes:
+            self.tidy()
+
+    def note(self, op_type: str, name: str, outcome: str) -> None:
+        self._notes.setdefault((op_type, outcome), []).append(name)
+
+    def report(self) -> list[str]:
+        """Nodes with one outcome share a line."""
+        return [
+            f"{op_type} {first!r}{f' and {len(others)} more' if others else ''}: {outcome}"
+            for (op_type, outcome), (first, *others) in self._notes.items()
+        ]
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        if old is new or not is_used(old):
+            return
+        if old.is_graph_output():
+            if new.producer() is None or new.is_graph_output():
+                new = self.build.node("Identity", [new]).outputs[0]
+            new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
+            old.name, new.name = new.name, old.name
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+    def tidy(self) -> None:
+        self.model.graph.sort()
+        RemoveUnusedNodesPass()(self.model)
+
+
+def set_inputs(node: ir.Node, inputs: dict[int, ir.Value | None]) -> None:
+    node.resize_inputs(max(len(node.inputs), max(inputs) + 1))
+    for position, value in inputs.items():
+        node.replace_input_with(position, value)
+
+
+def depends_on(values: Iterable[ir.Value | None], sources: set[ir.Value]) -> bool:
+    pending, seen = list(values), set[ir.Node]()
+    while pending:
+        value = pending.pop()
+        if value in sources:
+            return True
+        if value is not None and (node := value.producer()) and node not in seen:
+            seen.add(node)
+            pending += node.inputs
+    return False
