@@ -1,4 +1,4 @@
-"""Finds a per-head operation in front of an attention input, and takes it out of the path."""
+"""Takes a per-head operation out of the path to an attention input."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from gqa_compiler.rewrites.analysis.facts import Case
-from gqa_compiler.rewrites.analysis.nodes import made_by, static
+from gqa_compiler.rewrites.analysis.facts import Case, Unproven, holds_at_every_index
+from gqa_compiler.rewrites.analysis.nodes import static
 from gqa_compiler.rewrites.analysis.polynomial import Dims, Poly
-from gqa_compiler.rewrites.analysis.views import comes_from, lineage, original
+from gqa_compiler.rewrites.analysis.views import lineage, original, trace
 from gqa_compiler.rewrites.rewriter import Rewriter
 
 Token = tuple[Poly, Poly, Poly, Poly]  # batch entry, head, row, channel
@@ -18,46 +18,53 @@ Token = tuple[Poly, Poly, Poly, Poly]  # batch entry, head, row, channel
 def head_size(rewriter: Rewriter, attention: ir.Node) -> int:
     """For an attention node whose query is not packed."""
     width = static(rewriter.tensors.shape(attention.inputs[0], 3)[2], "the hidden size")
-    return width // max(attention.attributes.get_int("num_heads", 1), 1)
+    heads = attention.attributes.get_int("num_heads", 0)
+    if not 0 < heads <= width or width % heads:
+        raise Unproven(f"the hidden size is not a multiple of {heads} heads")
+    return width // heads
 
 
-def computed_by(rewriter: Rewriter, value: ir.Value | None, *operators: str) -> ir.Node | None:
-    """The node whose first output becomes `value` by moves alone."""
-    source = value and lineage(rewriter.tensors, value)[-1]
-    node = made_by(source, *operators)
-    return node if node and source is node.outputs[0] else None
-
-
-def lands_as(
+def without(
     rewriter: Rewriter,
     value: ir.Value,
-    source: ir.Value,
+    operation: tuple[ir.Value, ir.Value],
     size: int,
-    test: Callable[[Case, Token, Dims], bool],
-) -> bool:
-    """Tests where in `source` each element of a [batch, rows, heads * size] value comes from."""
+    test: Callable[[Case, Token, Dims | None], bool],
+) -> ir.Value:
+    """What a [batch, rows, heads * size] value would be if the operation were skipped.
 
-    def by_head(case: Case, index: Dims, found: Dims) -> bool:
-        head, channel = case.divmod(index[2], Poly.of(size))
-        return test(case, (index[0], head, index[1], channel), found)
+    `operation` is its input and output. `test` sees where in the output each element of the
+    value comes from, or None if it comes from elsewhere, and must accept all.
+    """
+    tensors, (before, after) = rewriter.tensors, operation
+    batch, rows, width = tensors.shape(value, 3)
+    if not rewriter.facts.equal(tensors.shape(before), tensors.shape(after)):
+        raise Unproven("it changes the shape")
+    skipping = _moved_alike(rewriter, value, after, before)
 
-    return comes_from(rewriter.tensors, value, source, by_head)
+    def check(case: Case, index: Dims) -> bool:
+        entry, head, row, channel = index
+        at = (entry, row, head * size + channel)
+        found = trace(tensors, case, (value, at), after)
+        if found is not None and trace(tensors, case, (skipping, at), before) != found:
+            return False
+        return test(case, (entry, head, row, channel), found)
+
+    heads = Poly.of(static(width) // size)
+    if not holds_at_every_index(rewriter.facts, (batch, heads, rows, Poly.of(size)), check):
+        raise Unproven("heads or channels are rearranged after it")
+    return original(tensors, skipping)
 
 
-def moved_alike(rewriter: Rewriter, value: ir.Value, source: ir.Value, other: ir.Value) -> ir.Value:
-    """Moves `other` in the way that `source`, which has its shape, is moved to make `value`."""
+def _moved_alike(
+    rewriter: Rewriter, value: ir.Value, source: ir.Value, other: ir.Value
+) -> ir.Value:
+    """Moves `other` in the way that `source` is moved to make `value`."""
     if value is source:
         return other
     node = value.producer()
-    assert node is not None and source in lineage(rewriter.tensors, value)
-    inputs = [
-        entry
-        and (
-            moved_alike(rewriter, entry, source, other)
-            if source in lineage(rewriter.tensors, entry)
-            else entry
-        )
-        for entry in node.inputs
-    ]
-    copy = rewriter.build.node(node.op_type, inputs, len(node.outputs), **node.attributes)
-    return original(rewriter.tensors, copy.outputs[value.index() or 0])
+    if node is None or source not in lineage(rewriter.tensors, value):
+        return value
+    inputs = [entry and _moved_alike(rewriter, entry, source, other) for entry in node.inputs]
+    copy = rewriter.build.node(node.op_type, inputs, len(node.outputs), dict(node.attributes))
+    return copy.outputs[value.index() or 0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,11 @@ class Builder:
         self._names = (name for k in itertools.count() if (name := f"gqac_{k}") not in taken)
 
     def node(
-        self, operator: str, inputs: Sequence[Operand], outputs: int = 1, **attributes: Any
+        self,
+        operator: str,
+        inputs: Sequence[Operand],
+        outputs: int = 1,
+        attributes: Mapping[str, Any] | None = None,
     ) -> ir.Node:
         """A new node, never a shared one."""
         domain, _, op_type = operator.rpartition(".")
@@ -61,7 +65,7 @@ class Builder:
     ) -> ir.Value:
         node = self._made.get(key)
         if node is None or node.graph is None:
-            node = self._made[key] = self.node(operator, inputs, **attributes)
+            node = self._made[key] = self.node(operator, inputs, 1, attributes)
         return node.outputs[0]
 
     def _value(self, entry: Operand) -> ir.Value | None:
@@ -124,8 +128,8 @@ class Builder:
 
     def split(self, value: ir.Value, widths: list[int]) -> Sequence[ir.Value]:
         if self._takes_attribute("Split", "split"):
-            return self.node("Split", [value], len(widths), axis=-1, split=widths).outputs
-        return self.node("Split", [value, widths], len(widths), axis=-1).outputs
+            return self.node("Split", [value], len(widths), {"axis": -1, "split": widths}).outputs
+        return self.node("Split", [value, widths], len(widths), {"axis": -1}).outputs
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         return (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -69,6 +70,8 @@ def _apply_mask(
     scores = scores_shape(rewriter, site.query, site.key)
     call.causal = mask.causal and (must_be_causal or not (stock and mask.leaks))
     call.window = mask.window if call.causal else 0
+    if call.causal and mask.leaks and stock:
+        call.remarks.append("other values for queries that see no key")
     if site.lengths is not None and not call.causal and not call.new:
         call.tokens = build.op("Max", site.lengths, scores[2])  # the rest is hidden anyway
     if site.bias is None or (mask.is_only_band and call.causal == mask.causal):
@@ -108,7 +111,7 @@ def _write_formula(
 
 def _fold_padding(rewriter: Rewriter, call: Call, mask: Mask, scores: Dims) -> bool:
     """With the pads on the right, their number says all that the mask does."""
-    build, (batch, _, rows, keys) = rewriter.build, scores
+    build, (_, _, rows, keys) = rewriter.build, scores
     if mask.padding is None or not (mask.causal or not call.past):
         return False
     flags = build.cast(mask.padding, ir.DataType.INT64)
@@ -119,7 +122,10 @@ def _fold_padding(rewriter: Rewriter, call: Call, mask: Mask, scores: Dims) -> b
     call.causal, call.window = mask.causal, mask.window
     if rewriter.facts.possible(rows - 2, keys - rows - 1):
         latest = build.cut(flags, 1, width - rows, width)
-        call.query_rows = build.expand(build.along("ReduceSum", latest, 1, keepdims=0), [batch])
+        call.query_rows = build.along("ReduceSum", latest, 1, keepdims=0)
+        # ONNX Runtime leaves the rows of the pads unwritten.
+        is_token = build.op("Greater", build.unsqueeze(latest, 2), 0)
+        call.finish = functools.partial(build.zero_unless, is_token)
     call.remarks.append("the mask as lengths")
     return True
 

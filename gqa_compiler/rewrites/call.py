@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -31,6 +31,8 @@ class Call:
     bias: ir.Value | None = None
     causal: bool = True
     window: int = 0
+    padding: ir.Value | None = None  # the mask input that spans a growing cache
+    finish: Callable[[ir.Value], ir.Value] | None = None  # turns its output into the site's
     remarks: list[str] = field(default_factory=list)
 
     def operands(self) -> list[ir.Value | None]:
@@ -69,7 +71,7 @@ def write_call(rewriter: Rewriter, node: ir.Node, site: Site, call: Call) -> ir.
         attributes["causal"] = 0
     # Without present outputs, ONNX Runtime computes wrong numbers from new keys and a past.
     outputs = 3 if call.new else 1
-    written = build.node(GQA, [inputs.get(name) for name in INPUTS], outputs, **attributes)
+    written = build.node(GQA, [inputs.get(name) for name in INPUTS], outputs, attributes)
     written.name = f"{node.name}/fused" if node.name else written.name
     rewriter.model.opset_imports.setdefault("com.microsoft", 1)
     return written

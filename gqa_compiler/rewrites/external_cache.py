@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import onnx_ir as ir
 
 from gqa_compiler.rewrites.analysis.elements import Evaluator
-from gqa_compiler.rewrites.analysis.facts import Case, for_every_index
+from gqa_compiler.rewrites.analysis.facts import Case, holds_at_every_index
 from gqa_compiler.rewrites.analysis.nodes import made_by, operand, optional
 from gqa_compiler.rewrites.analysis.polynomial import ZERO, Dims
 from gqa_compiler.rewrites.call import Call
 from gqa_compiler.rewrites.rewriter import Rewriter
 from gqa_compiler.rewrites.site import Site, scores_shape
-
-Finish = Callable[[ir.Value], ir.Value]
 
 
 def scattering_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: int) -> Call | None:
@@ -37,7 +33,7 @@ def scattering_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: i
             and rewriter.facts.equal([tensors.shape(node.inputs[1], 4)[2]], [rows])
             and (
                 (goal.right_padded and starts is not None and starts.is_graph_input())
-                or all(holds for _, holds in for_every_index(rewriter.facts, (batch,), check))
+                or holds_at_every_index(rewriter.facts, (batch,), check)
             )
         )
 
@@ -59,10 +55,8 @@ def scattering_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: i
     )
 
 
-def borrowing_call(
-    rewriter: Rewriter, site: Site, lengths: ir.Value, window: int
-) -> tuple[Call, Finish]:
-    """Reads the cache as it is. Also returns what turns the node's output into the site's.
+def borrowing_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: int) -> Call:
+    """Reads the cache as it is.
 
     With fewer keys than queries, Attention gives the keys to the last queries and the operator
     to the first. So the queries move up by the difference, and the results move back.
@@ -78,7 +72,7 @@ def borrowing_call(
         moved = build.take_rows(output, build.op("Max", behind, 0), axis=1)
         return build.zero_unless(build.unsqueeze(build.op("Greater", behind, -1), 2), moved)
 
-    call = Call(
+    return Call(
         "a borrowed cache",
         build.take_rows(site.query, ahead, axis=2),
         build.size(capacity),
@@ -86,5 +80,5 @@ def borrowing_call(
         tokens=tokens,
         query_rows=build.op("Min", tokens, rows) if rewriter.goal.stock_runtime else None,
         window=window,
+        finish=finish,
     )
-    return call, finish

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from gqa_compiler.rewrites.absorb import Token, computed_by, head_size, lands_as, moved_alike
+from gqa_compiler.rewrites.absorb import Token, head_size, without
 from gqa_compiler.rewrites.analysis.facts import Case, Unproven
 from gqa_compiler.rewrites.analysis.nodes import operand, optional
 from gqa_compiler.rewrites.analysis.polynomial import Dims, Poly
+from gqa_compiler.rewrites.analysis.views import lineage
 from gqa_compiler.rewrites.call import SLOT
 from gqa_compiler.rewrites.rewriter import GQA, Rewriter, set_inputs
-
-NORM_OPERATORS = ("RMSNormalization", "SimplifiedLayerNormalization")
+from gqa_compiler.rewrites.rms_norm import Norm, read_norm
 
 
 def fold_norm(rewriter: Rewriter) -> None:
@@ -20,39 +20,37 @@ def fold_norm(rewriter: Rewriter) -> None:
 
 def _fold(rewriter: Rewriter, attention: ir.Node) -> str | None:
     tensors = rewriter.tensors
-    norms = [
-        n for k in range(2) if (n := computed_by(rewriter, optional(attention, k), *NORM_OPERATORS))
-    ]
-    if len(norms) < 2 or optional(attention, SLOT["q_norm_weight"]) is not None:
+    if optional(attention, 1) is None or optional(attention, SLOT["q_norm_weight"]) is not None:
         return None
-    size = head_size(rewriter, attention)
+    query, key = (read_norm(tensors, lineage(tensors, operand(attention, k))[-1]) for k in range(2))
+    if query is None or key is None:
+        return None
+    size, inputs = head_size(rewriter, attention), dict[int, ir.Value | None]()
+    for slot, (side, norm) in enumerate([("q", query), ("k", key)]):
+        inputs[slot] = _before(rewriter, operand(attention, slot), norm, size)
+        inputs[SLOT[f"{side}_norm_weight"]] = norm.weight
+    set_inputs(attention, inputs)
+    for name, norm in [("q_norm_epsilon", query), ("k_norm_epsilon", key)]:
+        attention.attributes[name] = ir.AttrFloat32(name, norm.epsilon)
+    return "Q/K norm folded in"
 
-    def keeps_channels(case: Case, token: Token, found: Dims) -> bool:
+
+def _before(rewriter: Rewriter, value: ir.Value, norm: Norm, size: int) -> ir.Value:
+    tensors = rewriter.tensors
+
+    def keeps_channels(case: Case, token: Token, found: Dims | None) -> bool:
         """A head is one normalised row, in order."""
         channel = token[3]
-        own = channel.symbols - token[1].symbols
-        return case.equal(found[-1:], [channel]) and not any(at.symbols & own for at in found[:-1])
-
-    inputs: dict[int, ir.Value | None] = {}
-    for slot, (side, norm) in enumerate(zip("qk", norms, strict=True)):
-        value, source, weight = operand(attention, slot), operand(norm, 0), operand(norm, 1)
-        shape, epsilon = tensors.shape(source), norm.attributes.get_float("epsilon", 1e-5)
-        if not (
-            norm.attributes.get_int("axis", -1) in (-1, len(shape) - 1)
-            and shape[-1:] == tensors.shape(weight) == (Poly.of(size),)
-            and lands_as(rewriter, value, norm.outputs[0], size, keeps_channels)
-        ):
-            raise Unproven("it does not normalise each head by itself")
-        if not tensors.dtype(source) == tensors.dtype(weight) == tensors.dtype(value):
-            raise Unproven("it changes the type")
-        if not epsilon > 0:
-            raise Unproven(f"its epsilon is {epsilon}")
-        inputs[slot] = moved_alike(rewriter, value, norm.outputs[0], source)
-        inputs[SLOT[f"{side}_norm_weight"]] = weight
-    set_inputs(attention, inputs)
-    for side, norm in zip("qk", norms, strict=True):
-        name = f"{side}_norm_epsilon"
-        attention.attributes[name] = ir.AttrFloat32(
-            name, norm.attributes.get_float("epsilon", 1e-5)
+        return (
+            found is not None
+            and case.equal(found[-1:], [channel])
+            and all(at.symbols.isdisjoint(channel.symbols) for at in found[:-1])
         )
-    return "Q/K norm folded in"
+
+    if not tensors.dtype(norm.input) == tensors.dtype(norm.weight) == tensors.dtype(value):
+        raise Unproven("its input, weight and output differ in type")
+    if not norm.epsilon > 0:
+        raise Unproven(f"its epsilon is {norm.epsilon}")
+    if not tensors.shape(norm.input)[-1:] == tensors.shape(norm.weight) == (Poly.of(size),):
+        raise Unproven("it does not normalise each head by itself")
+    return without(rewriter, value, (norm.input, norm.output), size, keeps_channels)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from gqa_compiler.attention.onnx_form import EXACT_POSITIONS
-from gqa_compiler.rewrites.absorb import Token, computed_by, head_size, lands_as, moved_alike
+from gqa_compiler.rewrites.absorb import Token, head_size, without
 from gqa_compiler.rewrites.analysis.elements import Evaluator
-from gqa_compiler.rewrites.analysis.facts import Case, Unproven, for_every_index
-from gqa_compiler.rewrites.analysis.nodes import operand, optional
+from gqa_compiler.rewrites.analysis.facts import Case, Unproven, holds_at_every_index
+from gqa_compiler.rewrites.analysis.nodes import made_by, operand, optional
 from gqa_compiler.rewrites.analysis.polynomial import ZERO, Dims
 from gqa_compiler.rewrites.analysis.terms import Read
-from gqa_compiler.rewrites.analysis.views import same_computation
+from gqa_compiler.rewrites.analysis.views import lineage, same_computation
 from gqa_compiler.rewrites.call import SLOT
 from gqa_compiler.rewrites.rewriter import GQA, Rewriter, set_inputs
 from gqa_compiler.rewrites.rotary import ROTARY_OPERATORS, Rotary, read_rotary
+from gqa_compiler.rewrites.spelled_rotary import read_spelled_rotary
 
 
 def fold_rotary(rewriter: Rewriter) -> None:
@@ -23,38 +24,26 @@ def fold_rotary(rewriter: Rewriter) -> None:
 
 def _fold(rewriter: Rewriter, attention: ir.Node) -> str | None:
     tensors = rewriter.tensors
-    sources = [computed_by(rewriter, optional(attention, k), *ROTARY_OPERATORS) for k in range(2)]
-    nodes = [node for node in sources if node is not None]
-    if len(nodes) < 2:
+    if optional(attention, 1) is None:
+        return None
+    query, key = (_rotary_before(rewriter, operand(attention, k)) for k in range(2))
+    if query is None or key is None:
         return None
     if rewriter.goal.stock_runtime and not rewriter.goal.right_padded:
         raise Unproven("ONNX Runtime reads one position of a first prompt; see --right-padded")
     if attention.attributes.get_int("do_rotary") == 1 or optional(attention, SLOT["q_norm_weight"]):
         raise Unproven("the node rotates or normalises its inputs already")
-    size, (query, key) = head_size(rewriter, attention), (read_rotary(rewriter, n) for n in nodes)
     if query.interleaved != key.interleaved or not all(
         same_computation(tensors, a, b)
         for a, b in [(query.cos, key.cos), (query.sin, key.sin), (query.positions, key.positions)]
     ):
         raise Unproven("queries and keys turn differently")
 
-    def in_place(case: Case, token: Token, found: Dims) -> bool:
-        batch, head, row, channel = token
-        return case.equal(found, token if len(found) == 4 else (batch, row, head * size + channel))
-
-    tokens = tensors.shape(attention.inputs[0], 3)[:2]
-    inputs: dict[int, ir.Value | None] = {}
-    for slot, (node, rotary) in enumerate(zip(nodes, (query, key), strict=True)):
-        value, shape = operand(attention, slot), tensors.shape(rotary.input)
-        if not (
-            rotary.head_size == size
-            and rewriter.facts.equal((shape[0], shape[-2]), tokens)
-            and rewriter.facts.equal(tensors.shape(value, 3)[:2], tokens)
-            and lands_as(rewriter, value, node.outputs[0], size, in_place)
-        ):
-            raise Unproven("heads or rows are rearranged after it")
-        inputs[slot] = moved_alike(rewriter, value, node.outputs[0], rotary.input)
-
+    size, tokens = head_size(rewriter, attention), tensors.shape(attention.inputs[0], 3)[:2]
+    inputs: dict[int, ir.Value | None] = {
+        slot: _unrotated(rewriter, operand(attention, slot), rotary, size, tokens)
+        for slot, rotary in enumerate((query, key))
+    }
     attributes = {"do_rotary": 1, "rotary_interleaved": int(query.interleaved)}
     if rewriter.goal.stock_runtime:
         tables = _for_stock_runtime(rewriter, attention, query, tokens)
@@ -66,6 +55,33 @@ def _fold(rewriter: Rewriter, attention: ir.Node) -> str | None:
     for name, number in attributes.items():
         attention.attributes[name] = ir.AttrInt64(name, number)
     return "rotary folded in"
+
+
+def _rotary_before(rewriter: Rewriter, value: ir.Value) -> Rotary | None:
+    source = lineage(rewriter.tensors, value)[-1]
+    node = made_by(source, *ROTARY_OPERATORS)
+    return read_rotary(rewriter, node) if node else read_spelled_rotary(rewriter, source)
+
+
+def _unrotated(
+    rewriter: Rewriter, value: ir.Value, rotary: Rotary, size: int, tokens: Dims
+) -> ir.Value:
+    """The rotation may cover only the first channels of each head, with the rest joined on."""
+    shape = rewriter.tensors.shape(rotary.input)
+
+    def in_place(case: Case, token: Token, found: Dims | None) -> bool:
+        batch, head, row, channel = token
+        if not case.holds(-channel + (rotary.head_size - 1)):
+            return found is None
+        merged = (batch, row, head * rotary.head_size + channel)
+        return found is not None and case.equal(found, token if len(found) == 4 else merged)
+
+    if rotary.head_size > size or not all(
+        rewriter.facts.equal(sizes, tokens)
+        for sizes in ((shape[0], shape[-2]), rewriter.tensors.shape(value, 3)[:2])
+    ):
+        raise Unproven("it turns other rows or heads than the node attends with")
+    return without(rewriter, value, (rotary.input, rotary.output), size, in_place)
 
 
 def _with_positions(rewriter: Rewriter, rotary: Rotary) -> dict[str, ir.Value]:
@@ -82,7 +98,7 @@ def _for_stock_runtime(
     rewriter: Rewriter, attention: ir.Node, rotary: Rotary, tokens: Dims
 ) -> dict[str, ir.Value]:
     tensors, build = rewriter.tensors, rewriter.build
-    if rotary.head_size % 16 or rotary.pairs % 8:
+    if head_size(rewriter, attention) % 16 or rotary.pairs % 8:
         raise Unproven("ONNX Runtime turns only multiples of 16 channels")
     if rotary.positions is not None and _are_callers(rewriter, rotary.positions):
         return {"cos_cache": rotary.cos, "sin_cache": rotary.sin}
@@ -109,5 +125,4 @@ def _are_callers(rewriter: Rewriter, positions: ir.Value) -> bool:
             and case.equal(term.index, index)
         )
 
-    shape = rewriter.tensors.shape(positions)
-    return all(holds for _, holds in for_every_index(rewriter.facts, shape, is_input))
+    return holds_at_every_index(rewriter.facts, rewriter.tensors.shape(positions), is_input)

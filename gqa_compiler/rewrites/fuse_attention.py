@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import onnx_ir as ir
 
@@ -12,6 +13,7 @@ from gqa_compiler.attention.spec import MAX_HEAD_SIZE, MAX_HEADS
 from gqa_compiler.rewrites.analysis.facts import Unproven
 from gqa_compiler.rewrites.analysis.masks import describe_mask
 from gqa_compiler.rewrites.analysis.nodes import operator, static
+from gqa_compiler.rewrites.analysis.views import KERNEL_FLOATS
 from gqa_compiler.rewrites.cache_forms import (
     KEYS_AS_PAST,
     appended,
@@ -31,54 +33,53 @@ ATTENTION_READERS: dict[str, Callable[[Rewriter, ir.Node], Site]] = {
     "Attention": read_standard,
     "com.microsoft.MultiHeadAttention": read_multi_head,
 }
-_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def fuse_attention(rewriter: Rewriter) -> None:
     def rewrite(node: ir.Node) -> str | None:
         site = ATTENTION_READERS.get(operator(node), read_softmax)(rewriter, node)
-        return site and _fuse(rewriter, node, site)
+        return _fuse(rewriter, node, site) if site else None
 
     rewriter.each([*ATTENTION_READERS, "Softmax"], rewrite, "not fused")
 
 
 def _fuse(rewriter: Rewriter, node: ir.Node, read: Site) -> str:
-    tensors, build = rewriter.tensors, rewriter.build
     check_shapes(rewriter, read)
     _check_limits(rewriter, read)
     key, value = without_repeats(rewriter, read.key, read.value)
     site = dataclasses.replace(read, key=key, value=value)
-    scores = scores_shape(rewriter, site.query, key)
-
-    if (
-        site.lengths is not None
-        and (window := site.window_to_lengths) is not None
-        and rewriter.facts.proves(scores[3] - scores[2])
-    ):
-        call = _first_without_cycle([scattering_call(rewriter, site, site.lengths, window)])
-        finish = None
-        if call is None:
-            call, finish = borrowing_call(rewriter, site, site.lengths, window)
-        output, *presents = write_call(rewriter, node, site, call).outputs
-        output = finish(output) if finish else output
-    else:
-        if appended(rewriter, site):
-            believe_declared_rows(rewriter, site, [key, *site.presents])
-        mask = describe_mask(tensors, site.bias, scores, zero_or_one=rewriter.goal.right_padded)
-        call = _first_without_cycle(candidate_calls(rewriter, site, mask))
-        assert call is not None, "the last candidate replaces nothing"
-        output, *presents = write_call(rewriter, node, site, call).outputs
-        if rewriter.goal.stock_runtime and mask.empty_rows and call.bias and site.bias:
-            output = _zero_empty_rows(rewriter, output, site.bias, static(scores[1]))
-        if call.replaces and mask.padding is not None:
-            rewriter.padding_masks[presents[0]] = mask.padding
-
-    rewriter.replace(
-        site.output, output if site.merged else build.split_heads(output, static(scores[1]))
-    )
+    call = _plan(rewriter, site)
+    output, *presents = write_call(rewriter, node, site, call).outputs
+    if call.finish is not None:
+        output = call.finish(output)
+    if not site.merged:
+        output = rewriter.build.split_heads(output, static(rewriter.tensors.shape(site.query)[1]))
+    rewriter.replace(site.output, output)
     for old, new in [*site.presents.items(), *zip(call.replaces, presents, strict=False)]:
         rewriter.replace(old, new)
+    if call.padding is not None:
+        rewriter.padding_masks[presents[0]] = call.padding
     return _summary(rewriter, site, call)
+
+
+def _plan(rewriter: Rewriter, site: Site) -> Call:
+    scores, lengths = scores_shape(rewriter, site.query, site.key), site.lengths
+    window = site.window_to_lengths
+    if lengths is not None and window is not None and rewriter.facts.proves(scores[3] - scores[2]):
+        writing = scattering_call(rewriter, site, lengths, window)
+        if writing is not None and _is_acyclic(writing):
+            return writing
+        return borrowing_call(rewriter, site, lengths, window)
+
+    if appended(rewriter, site):
+        believe_declared_rows(rewriter, site, [site.key, *site.presents])
+    goal = rewriter.goal
+    mask = describe_mask(rewriter.tensors, site.bias, scores, zero_or_one=goal.right_padded)
+    call = next(filter(_is_acyclic, candidate_calls(rewriter, site, mask)))
+    if goal.stock_runtime and mask.empty_rows and call.bias is not None and site.bias is not None:
+        call.finish = functools.partial(_zero_empty_rows, rewriter, site.bias, static(scores[1]))
+    call.padding = mask.padding if call.replaces else None
+    return call
 
 
 def _check_limits(rewriter: Rewriter, site: Site) -> None:
@@ -87,7 +88,7 @@ def _check_limits(rewriter: Rewriter, site: Site) -> None:
     size, dtype = static(channels, "the head size"), tensors.dtype(site.query)
     rules = [
         (site.scores is None, "its scores are an output"),
-        (dtype in _FLOATS, f"it computes in {dtype}"),
+        (dtype in KERNEL_FLOATS, f"it computes in {dtype}"),
         (site.softmax_type != ir.DataType.DOUBLE, "its softmax computes in DOUBLE"),
         (tensors.dtype(site.value) == dtype, "the values have a type of their own"),
         (tensors.shape(site.value, 4)[3] == channels, "the values have a head size of their own"),
@@ -104,15 +105,12 @@ def _check_limits(rewriter: Rewriter, site: Site) -> None:
             raise Unproven(reason)
 
 
-def _first_without_cycle(calls: Iterable[Call | None]) -> Call | None:
+def _is_acyclic(call: Call) -> bool:
     """A call cannot produce a cache that one of its own operands is computed from."""
-    usable = (
-        c for c in calls if c and not (c.replaces and depends_on(c.operands(), {*c.replaces}))
-    )
-    return next(usable, None)
+    return not call.replaces or not depends_on(call.operands(), set(call.replaces))
 
 
-def _zero_empty_rows(rewriter: Rewriter, output: ir.Value, bias: ir.Value, heads: int) -> ir.Value:
+def _zero_empty_rows(rewriter: Rewriter, bias: ir.Value, heads: int, output: ir.Value) -> ir.Value:
     """Some of ONNX Runtime's kernels give NaN there, which the next layer would spread."""
     tensors, build = rewriter.tensors, rewriter.build
     width = static(tensors.shape(output, 3)[2])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,11 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from gqa_compiler.rewrites.analysis.facts import Unproven
-from gqa_compiler.rewrites.analysis.nodes import made_by, operator, optional, static, used_once
-from gqa_compiler.rewrites.analysis.views import lineage
-from gqa_compiler.rewrites.fold_norm import NORM_OPERATORS
+from gqa_compiler.rewrites.analysis.nodes import operand, operator, optional, static, used_once
 from gqa_compiler.rewrites.rewriter import GQA, Rewriter
-from gqa_compiler.rewrites.rotary import ROTARY_OPERATORS
 
 _QUANTIZED = "com.microsoft.MatMulNBits"
 _GROUP_INDEX = 4  # the one input of MatMulNBits that has no part for each column
@@ -32,16 +30,19 @@ def pack_projections(rewriter: Rewriter) -> None:
 
 
 def _pack(rewriter: Rewriter, attention: ir.Node) -> str | None:
-    parts = [part for k in range(3) if (part := _projection(rewriter, optional(attention, k)))]
-    if len({part.product for part in parts}) < 3:
+    if optional(attention, 1) is None:
+        return None
+    query, key, value = (_products_before(rewriter, operand(attention, k)) for k in range(3))
+    if not (query and key and value):
+        return None
+    if (source := next((x for x in value if x in query and x in key), None)) is None:
+        raise Unproven("they have different inputs")
+    parts = [_with_bias(rewriter, products[source]) for products in (query, key, value)]
+    if len({part.product for part in parts}) < len(parts):
         return None
     first, widths = parts[0].product, [part.width for part in parts]
-    if any(part.product.inputs[0] is not first.inputs[0] for part in parts):
-        raise Unproven("they have different inputs")
     if len({_settings(part.product) for part in parts}) > 1:
         raise Unproven("they are stored in different ways")
-    if any(part.bias is not None and not used_once(part.product.outputs[0]) for part in parts):
-        raise Unproven("a product is also used without its bias")
 
     columns = [[optional(part.product, k) for part in parts] for k in range(1, len(first.inputs))]
     if operator(first) == "MatMul":
@@ -51,7 +52,7 @@ def _pack(rewriter: Rewriter, attention: ir.Node) -> str | None:
             raise Unproven("their blocks are reordered")
         stored = [values[0] and _joined(rewriter, values, axis=0) for values in columns]
         attributes = {**first.attributes, "N": sum(widths)}
-        packed = rewriter.build.node(_QUANTIZED, [first.inputs[0], *stored], **attributes).outputs[
+        packed = rewriter.build.node(_QUANTIZED, [first.inputs[0], *stored], 1, attributes).outputs[
             0
         ]
     if any(part.bias is not None for part in parts):
@@ -65,25 +66,33 @@ def _pack(rewriter: Rewriter, attention: ir.Node) -> str | None:
     return "Q, K and V projections packed"
 
 
-def _projection(rewriter: Rewriter, value: ir.Value | None) -> _Projection | None:
-    """The product, with its bias if any, that an attention input starts from."""
-    tensors = rewriter.tensors
-    if value is None:
-        return None
-    result = lineage(tensors, value)[-1]
-    if per_head := made_by(result, *ROTARY_OPERATORS, *NORM_OPERATORS):
-        return _projection(rewriter, per_head.inputs[0])
-    choices: list[Sequence[ir.Value | None]] = [(result, None)]
-    if add := made_by(result, "Add"):
-        choices = [add.inputs, add.inputs[::-1]]
-    for summand, bias in choices:
-        if product := made_by(summand, "MatMul", _QUANTIZED):
-            width = tensors.shape(summand)[-1:]
-            if bias is None or (
-                tensors.constant(bias) is not None and tensors.shape(bias) == width
-            ):
-                return _Projection(product, bias, result, static(width[0]))
-    return None
+def _products_before(rewriter: Rewriter, value: ir.Value) -> dict[ir.Value, ir.Node]:
+    """The nearest products with a weight that the value is computed from, by their input."""
+    found: dict[ir.Value, ir.Node] = {}
+    pending, seen = deque([value]), set[ir.Node]()
+    while pending:
+        node = pending.popleft().producer()
+        if node is None or node in seen or operator(node) in ("Shape", GQA):
+            continue
+        seen.add(node)
+        if operator(node) not in ("MatMul", _QUANTIZED):
+            pending.extend(entry for entry in node.inputs if entry is not None)
+        elif rewriter.tensors.constant(operand(node, 1)) is not None:
+            found.setdefault(operand(node, 0), node)
+    return found
+
+
+def _with_bias(rewriter: Rewriter, product: ir.Node) -> _Projection:
+    tensors, result = rewriter.tensors, product.outputs[0]
+    width = tensors.shape(result)[-1:]
+    if not width:
+        raise Unproven("a weight is not a matrix")
+    for user, position in result.uses():
+        if used_once(result) and operator(user) == "Add":
+            bias = operand(user, 1 - position)
+            if tensors.constant(bias) is not None and tensors.shape(bias) == width:
+                return _Projection(product, bias, user.outputs[0], static(width[0]))
+    return _Projection(product, None, result, static(width[0]))
 
 
 def _settings(product: ir.Node) -> tuple[object, ...]:

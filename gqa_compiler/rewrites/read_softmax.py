@@ -10,7 +10,7 @@ from gqa_compiler.rewrites.analysis.facts import Unproven
 from gqa_compiler.rewrites.analysis.masks import hiding_bias
 from gqa_compiler.rewrites.analysis.nodes import made_by, operand, operator
 from gqa_compiler.rewrites.analysis.tensors import Tensors
-from gqa_compiler.rewrites.analysis.views import original
+from gqa_compiler.rewrites.analysis.views import only_rounds, original
 from gqa_compiler.rewrites.rewriter import Rewriter
 from gqa_compiler.rewrites.site import Site, scores_shape, total_bias
 
@@ -62,15 +62,6 @@ def read_softmax(rewriter: Rewriter, node: ir.Node) -> Site | None:
     )
 
 
-def _is_float_cast(tensors: Tensors, node: ir.Node) -> bool:
-    """It changes only the rounding."""
-    rounded = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-    values = (operand(node, 0), node.outputs[0])
-    return operator(node) in ("Cast", "Identity") and all(
-        tensors.known(value)[0] in rounded for value in values
-    )
-
-
 def _value_product(tensors: Tensors, weights: ir.Value) -> ir.Node | None:
     """The MatMul with the values, past casts and PyTorch's `where(isnan(w), 0, w)`."""
     for user, position in weights.uses():
@@ -83,7 +74,7 @@ def _value_product(tensors: Tensors, weights: ir.Value) -> ir.Node | None:
             and test.inputs[0] is weights
             and tensors.scalar(user.inputs[1]) == 0
         )
-        if (is_guard or _is_float_cast(tensors, user)) and (
+        if (is_guard or only_rounds(tensors, user)) and (
             found := _value_product(tensors, user.outputs[0])
         ):
             return found
@@ -110,7 +101,7 @@ def _without_masks(rewriter: Rewriter, scores: ir.Value) -> tuple[ir.Value, list
 
     parts = []
     while node := scores.producer():
-        if _is_float_cast(tensors, node):
+        if only_rounds(tensors, node):
             scores = operand(node, 0)
         elif operator(node) == "Add":
             scores, mask = sorted((operand(node, 0), operand(node, 1)), key=distance)
@@ -135,7 +126,7 @@ def _without_factors(
     factor = 1.0
     while node := original(tensors, value).producer():
         numbers = [tensors.scalar(entry) for entry in node.inputs]
-        if casts and _is_float_cast(tensors, node):
+        if casts and only_rounds(tensors, node):
             value = operand(node, 0)
         elif operator(node) in ("Mul", "Div") and numbers[1]:
             value = operand(node, 0)

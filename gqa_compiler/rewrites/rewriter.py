@@ -27,7 +27,7 @@ class Rewriter:
 
     def __init__(self, model: ir.Model, goal: Goal) -> None:
         self.model, self.goal = model, goal
-        self.tensors = Tensors(model)
+        self.tensors = Tensors(model, inputs_may_be_fed=goal.stock_runtime)
         self.facts = self.tensors.facts
         self.build = Builder(model, self.tensors)
         # For each growing cache that was fused: its present key, and the mask that spans it.

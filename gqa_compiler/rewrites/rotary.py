@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from gqa_compiler.rewrites.analysis.facts import Unproven, equals
 from gqa_compiler.rewrites.analysis.nodes import operand, optional, refuse_other_attributes, static
-from gqa_compiler.rewrites.analysis.polynomial import ONE, Dims, Poly, product
+from gqa_compiler.rewrites.analysis.polynomial import ONE, Dims, product
 from gqa_compiler.rewrites.rewriter import Rewriter
 
 ROTARY_OPERATORS = ("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
@@ -17,6 +17,7 @@ ROTARY_OPERATORS = ("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
 @dataclass(frozen=True)
 class Rotary:
     input: ir.Value  # [batch, heads, rows, size], or with merged heads
+    output: ir.Value
     heads: int
     head_size: int
     pairs: int  # of channels that turn
@@ -36,8 +37,8 @@ def read_rotary(rewriter: Rewriter, node: ir.Node) -> Rotary:
     cos, sin = (operand(node, k + bool(node.domain)) for k in (1, 2))
     positions = operand(node, 1) if node.domain else optional(node, 3)
     table = tensors.shape(cos, 3 if positions is None else 2)
-    for size, other in zip(table, tensors.shape(sin, len(table)), strict=True):
-        rewriter.facts.require(equals(size, other), "the shapes of the two tables")
+    for ours, other in zip(table, tensors.shape(sin, len(table)), strict=True):
+        rewriter.facts.require(equals(ours, other), "the shapes of the two tables")
     pairs, shape = static(table[-1], "the width of the tables"), tensors.shape(node.inputs[0])
     turned = attributes.get_int("rotary_embedding_dim", 0)
 
@@ -56,7 +57,9 @@ def read_rotary(rewriter: Rewriter, node: ir.Node) -> Rotary:
     if positions is not None:
         positions = _every_position(rewriter, positions, (batch, rows), offsets=bool(node.domain))
     interleaved = attributes.get_int("interleaved", 0) != 0
-    return Rotary(operand(node, 0), heads, size, pairs, interleaved, cos, sin, positions)
+    return Rotary(
+        operand(node, 0), node.outputs[0], heads, size, pairs, interleaved, cos, sin, positions
+    )
 
 
 def _every_position(
@@ -67,6 +70,6 @@ def _every_position(
     if offsets and len(shape) < 2:
         rewriter.facts.require(equals(product(shape), ONE), "the size of position_ids and 1")
         return build.op("Add", build.op("Reshape", positions, [1, 1]), build.count(tokens[1]))
-    rows: Poly = rewriter.tensors.shape(positions, 2)[1]
+    rows = rewriter.tensors.shape(positions, 2)[1]
     rewriter.facts.require(equals(rows, tokens[1]), "the shapes of position_ids and the input")
     return positions

@@ -50,6 +50,7 @@ class Evaluator:
     tensors: Tensors
     case: Case
     integers_as_unknowns: bool = False  # run-time integers become symbols instead of `Read`s
+    opaque: ir.Value | None = None  # is read, however it is computed
     _seen: dict[Place, Term] = field(default_factory=dict, init=False)
     _depth: int = field(default=0, init=False)
 
@@ -81,7 +82,7 @@ class Evaluator:
         self.tensors.shape(value, len(index))
         if dtype != ir.DataType.STRING and (array := self.tensors.array(value)) is not None:
             return terms.constant_term(self._look_up(array, index), dtype)
-        if node is None or self._depth > MAX_DEPTH:
+        if node is None or value is self.opaque or self._depth > MAX_DEPTH:
             raise Unproven("the value is run-time data")
         if move := move_of(self.tensors, node):
             return self.element(*move(self, node, value, index))

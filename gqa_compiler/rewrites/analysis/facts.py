@@ -224,3 +224,15 @@ def for_every_index(
         case = Case(facts, untried.pop(), untried)
         results.append((case, visit(case, index)))
     return results
+
+
+def holds_at_every_index(facts: Facts, shape: Dims, check: Callable[[Case, Dims], bool]) -> bool:
+    def insist(case: Case, index: Dims) -> None:
+        if not check(case, index):
+            raise Unproven("the check fails in one case")
+
+    try:
+        for_every_index(facts, shape, insist)
+    except Unproven:
+        return False
+    return True

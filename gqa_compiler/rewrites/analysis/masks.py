@@ -102,7 +102,7 @@ def describe_mask(
         formula,
         leaks=lowest <= hidden and any(bounds(tensors, term)[1] > -math.inf for term in outside),
         empty_rows=lowest == -math.inf,
-        padding=formula and _padding(tensors, formula),
+        padding=_padding(tensors, formula) if formula else None,
     )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from gqa_compiler.rewrites.analysis.facts import Case, Unproven, for_every_index
+from gqa_compiler.rewrites.analysis.facts import Case, Unproven, holds_at_every_index
 from gqa_compiler.rewrites.analysis.nodes import axis_of, operand, operator
 from gqa_compiler.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly
 from gqa_compiler.rewrites.analysis.shape_rules import slice_ranges, with_size
@@ -138,7 +138,7 @@ def _scatter_nd(state: Evaluator, node: ir.Node, result: ir.Value, index: Dims) 
         node.attributes.get_string("reduction", "none") == "none"
         and tensors.facts.equal(tensors.shape(updates), shape)
         and tensors.facts.equal(tensors.shape(indices), (*shape, Poly.of(len(shape))))
-        and all(holds for _, holds in for_every_index(tensors.facts, shape, in_place))
+        and holds_at_every_index(tensors.facts, shape, in_place)
     ):
         raise Unproven("a ScatterND writes only part of a tensor")
     return updates, index

@@ -19,10 +19,11 @@ MAX_VECTOR = 16  # elements in a tensor that may hold a shape, axes or pads
 
 
 class Tensors:
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, *, inputs_may_be_fed: bool) -> None:
+        """`inputs_may_be_fed`: an initializer that is also an input is only a default."""
         self.facts = Facts()
         self.opset = model.opset_imports[""]
-        self._inputs_override_initializers = model.ir_version >= 4
+        self._inputs_may_be_fed = inputs_may_be_fed and model.ir_version >= 4
         self._dtypes: dict[ir.Value, ir.DataType | None] = {}
         self._shapes: dict[ir.Value, Dims | None] = {}
         self._integers: dict[ir.Value, Dims | None] = {}
@@ -69,7 +70,7 @@ class Tensors:
         return self._axes.get(size, [])
 
     def constant(self, value: ir.Value) -> ir.TensorProtocol | None:
-        if value.is_graph_input() and self._inputs_override_initializers:
+        if value.is_graph_input() and self._inputs_may_be_fed:
             return None
         producer = value.producer()
         if producer is not None and "sparse_value" in producer.attributes:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx_ir as ir
 
+from gqa_compiler.rewrites.analysis.facts import Case
 from gqa_compiler.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly
 
 if TYPE_CHECKING:
@@ -39,11 +40,11 @@ Interval = tuple[float, float]
 
 # What each elementwise operator does to constants.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Add": np.add, "And": np.logical_and, "Cast": np.asarray, "Div": np.divide, "Equal": np.equal,
-    "Greater": np.greater, "GreaterOrEqual": np.greater_equal, "Less": np.less,
+    "Add": np.add, "And": np.logical_and, "Cast": np.asarray, "Cos": np.cos, "Div": np.divide,
+    "Equal": np.equal, "Greater": np.greater, "GreaterOrEqual": np.greater_equal, "Less": np.less,
     "LessOrEqual": np.less_equal, "Max": np.maximum, "Min": np.minimum, "Mul": np.multiply,
     "Neg": np.negative, "Not": np.logical_not, "Or": np.logical_or, "Reciprocal": np.reciprocal,
-    "Sqrt": np.sqrt, "Sub": np.subtract, "Where": np.where, "Xor": np.logical_xor,
+    "Sin": np.sin, "Sqrt": np.sqrt, "Sub": np.subtract, "Where": np.where, "Xor": np.logical_xor,
 }  # fmt: skip
 _MONOTONE: dict[str, Callable[..., float]] = {
     "Add": operator.add, "Cast": float, "Max": max, "Min": min, "Mul": operator.mul,
@@ -76,6 +77,11 @@ def reads_in(term: Term) -> Iterator[Read]:
             yield from reads_in(argument)
 
 
+def same_element(case: Case, left: Term, right: Term) -> bool:
+    reads = zip(reads_in(left), reads_in(right), strict=False)
+    return left == right and all(case.equal(one.index, other.index) for one, other in reads)
+
+
 def with_reads_equal_to(tensors: Tensors, term: Term, number: int) -> float | None:
     """The term's value when every run-time element in it is `number`."""
     if isinstance(term, Read):
@@ -94,7 +100,7 @@ def bounds(tensors: Tensors, term: Term) -> Interval:
         return (-math.inf, math.inf) if number is None or math.isnan(number) else (number, number)
     dtype = tensors.dtype(term.tensor if isinstance(term, Read) else term.node.outputs[0])
     if not dtype.is_floating_point():
-        return (0, 1) if dtype == ir.DataType.BOOL else (dtype.min, dtype.max)
+        return (0, 1) if dtype == ir.DataType.BOOL else (int(dtype.min), int(dtype.max))
     if isinstance(term, Applied):
         name, parts = term.node.op_type, [bounds(tensors, part) for part in term.arguments]
         if name == "Where":

@@ -8,15 +8,16 @@ import numpy as np
 import onnx_ir as ir
 
 from gqa_compiler.rewrites.analysis.elements import Evaluator
-from gqa_compiler.rewrites.analysis.facts import Case, Unproven, for_every_index
-from gqa_compiler.rewrites.analysis.movement import move_of
+from gqa_compiler.rewrites.analysis.facts import Case, holds_at_every_index
+from gqa_compiler.rewrites.analysis.movement import Place, move_of
 from gqa_compiler.rewrites.analysis.nodes import operand, operator
 from gqa_compiler.rewrites.analysis.polynomial import Dims
 from gqa_compiler.rewrites.analysis.tensors import Tensors
 from gqa_compiler.rewrites.analysis.terms import FUNCTIONS
 
+KERNEL_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _DETERMINISTIC = {
-    *FUNCTIONS, "Concat", "Cos", "Expand", "Gather", "MatMul", "Reshape", "Sin", "Slice", "Squeeze",
+    *FUNCTIONS, "Concat", "Expand", "Gather", "MatMul", "Reshape", "Slice", "Squeeze",
     "Transpose", "Unsqueeze",
 }  # fmt: skip
 
@@ -29,25 +30,40 @@ def lineage(tensors: Tensors, value: ir.Value) -> list[ir.Value]:
     return found
 
 
+def trace(tensors: Tensors, case: Case, place: Place, source: ir.Value) -> Dims | None:
+    """The index in `source` that an element was moved from; None if it came from elsewhere."""
+    evaluator, (value, index) = Evaluator(tensors, case), place
+    while value is not source:
+        node = value.producer()
+        if node is None or (move := move_of(tensors, node)) is None:
+            return None
+        value, index = move(evaluator, node, value, index)
+    return index
+
+
 def comes_from(
     tensors: Tensors, value: ir.Value, source: ir.Value, test: Callable[[Case, Dims, Dims], bool]
 ) -> bool:
     """Every element is one of `source`'s, and `test(case, index, index in source)` holds."""
 
-    def follow(case: Case, index: Dims) -> bool:
-        evaluator, current, at = Evaluator(tensors, case), value, index
-        while current is not source:
-            node = current.producer()
-            if node is None or (move := move_of(tensors, node)) is None:
-                return False
-            current, at = move(evaluator, node, current, at)
-        return test(case, index, at)
+    def check(case: Case, index: Dims) -> bool:
+        found = trace(tensors, case, (value, index), source)
+        return found is not None and test(case, index, found)
 
-    try:
-        results = for_every_index(tensors.facts, tensors.shape(value), follow)
-    except Unproven:
-        return False
-    return all(holds for _, holds in results)
+    return holds_at_every_index(tensors.facts, tensors.shape(value), check)
+
+
+def only_rounds(tensors: Tensors, node: ir.Node) -> bool:
+    """The node passes its input on, at most in another of the kernels' floating-point types."""
+    return operator(node) in ("Cast", "Identity") and all(
+        tensors.known(value)[0] in KERNEL_FLOATS for value in (operand(node, 0), node.outputs[0])
+    )
+
+
+def rounded_from(tensors: Tensors, value: ir.Value) -> ir.Value:
+    while (node := value.producer()) and only_rounds(tensors, node):
+        value = operand(node, 0)
+    return value
 
 
 def original(tensors: Tensors, value: ir.Value) -> ir.Value:
