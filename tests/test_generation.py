@@ -31,6 +31,10 @@ def ids(text):
     return TOKENIZER.encode(text).ids
 
 
+def tensor(name, dtype, shape):
+    return TensorInfo(name, dtype, shape, shape)
+
+
 @pytest.fixture
 def folder(tmp_path):
     return write_text_files(tmp_path)
@@ -46,11 +50,12 @@ class ScriptedModel:
         self.folder, self.reply, self.in_place = folder, list(reply), in_place
         self.seen, self.fed, self.pasts = [], [], []
         names = ["input_ids", "attention_mask", "position_ids", *extra_inputs]
-        past = TensorInfo("past_key_values.0.key", "float32", ["batch", 1, rows, 1])
+        past = tensor("past_key_values.0.key", "float32", ["batch", 1, rows, 1])
         self.signature = Signature(
-            [*(TensorInfo(name, "int64", ["batch", "tokens"]) for name in names), past],
-            [TensorInfo(name, "float32", []) for name in ("logits", "present.0.key")],
-            {"present.0.key": past.name} if in_place else {},
+            [*(tensor(name, "int64", ["batch", "tokens"]) for name in names), past],
+            [tensor(name, "float32", []) for name in ("logits", "present.0.key")],
+            {"present.0.key": past.name},
+            growing=[] if in_place else ["present.0.key"],
             last_token=False,
         )
         self.manifest = SimpleNamespace(attention=[SimpleNamespace(spec=AttentionSpec(1, 1, 1))])
@@ -424,14 +429,16 @@ class OrtModel:
     def __init__(self, ort, source, in_place, window):
         self.folder, self.session = source, open_session(ort, source)
         inputs = [
-            TensorInfo(i.name, "float32", [*i.shape[:3], head_size(i)])
+            tensor(i.name, "float32", [*i.shape[:3], head_size(i)])
             if len(i.shape) == 4
-            else TensorInfo(i.name, "int64", i.shape)
+            else tensor(i.name, "int64", i.shape)
             for i in self.session.get_inputs()
         ]
-        outputs = [TensorInfo(o.name, "float32", o.shape) for o in self.session.get_outputs()]
+        outputs = [tensor(o.name, "float32", o.shape) for o in self.session.get_outputs()]
         caches = {o.name: o.name.replace("present", "past_key_values") for o in outputs[1:]}
-        self.signature = Signature(inputs, outputs, caches if in_place else {}, last_token=False)
+        self.signature = Signature(
+            inputs, outputs, caches if in_place else {}, [], last_token=False
+        )
         spec = AttentionSpec(1, 1, 32, window=window, window_cache=window > 0)
         self.manifest = SimpleNamespace(attention=[SimpleNamespace(spec=spec)])
 

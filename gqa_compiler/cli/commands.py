@@ -208,3 +208,28 @@ def generate(
         finally:
             terminal.line()
     _report(stream.finish(), as_json, render.generation_summary)
+
+
+@app.command()
+def fuse(
+    model: ModelPath,
+    output: Annotated[Path, Option("-o", "--output", metavar="OUT.onnx", help="Where to write.")],
+    right_padded: Annotated[
+        bool,
+        Option(
+            "--right-padded",
+            help="Promise right padding and default positions, so the mask and rotary fold in too.",
+        ),
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Rewrite multi-head attention as GQA, ONNX to ONNX."""
+    from gqa_compiler.rewrites.fuse import fuse
+
+    with terminal.progress() as progress:
+        progress(f"Rewriting {model}")
+        rewrites = fuse(model, output, right_padded=right_padded)
+    if as_json:
+        terminal.write_json({"output": str(output), "rewrites": rewrites})
+    else:
+        render.fused(rewrites, output)

@@ -66,6 +66,11 @@ def compiled(manifest: Manifest, output: Path, seconds: float) -> None:
     )
 
 
+def fused(rewrites: Sequence[str], output: Path) -> None:
+    _bullets("Rewrites", rewrites)
+    line(f"Wrote {output}.")
+
+
 def verification(report: VerifyReport) -> None:
     table(
         "Checks",
@@ -158,7 +163,7 @@ def _tensors(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> Non
     for title, tensors in (("Inputs", inputs), ("Outputs", outputs)):
         alike: dict[tuple[str, str], list[str]] = {}
         for tensor in tensors:
-            shape = ", ".join("?" if size is None else str(size) for size in tensor.shape)
+            shape = ", ".join("?" if size is None else str(size) for size in tensor.declared_shape)
             alike.setdefault((tensor.dtype, f"[{shape}]"), []).append(tensor.name)
         rows = [
             (", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} more", *kind)

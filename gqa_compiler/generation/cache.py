@@ -26,14 +26,21 @@ class KvCache:
     """Pasts that the model updates in place, and pasts that each step replaces with longer ones."""
 
     def __init__(self, model: Model, config: ModelConfig) -> None:
-        inputs = {info.name: info for info in model.signature.inputs}
-        outputs = {info.name for info in model.signature.outputs}
-        self._shared = [inputs[past] for past in model.signature.caches.values()]
-        self._growing = {
-            present: inputs[past]
+        signature = model.signature
+        inputs = {info.name: info for info in signature.inputs}
+        outputs = {info.name for info in signature.outputs}
+        named = {
+            present: past
             for layer in range(len(inputs))
             for present, past in config.cache_names(layer).items()
-            if past in inputs and present in outputs and present not in model.signature.caches
+            if past in inputs and present in outputs
+        }
+        shared = {} if signature.growing else signature.caches
+        self._shared = [inputs[past] for past in shared.values()]
+        self._growing = {
+            present: inputs[past]
+            for present, past in (named | signature.caches).items()
+            if present not in shared
         }
         specs = [entry.spec for entry in model.manifest.attention]
         self._window = max((spec.window for spec in specs if spec.window_cache), default=0)
