@@ -20,7 +20,8 @@ PRODUCER = "gqa_compiler"
 class TensorInfo:
     name: str
     dtype: str  # NumPy's name
-    shape: list[int | str | None]  # as the ONNX file declares it
+    shape: list[int | str | None]  # with the sizes that the compiler derived filled in
+    declared_shape: list[int | str | None]  # as in the ONNX file
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Signature:
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     caches: dict[str, str]  # each present output, and the past input that it continues
+    growing: list[str]  # presents that cannot share their past's buffer
     last_token: bool  # whether the logits can be limited to the last position
 
 

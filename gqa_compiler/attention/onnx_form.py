@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import ml_dtypes  # noqa: F401  (teaches NumPy the names bfloat16 and float8_e4m3fn)
 import numpy as np
 import onnx
@@ -11,7 +13,7 @@ from gqa_compiler.attention.spec import INPUTS, AttentionSpec
 
 # Ours, not ONNX Runtime's: set on nodes that absorbed a RotaryEmbedding with its position_ids.
 EXACT_POSITIONS = "gqac_exact_positions"
-QK_OUTPUT_MODES = ("none", "scores", "weights")
+QK_OUTPUT_MODES: tuple[Literal["none", "scores", "weights"], ...] = ("none", "scores", "weights")
 
 
 def attributes(spec: AttentionSpec) -> dict[str, int | float | str]:

@@ -168,3 +168,14 @@ class AttentionSpec:
             "query_seqlens": ("batch",),
         }
         return {name: shapes[name] for name in self.input_types}
+
+    @property
+    def tensor_types(self) -> dict[str, str]:
+        """The inputs that a kernel gets as tensors. It gets total_sequence_length as a size."""
+        return {n: t for n, t in self.input_types.items() if n != "total_sequence_length"}
+
+    @property
+    def size_names(self) -> list[str]:
+        """The run-time sizes that a kernel gets after its input tensors."""
+        dims = [dim for shape in self.input_shapes.values() for dim in shape]
+        return [*dict.fromkeys(dim for dim in dims if isinstance(dim, str)), "total"]

@@ -1,0 +1,115 @@
+"""The lengths of one batch entry, what makes them invalid, and where the cache keeps a token."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from gqa_compiler.attention.spec import AttentionSpec
+
+Sizes = Mapping[str, Expr]  # by the names in AttentionSpec.size_names
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A condition that must stop the call. Each {} in the message takes one of the values."""
+
+    condition: Expr
+    message: str
+    values: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """Query row s < new has position past + s. Later rows are padding."""
+
+    new: Expr
+    total: Expr
+
+    @staticmethod
+    def of(sequence: Expr, seqlens_k: Expr, query_seqlens: Expr | None) -> Lengths:
+        total = seqlens_k + 1
+        return Lengths(tirx.min(sequence, total) if query_seqlens is None else query_seqlens, total)
+
+    @property
+    def past(self) -> Expr:
+        return self.total - self.new
+
+
+def present_rows(spec: AttentionSpec, past_rows: Expr, total: Expr) -> Expr:
+    return past_rows if spec.window_cache else tirx.max(past_rows, total)
+
+
+def is_borrowed(spec: AttentionSpec, sizes: Sizes) -> Expr:
+    """Whether the call only reads a cache that another node filled."""
+    return tirx.const(False) if spec.packed else tirx.EQ(sizes["key_rows"], sizes["key_rows"] * 0)
+
+
+def stored_before(spec: AttentionSpec, sizes: Sizes, lengths: Lengths) -> Expr:
+    """Tokens that the past has been given."""
+    return tirx.Select(is_borrowed(spec, sizes), lengths.total, lengths.past)
+
+
+def oldest_position(spec: AttentionSpec, tokens: Expr, capacity: Expr) -> Expr:
+    """The position in row 0 of a cache that has been given this many tokens."""
+    if not spec.window_cache:
+        return tokens * 0
+    # A full window cache drops all but the last window - 1 rows at once, then fills up again.
+    stride = capacity - spec.window + 1
+    return tirx.ceildiv(tirx.max(tokens - capacity, 0), stride) * stride
+
+
+def call_faults(spec: AttentionSpec, sizes: Sizes) -> list[Fault]:
+    """What the shapes and total_sequence_length alone can get wrong."""
+    batch, sequence, total = sizes["batch"], sizes["sequence"], sizes["total"]
+    faults = [
+        Fault(batch < 1, "the batch is empty"),
+        Fault(sequence < 1, "there are no new tokens"),
+    ]
+    if not spec.query_lengths:
+        message = "total_sequence_length ({}) is less than the number of new tokens ({})"
+        faults.append(Fault(total < sequence, message, (total, sequence)))
+    if not spec.packed:
+        rows, may_borrow = sizes["key_rows"], spec.has_past and not spec.window_cache
+        wrong = tirx.all(rows != sequence, rows != 0) if may_borrow else rows != sequence
+        faults.append(Fault(wrong, "key has {} rows, but query has {}", (rows, sequence)))
+    if spec.window_cache:
+        message = f"the window cache has {{}} rows, fewer than the window of {spec.window}"
+        faults.append(Fault(sizes["past_rows"] < spec.window, message, (sizes["past_rows"],)))
+    if spec.bias:
+        for axis, full in [("batch", batch), ("heads", total * 0 + spec.heads), ("rows", sequence)]:
+            size = sizes[f"bias_{axis}"]
+            message = f"attention_bias has size {{}} on its {axis} axis, not 1 or {{}}"
+            faults.append(Fault(tirx.all(size != 1, size != full), message, (size, full)))
+        message = "attention_bias has {} columns, but total_sequence_length is {}"
+        faults.append(Fault(sizes["bias_columns"] < total, message, (sizes["bias_columns"], total)))
+    return faults
+
+
+def entry_faults(spec: AttentionSpec, sizes: Sizes, entry: Expr, lengths: Lengths) -> list[Fault]:
+    """What the lengths of one batch entry can get wrong."""
+    total, most_new = sizes["total"], tirx.min(sizes["sequence"], lengths.total)
+    faults = [
+        Fault(
+            lengths.total < 1,
+            "batch entry {} has no tokens: its seqlens_k is {}",
+            (entry, lengths.total - 1),
+        ),
+        Fault(
+            lengths.total > total,
+            "batch entry {} has {} tokens (seqlens_k + 1), more than total_sequence_length ({})",
+            (entry, lengths.total, total),
+        ),
+    ]
+    if spec.query_lengths:
+        message = "query_seqlens[{}] is {}, outside 0 to {}"
+        wrong = tirx.any(lengths.new < 0, lengths.new > most_new)
+        faults.append(Fault(wrong, message, (entry, lengths.new, most_new)))
+    if not spec.window_cache:
+        stored, rows = stored_before(spec, sizes, lengths), sizes.get("past_rows", total * 0)
+        message = "batch entry {} needs {} cached tokens, but the past has {} rows"
+        faults.append(Fault(stored > rows, message, (entry, stored, rows)))
+    return faults

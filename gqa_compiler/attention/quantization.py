@@ -1,0 +1,51 @@
+"""The codes of a quantized cache. A stored value is code x scale."""
+
+from __future__ import annotations
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from gqa_compiler.attention.arithmetic import Arithmetic, clamp, constant_like, retyped
+from gqa_compiler.attention.spec import AttentionSpec
+
+_LIMITS = {"int8": (-128.0, 127.0), "int4": (-8.0, 7.0), "fp8": (-448.0, 448.0)}
+INT4_OFFSET = 8
+# An e4m3 code, moved into a float16's bits, reads as its value divided by this.
+_FP8_AS_HALF = 256.0
+
+
+def encode(spec: AttentionSpec, arithmetic: Arithmetic, value: Expr, scale: Expr) -> Expr:
+    """The stored bits, as int32: a byte, or a nibble with its offset. Ties round to even."""
+    scaled = arithmetic.let(clamp(value / scale, *_LIMITS[spec.quantization]))
+    if spec.quantization == "fp8":
+        return _encode_fp8(arithmetic, scaled)
+    code = tirx.nearbyint(scaled).astype(retyped(scaled, "int32"))
+    return code + INT4_OFFSET if spec.quantization == "int4" else code
+
+
+def _encode_fp8(arithmetic: Arithmetic, value: Expr) -> Expr:
+    floats, words = retyped(value, "float32"), retyped(value, "int32")
+    bits = arithmetic.let(tirx.reinterpret(words, value))
+    # Adding 2**20 times the leading power of two rounds away all but three fraction bits.
+    power = tirx.reinterpret(floats, bits & constant_like(bits, 0x7F800000))
+    rounder = arithmetic.let(tirx.max(power, 2.0**-6) * 2.0**20)
+    magnitude = tirx.reinterpret(floats, bits & constant_like(bits, 0x7FFFFFFF))
+    half = ((magnitude + rounder - rounder) / _FP8_AS_HALF).astype(retyped(value, "float16"))
+    half_bits = tirx.reinterpret(retyped(value, "int16"), half).astype(words)
+    sign = (bits >> constant_like(bits, 24)) & constant_like(bits, 0x80)
+    return sign | (half_bits >> constant_like(bits, 7))
+
+
+def decode(spec: AttentionSpec, code: Expr) -> Expr:
+    """A signed byte or a nibble as float32. It still lacks `step`."""
+    floats = retyped(code, "float32")
+    if spec.quantization == "fp8":
+        wide = code.astype(retyped(code, "int16"))
+        bits = (wide << constant_like(wide, 7)) & constant_like(wide, ~0x4000)
+        return tirx.reinterpret(retyped(code, "float16"), bits).astype(floats)
+    return (code - INT4_OFFSET if spec.quantization == "int4" else code).astype(floats)
+
+
+def step(spec: AttentionSpec, scale: Expr) -> Expr:
+    """Multiplies decoded codes. Schedules fold it into the query and into the output."""
+    return scale * _FP8_AS_HALF if spec.quantization == "fp8" else scale

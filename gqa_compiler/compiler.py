@@ -1,0 +1,153 @@
+"""From an ONNX model to an artifact folder."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+from tvm.tirx import PrimFunc
+
+from gqa_compiler import __version__, pipeline
+from gqa_compiler.artifact import weights_file
+from gqa_compiler.artifact.manifest import AttentionInfo, FileInfo, Manifest, TensorInfo
+from gqa_compiler.artifact.staging import staged
+from gqa_compiler.attention.onnx_form import attention_model
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.errors import Problem, UnsupportedModelError, file_errors
+from gqa_compiler.frontend.declarations import declared
+from gqa_compiler.frontend.importer import import_model
+from gqa_compiler.frontend.source import ModelLike, load_model
+from gqa_compiler.plan import make_plan
+from gqa_compiler.program import Program
+from gqa_compiler.rewrites.pipeline import rewrite_for_compiler
+from gqa_compiler.targets import make_backend
+from gqa_compiler.weights import WeightTable
+
+# Text generation needs these, so they travel with the artifact.
+COMPANION_FILES = (
+    "chat_template.jinja",
+    "genai_config.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    attention: dict[AttentionSpec, list[str]]  # node names
+    operators: dict[str, int]  # in the file, before any rewrite
+    rewrites: list[str]
+    problems: list[Problem]
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+
+def analyze(model: ModelLike) -> Analysis:
+    """What `compile` would find, without generating code."""
+    graph_model = load_model(model).model
+    graph = graph_model.graph
+    operators = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in graph)
+    rewrites = rewrite_for_compiler(graph_model)
+    imported = import_model(graph_model, WeightTable())
+    inputs, outputs = (
+        [
+            declared(v, v.dtype.numpy().name if v.dtype else "unknown")
+            for v in values
+            if v.const_value is None
+        ]
+        for values in (graph.inputs, graph.outputs)
+    )
+    return Analysis(
+        imported.attention, dict(operators), rewrites, imported.problems, inputs, outputs
+    )
+
+
+def compile(
+    model: ModelLike,
+    output: str | os.PathLike[str],
+    target: str = "cpu",
+    *,
+    arch: str | None = None,
+    dump_ir: str | os.PathLike[str] | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Manifest:
+    """Compiles an .onnx file, a folder that holds one, or a ModelProto into the folder `output`.
+
+    arch defaults to this machine's. dump_ir names a folder that gets the IR after each pass.
+    """
+    report = progress or (lambda _: None)
+    backend = make_backend(target, arch)
+    report("Reading the model")
+    source = load_model(model)
+    rewrites = rewrite_for_compiler(source.model)
+    weights = WeightTable()
+    main, nodes = _import(source.model, weights)
+    # Each attention kernel is also a program of its own, to be checked and timed alone.
+    alone = [_import(ir.from_proto(attention_model(spec)), weights)[0] for spec in nodes]
+
+    report("Generating kernels")
+    with file_errors(f"write the IR to {dump_ir}"):
+        dumps = None if dump_ir is None else Path(dump_ir)
+        programs = [
+            pipeline.lower(main, backend, dumps),
+            *(pipeline.lower(p, backend) for p in alone),
+        ]
+    kernels = {
+        name.name_hint: function
+        for program in programs
+        for name, function in program.module.functions.items()
+        if isinstance(function, PrimFunc)
+    }
+
+    with file_errors(f"write {output}"), staged(Path(output)) as folder:
+        report("Packing weights")
+        with (folder / weights_file.FILE_NAME).open("wb") as file:
+            stored = weights_file.WeightsFile(weights, file)
+            plans, weight_bytes = [make_plan(program, stored) for program in programs], stored.size
+        report(f"Building {len(kernels)} kernels")
+        library = backend.export(plans, kernels, weight_bytes, folder)
+        report("Writing the manifest")
+        if source.path is not None:
+            _copy_companions(source.path, folder)
+        attention = [
+            AttentionInfo(spec, names, backend.buckets(spec), plan.signature())
+            for (spec, names), plan in zip(nodes.items(), plans[1:], strict=True)
+        ]
+        files = {path.name: FileInfo.of(path) for path in sorted(folder.iterdir())}
+        manifest = Manifest(
+            __version__,
+            target,
+            backend.arch,
+            library,
+            plans[0].signature(),
+            attention,
+            rewrites,
+            files,
+        )
+        manifest.write(folder)
+    return manifest
+
+
+def _import(
+    model: ir.Model, weights: WeightTable
+) -> tuple[Program, dict[AttentionSpec, list[str]]]:
+    imported = import_model(model, weights)
+    if imported.program is None:
+        raise UnsupportedModelError(imported.problems)
+    return imported.program, imported.attention
+
+
+def _copy_companions(model_file: Path, folder: Path) -> None:
+    beside = model_file.absolute().parent
+    # A model hub keeps the graphs in onnx/ and the tokenizer above it.
+    homes = [beside, beside.parent] if beside.name == "onnx" else [beside]
+    for name in COMPANION_FILES:
+        if found := next((home / name for home in homes if (home / name).is_file()), None):
+            shutil.copyfile(found, folder / name)

@@ -1,0 +1,145 @@
+"""What converters work with: the values so far, and the Relax function under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from tvm import relax, te, tirx
+from tvm.ir import Expr, Var
+
+from gqa_compiler import ops
+from gqa_compiler.attention.lengths import Fault
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.registry import wired
+from gqa_compiler.program import Interface, Requirement
+from gqa_compiler.shapes import (
+    Size,
+    dtype_of,
+    expression,
+    provably_equal,
+    same_shape,
+    shape_of,
+    simplified,
+    tensor_type,
+    truth,
+)
+from gqa_compiler.weights import WeightTable
+
+# Constants up to this size stay in the IR, where TVM's converters can read them.
+INLINE_ELEMENTS = 64
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A small integer or boolean tensor whose elements are known as symbolic sizes."""
+
+    elements: NDArray[np.object_]
+    dtype: str
+
+
+Value = NDArray[Any] | Sizes | Expr
+
+
+class Context:
+    def __init__(self, opset: int, weights: WeightTable) -> None:
+        self.opset, self.weights = opset, weights
+        self.builder = relax.BlockBuilder()
+        self.interface = Interface()
+        self.values: dict[ir.Value, Value] = {}
+        self.attention: dict[AttentionSpec, list[str]] = {}
+        self.subject = ""  # the node being converted, for run-time messages
+        self.checked_lengths: dict[ir.Value, Expr] = {}
+        self._tensors: dict[ir.Value, Expr] = {}
+
+    def value(self, node: ir.Node, index: int) -> Value | None:
+        source = wired(node.inputs, index)
+        return None if source is None else self.values[source]
+
+    def tensor(self, node: ir.Node, index: int) -> Expr:
+        """An input as a Relax tensor, or None if it is left out."""
+        source = wired(node.inputs, index)
+        return None if source is None else self.tensor_of(source)
+
+    def tensor_of(self, source: ir.Value) -> Expr:
+        if source not in self._tensors:
+            self._tensors[source] = self.materialized(self.values[source])
+        return self._tensors[source]
+
+    def materialized(self, value: Value) -> Expr:
+        if isinstance(value, Sizes):
+            return self._tensor_of_sizes(value)
+        if not isinstance(value, np.ndarray):
+            return value
+        if value.size <= INLINE_ELEMENTS and value.dtype.kind in "biuf":
+            return relax.const(np.array(value), value.dtype.name)
+        return self.call(self.weights.add(value), [], value.shape, value.dtype.name)
+
+    def _tensor_of_sizes(self, sizes: Sizes) -> Expr:
+        def element(*index: Expr) -> Expr:
+            result = tirx.const(0, "int64")
+            for at, size in np.ndenumerate(sizes.elements):
+                here = tirx.all(
+                    tirx.const(True), *(truth(i == n) for i, n in zip(index, at, strict=True))
+                )
+                result = tirx.Select(here, expression(size), result)
+            return result.astype(sizes.dtype)
+
+        return self.compute(sizes.elements.shape, element)
+
+    def constant(self, node: ir.Node, index: int) -> NDArray[Any] | None:
+        value = self.value(node, index)
+        if value is not None and not isinstance(value, np.ndarray):
+            raise GqaError(f"input {index} must be a constant")
+        return value
+
+    def emit(self, value: Expr) -> Var:
+        return self.builder.emit(value)
+
+    def call(self, op: ops.Op, arguments: Sequence[Size], shape: Sequence[Size], dtype: str) -> Var:
+        return self.emit(
+            ops.call(op, [expression(a) for a in arguments], tensor_type(shape, dtype))
+        )
+
+    def compute(self, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr) -> Var:
+        """A tensor from a formula, which gets these tensors and then an element's indices."""
+
+        def define(*inputs: te.Tensor) -> te.Tensor:
+            return te.compute([expression(n) for n in shape], lambda *i: element(*inputs, *i))
+
+        return self.builder.emit_te(define, *tensors, primfunc_name_hint="compute")
+
+    def view(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
+        if same_shape(shape_of(tensor), shape):
+            return tensor
+        return self.call(ops.View(), [tensor], shape, dtype_of(tensor))
+
+    def refuse(self, condition: Expr, message: str, *values: Size) -> None:
+        """Fails now if the condition always holds; otherwise each call is checked for it."""
+        decided = simplified(truth(condition))
+        if not isinstance(decided, int):
+            fault = Fault(decided, message, tuple(map(expression, values)))
+            self.interface.require(Requirement(self.subject, fault))
+        elif decided:
+            raise GqaError(message.format(*values))
+
+    def conform(self, tensor: Expr, shape: Sequence[Size], label: str) -> Expr:
+        """The tensor, which must have this shape, under these sizes."""
+        actual = shape_of(tensor)
+        if len(actual) != len(shape):
+            raise GqaError(f"{label} has rank {len(actual)}, not {len(shape)}")
+        for axis, (have, want) in enumerate(zip(actual, shape, strict=True)):
+            self.require_equal(have, want, f"{label} has size {{}} on axis {axis}, not {{}}")
+        return self.view(tensor, shape)
+
+    def require_equal(self, have: Size, want: Size, message: str) -> None:
+        if provably_equal(have, want):
+            return
+        self.refuse(expression(have) != expression(want), message, have, want)
+        if isinstance(have, Var) and isinstance(want, int):
+            self.interface.derived[have] = want

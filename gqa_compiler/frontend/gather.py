@@ -1,0 +1,39 @@
+"""Gather. TVM's own would read outside the tensor for a bad index, such as a bad token id."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+from tvm import relax
+from tvm.ir import Expr
+
+from gqa_compiler import ops
+from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.context import Context, Value
+from gqa_compiler.frontend.registry import converts
+from gqa_compiler.shapes import Size, dtype_of, product, shape_of
+
+
+def index_type(indices: Expr) -> str:
+    if (dtype := dtype_of(indices)) not in ("int32", "int64"):
+        raise GqaError(f"the indices are {dtype}, not int32 or int64")
+    return dtype
+
+
+def checked_indices(context: Context, indices: Expr, size: Size) -> Expr:
+    """Indices into an axis of this size, as int64 from 0 up. Others stop the run."""
+    shape = shape_of(indices)
+    check = ops.CheckIndices(index_type(indices))
+    return context.call(check, [indices, product(shape), size], shape, "int64")
+
+
+@converts("Gather")
+def _gather(context: Context, node: ir.Node) -> Value:
+    table, data, indices = context.value(node, 0), context.tensor(node, 0), context.tensor(node, 1)
+    shape = shape_of(data)
+    axis = np.lib.array_utils.normalize_axis_index(node.attributes.get_int("axis", 0), len(shape))
+    if isinstance(table, np.ndarray) and table.ndim == 2 and axis == 0:
+        lookup = ops.Lookup(*table.shape, dtype_of(data), index_type(indices))
+        arguments = [data, indices, product(shape_of(indices))]
+        return context.call(lookup, arguments, [*shape_of(indices), lookup.width], lookup.dtype)
+    return relax.op.take(data, checked_indices(context, indices, shape[axis]), int(axis))

@@ -1,0 +1,146 @@
+"""Converts an ONNX graph to one Relax function, or lists all that stands in the way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from tvm import relax
+from tvm.ir import Expr
+
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.errors import GqaError, Problem
+from gqa_compiler.frontend import attention, gather, norms, reshaping, standard  # noqa: F401
+from gqa_compiler.frontend.constants import fold_constants
+from gqa_compiler.frontend.context import Context, Sizes, Value
+from gqa_compiler.frontend.declarations import Declarations, declared, element_type
+from gqa_compiler.frontend.registry import CONVERTERS, is_needed, node_faults
+from gqa_compiler.frontend.sizes import fold_sizes
+from gqa_compiler.program import Program
+from gqa_compiler.shapes import dtype_of
+from gqa_compiler.weights import WeightTable
+
+
+@dataclass(frozen=True)
+class Import:
+    program: Program | None  # None if there are problems
+    attention: dict[AttentionSpec, list[str]]  # node names
+    problems: list[Problem]
+
+
+def import_model(model: ir.Model, weights: WeightTable) -> Import:
+    return _Importer(model, weights).run()
+
+
+class _Importer:
+    def __init__(self, model: ir.Model, weights: WeightTable) -> None:
+        self.graph = model.graph
+        opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 1))
+        self.context = Context(opset, weights)
+        self.problems: list[Problem] = []
+        # As in ONNX Runtime, an input that has an initializer is a constant.
+        self.inputs = [value for value in self.graph.inputs if value.const_value is None]
+        self.declarations = Declarations(self.inputs)
+
+    def run(self) -> Import:
+        context = self.context
+        parameters = self._declare()
+        with context.builder.function("main", parameters):
+            with context.builder.dataflow():
+                for node in self.graph:
+                    self._import(node)
+                result = context.builder.emit_output(relax.Tuple(self._outputs()))
+            context.builder.emit_func_output(result)
+        program = Program(context.builder.get(), context.interface, context.weights)
+        return Import(None if self.problems else program, context.attention, self.problems)
+
+    def _declare(self) -> list[Expr]:
+        context, parameters = self.context, []
+        for name, value in self.graph.initializers.items():
+            try:
+                element_type(value)
+                assert value.const_value is not None
+                context.values[value] = value.const_value.numpy()
+            except (GqaError, ValueError) as error:
+                self.problems.append(Problem(name, "initializer", str(error)))
+        for value in self.inputs:
+            try:
+                context.values[value] = relax.Var(value.name, self.declarations.type_of(value))
+            except GqaError as error:
+                self.problems.append(Problem(value.name or "", "input", str(error)))
+                continue
+            parameters.append(context.values[value])
+            context.interface.inputs.append(declared(value, dtype_of(parameters[-1])))
+        return parameters
+
+    def _import(self, node: ir.Node) -> None:
+        context = self.context
+        name = node.name or next((value.name for value in node.outputs if value.name), "")
+        operator = f"{node.domain}.{node.op_type}".lstrip(".")
+        context.subject = f"{node.op_type} {name!r}"
+        faults = node_faults(node, context.opset)
+        missing = [v for v in node.inputs if v is not None and v.name and v not in context.values]
+        faults += [f"nothing produces its input {v.name!r}" for v in missing if _is_undefined(v)]
+        if not faults and not missing:
+            try:
+                self._convert(node)
+                return
+            except GqaError as error:
+                faults.append(str(error))
+            except Exception as error:  # TVM and NumPy refuse a node with any kind of exception.
+                faults.append(f"it cannot be converted: {str(error).strip() or repr(error)}")
+        self.problems += [Problem(name, operator, fault) for fault in faults]
+        self._stand_in(node)
+
+    def _convert(self, node: ir.Node) -> None:
+        context = self.context
+        result = fold_constants(context, node)
+        if result is None:
+            result = fold_sizes(node, context.values.get)
+        if result is None:
+            result = CONVERTERS[node.domain, node.op_type].convert(context, node)
+        results = list(result) if isinstance(result, list) else [result]
+        for index, output in enumerate(node.outputs):
+            if is_needed(output):
+                if index >= len(results) or results[index] is None:
+                    raise GqaError(f"output {index} ({output.name!r}) is not supported")
+                context.values[output] = self._settled(results[index])
+
+    def _settled(self, value: Value) -> Value:
+        if isinstance(value, np.ndarray | Sizes):
+            return value
+        tensor = value if isinstance(value, relax.Var) else self.context.emit(value)
+        if not isinstance(tensor.ty.shape, relax.ShapeExpr):
+            raise GqaError("its output's shape does not follow from the shapes of the inputs")
+        return tensor
+
+    def _stand_in(self, node: ir.Node) -> None:
+        """Where the file declares a failed node's outputs, the nodes after it are checked too."""
+        for output in node.outputs:
+            try:
+                self.context.values[output] = relax.Var("failed", self.declarations.type_of(output))
+            except GqaError:
+                self.context.values.pop(output, None)
+
+    def _outputs(self) -> list[Expr]:
+        context, outputs = self.context, []
+        for value in self.graph.outputs:
+            if value in context.values:
+                outputs.append(context.tensor_of(value))
+                info = declared(value, dtype_of(outputs[-1]))
+                context.interface.outputs.append(info)
+                if value.dtype is not None and value.dtype != ir.DataType.from_numpy(
+                    np.dtype(info.dtype)
+                ):
+                    reason = (
+                        f"it is declared {value.dtype.name.lower()}, but computed as {info.dtype}"
+                    )
+                    self.problems.append(Problem(info.name, "output", reason))
+            elif _is_undefined(value):
+                self.problems.append(Problem(value.name or "", "output", "nothing produces it"))
+        return outputs
+
+
+def _is_undefined(value: ir.Value) -> bool:
+    return value.producer() is None and not value.is_graph_input() and not value.is_initializer()

@@ -1,0 +1,95 @@
+"""Converters by (domain, operator), and what each one accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import onnx
+import onnx_ir as ir
+
+if TYPE_CHECKING:
+    from gqa_compiler.frontend.context import Context, Value
+
+MICROSOFT = "com.microsoft"
+
+Convert = Callable[["Context", ir.Node], "Value | Sequence[Value | None]"]
+Check = Callable[[ir.Node], list[str]]
+
+
+@dataclass(frozen=True)
+class Converter:
+    convert: Convert
+    check: Check | None  # None: ONNX's own schema says what the node may have
+
+
+CONVERTERS: dict[tuple[str, str], Converter] = {}
+
+
+def converts(
+    *op_types: str, domain: str = "", check: Check | None = None
+) -> Callable[[Convert], Convert]:
+    def register(convert: Convert) -> Convert:
+        CONVERTERS.update({(domain, op): Converter(convert, check) for op in op_types})
+        return convert
+
+    return register
+
+
+def wired(values: Sequence[ir.Value | None], index: int) -> ir.Value | None:
+    """The input or output at this index, unless it is left out."""
+    value = values[index] if index < len(values) else None
+    return value if value is not None and value.name != "" else None
+
+
+def interface_faults(
+    node: ir.Node,
+    attributes: dict[str, ir.AttributeType],
+    inputs: int,
+    required: Collection[int],
+    outputs: Collection[int],
+) -> list[str]:
+    """Names every attribute, input and output that a converter would otherwise ignore."""
+    faults = []
+    for name, attribute in node.attributes.items():
+        if name not in attributes:
+            faults.append(f"unknown attribute {name!r}")
+        elif attribute.type != attributes[name]:
+            faults.append(f"attribute {name!r} is {attribute.type}, not {attributes[name]}")
+    faults += [f"input {i} is missing" for i in required if wired(node.inputs, i) is None]
+    for i in range(inputs, len(node.inputs)):
+        if (value := wired(node.inputs, i)) is not None:
+            faults.append(f"unknown input {i} ({value.name!r})")
+    for i, output in enumerate(node.outputs):
+        if i not in outputs and is_needed(output):
+            faults.append(f"output {i} ({output.name!r}) is not supported")
+    return faults
+
+
+def is_needed(value: ir.Value | None) -> bool:
+    return value is not None and (bool(value.uses()) or value.is_graph_output())
+
+
+def node_faults(node: ir.Node, opset: int) -> list[str]:
+    """What is wrong with a node, as far as that shows without its inputs' types."""
+    converter = CONVERTERS.get((node.domain, node.op_type))
+    if converter is None:
+        return ["the operator is not supported"]
+    if converter.check is not None:
+        return converter.check(node)
+    try:
+        schema = onnx.defs.get_schema(node.op_type, opset)
+    except onnx.defs.SchemaError:
+        return [f"opset {opset} does not have this operator"]
+    attributes = {name: ir.AttributeType(int(a.type)) for name, a in schema.attributes.items()}
+    absent = [
+        name for name, a in schema.attributes.items() if a.required and name not in node.attributes
+    ]
+    return [f"attribute {name!r} is missing" for name in absent] + interface_faults(
+        node,
+        attributes,
+        min(schema.max_input, len(node.inputs)),
+        range(schema.min_input),
+        range(schema.max_output),
+    )

@@ -1,0 +1,229 @@
+"""Standard operators whose output shape is an input. TVM's converters lose symbolic sizes here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+from tvm import te, tirx
+from tvm.ir import Expr
+
+from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
+from gqa_compiler.frontend.registry import converts, wired
+from gqa_compiler.frontend.sizes import sizes_of
+from gqa_compiler.shapes import (
+    MAX_SIZE,
+    Size,
+    expression,
+    product,
+    provably_equal,
+    same_shape,
+    shape_of,
+    simplified,
+    truth,
+)
+
+
+def _is(size: Size, number: int) -> bool:
+    return isinstance(size, int) and size == number
+
+
+def _new_shape(context: Context, node: ir.Node, index: int) -> list[Size]:
+    sizes = sizes_of(context, node, index, "the shape")
+    for size in sizes:
+        context.refuse(expression(size) < 0, "the size {} is negative", size)
+    return sizes
+
+
+def _axes(context: Context, node: ir.Node, index: int) -> list[int] | None:
+    given = context.constant(node, index)
+    axes = node.attributes.get_ints("axes") if given is None else given.reshape(-1).tolist()
+    return None if axes is None else list(axes)
+
+
+def _factors(sizes: Sequence[Size]) -> tuple[int, list[Expr]]:
+    number, symbolic = 1, []
+    for size in map(simplified, sizes):
+        if isinstance(size, int):
+            number *= size
+        elif isinstance(size, tirx.Mul):
+            inner, rest = _factors([size.a, size.b])
+            number, symbolic = number * inner, symbolic + rest
+        else:
+            symbolic.append(size)
+    return number, symbolic
+
+
+def _quotient(dividend: Sequence[Size], divisor: Sequence[Size]) -> Size:
+    """Cancels common factors, which TVM's simplifier does only for constants."""
+    (top, above), (bottom, below) = _factors(dividend), _factors(divisor)
+    left = []
+    for factor in below:
+        match = next((i for i, other in enumerate(above) if provably_equal(factor, other)), None)
+        if match is None:
+            left.append(factor)
+        else:
+            del above[match]
+    common = math.gcd(top, bottom) or 1
+    by = tirx.max(expression(product([bottom // common, *left])), 1)
+    return simplified(expression(product([top // common, *above])) // by)
+
+
+@converts("Reshape")
+def _reshape(context: Context, node: ir.Node) -> Value:
+    data, shape = context.tensor(node, 0), sizes_of(context, node, 1, "the shape")
+    old = shape_of(data)
+    if not node.attributes.get_int("allowzero", 0):
+        shape = [old[axis] if _is(size, 0) else size for axis, size in enumerate(shape)]
+    known = [size for size in shape if not _is(size, -1)]
+    shape = [_quotient(old, known) if _is(size, -1) else size for size in shape]
+    for size in known:
+        context.refuse(expression(size) < 0, "the size {} is negative", size)
+    context.require_equal(product(old), product(shape), "{} elements do not fit a shape of {}")
+    return context.view(data, shape)
+
+
+@converts("Flatten")
+def _flatten(context: Context, node: ir.Node) -> Value:
+    data, axis = context.tensor(node, 0), node.attributes.get_int("axis", 1)
+    return context.view(data, [product(shape_of(data)[:axis]), product(shape_of(data)[axis:])])
+
+
+@converts("Unsqueeze")
+def _unsqueeze(context: Context, node: ir.Node) -> Value:
+    data, axes = context.tensor(node, 0), _axes(context, node, 1) or []
+    shape = shape_of(data)
+    for axis in sorted(np.lib.array_utils.normalize_axis_tuple(axes, len(shape) + len(axes))):
+        shape.insert(axis, 1)
+    return context.view(data, shape)
+
+
+@converts("Squeeze")
+def _squeeze(context: Context, node: ir.Node) -> Value:
+    data, axes = context.tensor(node, 0), _axes(context, node, 1)
+    shape = shape_of(data)
+    if axes is None:
+        if not all(isinstance(size, int) for size in shape):
+            raise GqaError("it needs its axes, because the input has symbolic dimensions")
+        axes = [axis for axis, size in enumerate(shape) if size == 1]
+    dropped = np.lib.array_utils.normalize_axis_tuple(axes, len(shape))
+    for axis in dropped:
+        context.require_equal(shape[axis], 1, "a squeezed axis has size {}, not {}")
+    return context.view(data, [size for axis, size in enumerate(shape) if axis not in dropped])
+
+
+def broadcast_shape(context: Context, a: Sequence[Size], b: Sequence[Size]) -> list[Size]:
+    rank, shape = max(len(a), len(b)), []
+    for x, y in zip([1] * (rank - len(a)) + list(a), [1] * (rank - len(b)) + list(b), strict=True):
+        if _is(x, 1) or _is(y, 1) or provably_equal(x, y):
+            shape.append(y if _is(x, 1) else x)
+            continue
+        left, right = expression(x), expression(y)
+        misfit = tirx.all(left != right, left != 1, right != 1)
+        context.refuse(misfit, "sizes {} and {} do not broadcast", x, y)
+        fixed = [size for size in (x, y) if isinstance(size, int)]
+        shape.append(fixed[0] if fixed else simplified(tirx.Select(truth(left == 1), right, left)))
+    return shape
+
+
+def expanded(context: Context, data: Expr, shape: Sequence[Size]) -> Expr:
+    old = shape_of(data)
+    if same_shape(old, shape):
+        return data
+
+    def element(source: te.Tensor, *index: Expr) -> Expr:
+        skipped = len(shape) - len(old)
+        return source(*(
+            i if provably_equal(have, want) else tirx.min(i, expression(have) - 1)
+            for i, have, want in zip(index[skipped:], old, shape[skipped:], strict=True)
+        ))  # fmt: skip
+
+    return context.compute(shape, element, data)
+
+
+@converts("Expand")
+def _expand(context: Context, node: ir.Node) -> Value:
+    data = context.tensor(node, 0)
+    return expanded(
+        context, data, broadcast_shape(context, shape_of(data), _new_shape(context, node, 1))
+    )
+
+
+@converts("ConstantOfShape")
+def _constant_of_shape(context: Context, node: ir.Node) -> Value:
+    given, shape = node.attributes.get_tensor("value"), _new_shape(context, node, 0)
+    fill = np.float32(0) if given is None else given.numpy().reshape(())
+    count = product(shape)
+    if isinstance(count, int) and count <= INLINE_ELEMENTS:
+        return np.full(shape, fill)
+    return expanded(context, context.materialized(np.asarray(fill)), shape)
+
+
+@converts("Tile")
+def _tile(context: Context, node: ir.Node) -> Value:
+    data = context.tensor(node, 0)
+    old = shape_of(data)
+    shape = [product(pair) for pair in zip(old, _new_shape(context, node, 1), strict=True)]
+
+    def element(source: te.Tensor, *index: Expr) -> Expr:
+        return source(*(i % size for i, size in zip(index, old, strict=True)))
+
+    return context.compute(shape, element, data)
+
+
+@converts("Range")
+def _range(context: Context, node: ir.Node) -> Value:
+    values = [context.value(node, i) for i in range(3)]
+    step = context.constant(node, 2)
+    assert step is not None
+    if not step.item():
+        raise GqaError("its step is zero")
+    if all(isinstance(value, np.ndarray) for value in values):
+        start, stop = (np.asarray(value).item() for value in values[:2])
+        count: Size = max(math.ceil((stop - start) / step.item()), 0)
+        first = tirx.const(start, step.dtype.name)
+    else:
+        start, stop = (expression(sizes_of(context, node, i, "its limits")[0]) for i in range(2))
+        count, first = _steps(start, stop, step.item()), start.astype(step.dtype.name)
+    stride = tirx.const(step.item(), step.dtype.name)
+    return context.compute([count], lambda i: first + i.astype(step.dtype.name) * stride)
+
+
+def _steps(start: Expr, stop: Expr, step: int) -> Size:
+    distance = stop - start if step > 0 else start - stop
+    return simplified(tirx.max(tirx.ceildiv(distance, expression(min(abs(step), MAX_SIZE))), 0))
+
+
+@converts("Slice")
+def _slice(context: Context, node: ir.Node) -> Value:
+    if wired(node.inputs, 1) is None:
+        raise GqaError("its limits must be inputs, as they are from opset 10 on")
+    data = context.tensor(node, 0)
+    shape = shape_of(data)
+    starts, stops = (sizes_of(context, node, i, "its limits") for i in (1, 2))
+    axes = _axes(context, node, 3) or range(len(starts))
+    steps = context.constant(node, 4)
+    origin: list[tuple[Size, int]] = [(0, 1)] * len(shape)
+    for i, axis in enumerate(axes):
+        step, size = 1 if steps is None else int(steps[i]), expression(shape[axis])
+        if step == 0:
+            raise GqaError("a step is zero")
+        last = size if step > 0 else size - 1
+        start = _position(starts[i], size, 0, last)
+        shape[axis] = _steps(start, _position(stops[i], size, 0 if step > 0 else -1, last), step)
+        origin[axis] = simplified(start), step
+
+    def element(source: te.Tensor, *index: Expr) -> Expr:
+        return source(
+            *(start + i * expression(step) for i, (start, step) in zip(index, origin, strict=True))
+        )
+
+    return context.compute(shape, element, data)
+
+
+def _position(index: Size, size: Expr, lowest: int, highest: Expr) -> Expr:
+    at = expression(max(-MAX_SIZE - 1, min(index, MAX_SIZE)) if isinstance(index, int) else index)
+    return tirx.min(tirx.max(tirx.Select(at < 0, at + size, at), lowest), highest)

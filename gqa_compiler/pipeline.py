@@ -1,0 +1,56 @@
+"""The passes from an imported graph to a list of kernel calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from tvm import IRModule
+from tvm.ir.transform import Pass
+from tvm.relax import transform
+
+from gqa_compiler.passes.fuse_epilogues import fuse_epilogues
+from gqa_compiler.passes.lower_to_kernels import lower_to_kernels
+from gqa_compiler.passes.match_linear import match_linear
+from gqa_compiler.passes.pack_weights import pack_weights
+from gqa_compiler.passes.select_last_token import select_last_token
+from gqa_compiler.program import Program
+from gqa_compiler.targets.backend import Backend
+
+Step = Callable[[Program], IRModule]
+
+
+def passes(backend: Backend) -> list[tuple[str, Step]]:
+    return [
+        ("import", lambda program: program.module),
+        ("canonicalize", _stock(transform.CanonicalizeBindings())),
+        # The operators that have kernels of our own.
+        ("match_linear", match_linear),
+        ("fuse_epilogues", fuse_epilogues),
+        ("select_last_token", select_last_token),
+        ("pack_weights", partial(pack_weights, panel=backend.panel)),
+        # Everything else.
+        ("legalize_ops", _stock(transform.LegalizeOps())),
+        ("annotate_patterns", _stock(transform.AnnotateTIROpPattern())),
+        ("fuse_ops", _stock(transform.FuseOps())),
+        ("fuse_tir", _stock(transform.FuseTIR())),
+        # Only this step generates code for the target.
+        ("lower_to_kernels", partial(lower_to_kernels, backend=backend)),
+    ]
+
+
+def _stock(tvm_pass: Pass) -> Step:
+    return lambda program: tvm_pass(program.module)
+
+
+def lower(program: Program, backend: Backend, dump_ir: Path | None = None) -> Program:
+    for number, (name, step) in enumerate(passes(backend)):
+        program = replace(program, module=step(program))
+        if dump_ir is not None:
+            dump_ir.mkdir(parents=True, exist_ok=True)
+            (dump_ir / f"{number:02}_{name}.py").write_text(
+                program.module.script(), encoding="utf-8"
+            )
+    return program

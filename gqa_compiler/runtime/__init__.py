@@ -1,0 +1,1 @@
+"""Runs an artifact. Needs only NumPy and apache-tvm-ffi, and never imports TVM."""

@@ -1,0 +1,203 @@
+"""A loaded artifact, called as an onnxruntime.InferenceSession is."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gqa_compiler.artifact.manifest import Manifest, Signature, TensorInfo
+from gqa_compiler.errors import GqaError
+from gqa_compiler.runtime import library, tensors
+from gqa_compiler.runtime.library import FAILED, IN_PLACE, LAST_TOKEN, OK, RAW_BITS
+
+MAX_THREADS = 1024
+_ONNX_TYPES = {"float32": "float", "float64": "double", "float8_e4m3fn": "float8e4m3fn"}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output, as ONNX Runtime describes it."""
+
+    name: str
+    shape: list[int | str | None]
+    type: str
+
+    @staticmethod
+    def of(info: TensorInfo) -> NodeArg:
+        element = _ONNX_TYPES.get(info.dtype, info.dtype)
+        return NodeArg(info.name, list(info.declared_shape), f"tensor({element})")
+
+
+def load(folder: str | os.PathLike[str], threads: int | None = None) -> Model:
+    """Opens an artifact. By default it runs on every core that this process may use."""
+    if threads is None:
+        threads = min(usable_cores(), MAX_THREADS)
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
+        raise GqaError(f"threads is {threads!r}, not a whole number from 1 to {MAX_THREADS}.")
+    path = Path(folder).resolve()
+    return Model(path, Manifest.read(path), int(threads))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+class Model:
+    """Several threads may run one model at once."""
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, threads: int, attention: int | None = None
+    ) -> None:
+        self.folder, self.manifest, self.threads = folder, manifest, threads
+        self.signature: Signature = (
+            manifest if attention is None else manifest.attention[attention]
+        ).signature
+        self._program = library.LoadedProgram(
+            folder, manifest, 0 if attention is None else attention + 1, threads
+        )
+        self._names = [info.name for info in self.signature.inputs]
+        self._positions = {info.name: i for i, info in enumerate(self.signature.outputs)}
+        self._direct = all(
+            map(tensors.is_exportable, self.signature.inputs + self.signature.outputs)
+        )
+        # By flags: the last call's new outputs, and where each output is among the arguments.
+        self._layouts: dict[int, tuple[list[tuple[tuple[int, ...], np.dtype[Any]]], list[int]]] = {}
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [NodeArg.of(info) for info in self.signature.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg.of(info) for info in self.signature.outputs]
+
+    def attention(self, index: int) -> Model:
+        """The kernel of manifest.attention[index] alone, with the operator's own input names."""
+        if not 0 <= index < len(self.manifest.attention):
+            raise GqaError(f"The artifact has no attention kernel {index}.")
+        return Model(self.folder, self.manifest, self.threads, index)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        inplace: bool = False,
+        last_token: bool = False,
+    ) -> list[Any]:
+        """Returns the named outputs, or all of them.
+
+        With inplace, each present is written into its past's buffer, which is also returned.
+        With last_token, the logits are computed for the last position only.
+        """
+        flags = (IN_PLACE if inplace else 0) | (LAST_TOKEN if last_token else 0)
+        wanted = self._find_outputs(output_names) if output_names else None
+        outputs = self._run_as_before(input_feed, flags) or self._run_checked(input_feed, flags)
+        return outputs if wanted is None else [outputs[i] for i in wanted]
+
+    def _find_outputs(self, names: Sequence[str]) -> list[int]:
+        if unknown := [name for name in names if name not in self._positions]:
+            raise GqaError(
+                f"The model has no output {unknown[0]!r}. It has: {', '.join(self._positions)}."
+            )
+        return [self._positions[name] for name in names]
+
+    def _run_as_before(self, feeds: Mapping[str, Any], flags: int) -> list[Any] | None:
+        """A decode step takes microseconds, so this assumes plain arrays and the last call's shapes.
+
+        The library checks that, and runs nothing if it is not so.
+        """
+        program = self._program
+        try:
+            fresh, places = self._layouts[flags]
+            arguments = [feeds[name] for name in self._names]
+            if len(feeds) != len(arguments) or type(arguments[0]) is not np.ndarray:
+                return None
+            for shape, dtype in fresh:
+                arguments.append(np.empty(shape, dtype))
+            status = program.run(program.handle, flags, *arguments)
+        except Exception:  # The checked call finds the cause.
+            return None
+        if status == FAILED:
+            raise program.last_error()
+        return [arguments[i] for i in places] if status == OK else None
+
+    def _run_checked(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
+        self._check_request(feeds, flags)
+        signature, program = self.signature, self._program
+        given = [feeds[name] for name in self._names]
+        inputs = [tensors.compact(*pair) for pair in zip(given, signature.inputs, strict=True)]
+        pasts = {
+            name: self._names.index(past)
+            for name, past in signature.caches.items()
+            if flags & IN_PLACE
+        }
+        for index in pasts.values():
+            self._check_writable(index, given, inputs)
+        arguments = [tensors.exported(value) for value in inputs]
+        shapes = np.empty((len(signature.outputs), library.MAX_RANK), np.int64)
+        if program.output_shapes(program.handle, flags | RAW_BITS, *arguments, shapes):
+            raise program.last_error()
+
+        fresh, places = [], []
+        for info, shape in zip(signature.outputs, shapes.tolist(), strict=True):
+            places.append(pasts.get(info.name, len(inputs) + len(fresh)))
+            if info.name not in pasts:
+                fresh.append((tuple(shape[: len(info.shape)]), tensors.numpy_dtype(info.dtype)))
+        try:
+            outputs = [np.empty(*layout) for layout in fresh]
+        except (MemoryError, ValueError) as error:
+            raise GqaError(f"Out of memory for the outputs: {error}") from error
+        if program.run(
+            program.handle, flags | RAW_BITS, *arguments, *map(tensors.exported, outputs)
+        ):
+            raise program.last_error()
+
+        for index in pasts.values():
+            if inputs[index] is not given[index]:
+                tensors.as_array(given[index])[...] = inputs[index]
+        if given and tensors.is_foreign(given[0]):
+            outputs = [tensors.like(given[0], output) for output in outputs]
+        if self._direct:
+            self._layouts[flags] = fresh, places
+        return [[*given, *outputs][i] for i in places]
+
+    def _check_request(self, feeds: Mapping[str, Any], flags: int) -> None:
+        if not isinstance(feeds, Mapping):
+            raise GqaError(
+                f"The inputs must be a dict of names to tensors, not a {type(feeds).__name__}."
+            )
+        faults = [f"Missing input {name!r}." for name in self._names if name not in feeds]
+        faults += [f"The model has no input {name!r}." for name in feeds if name not in self._names]
+        if flags & LAST_TOKEN and not self.signature.last_token:
+            faults.append(
+                "last_token needs an output named logits that comes from a matrix product."
+            )
+        if flags & IN_PLACE and self.signature.growing:
+            faults.append(
+                f"inplace cannot be used: the graph does not let {self.signature.growing[0]!r} "
+                "share its past's buffer. Feed each present back as the next past."
+            )
+        if faults:
+            raise GqaError(" ".join(faults))
+
+    def _check_writable(self, index: int, given: list[Any], inputs: list[Any]) -> None:
+        name, past = self._names[index], given[index]
+        if not tensors.is_foreign(past) and not (
+            isinstance(past, np.ndarray) and past.flags.writeable
+        ):
+            raise GqaError(f"inplace needs {name!r} to be a writable array.")
+        # The library finds overlaps itself, but not those of an array that it gets a copy of.
+        for other, value in enumerate(given):
+            copied = inputs[index] is not past or inputs[other] is not value
+            if (
+                other != index
+                and copied
+                and np.shares_memory(tensors.as_array(past), tensors.as_array(value))
+            ):
+                raise GqaError(
+                    f"inplace cannot write {name!r}: its memory overlaps {self._names[other]!r}."
+                )

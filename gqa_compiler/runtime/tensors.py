@@ -1,0 +1,77 @@
+"""Brings what a user passes into the form that a library takes, and results back."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+from numpy.typing import NDArray
+
+from gqa_compiler.artifact.manifest import TensorInfo
+from gqa_compiler.errors import GqaError
+
+# NumPy knows these only through ml_dtypes, and cannot export them with DLPack.
+_RAW_BITS = {"bfloat16": np.uint16, "float8_e4m3fn": np.uint8}
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(getattr(import_module("ml_dtypes"), name) if name in _RAW_BITS else name)
+
+
+def is_exportable(info: TensorInfo) -> bool:
+    return info.dtype not in _RAW_BITS
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether it is another framework's tensor."""
+    return not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__")
+
+
+def compact(value: Any, info: TensorInfo) -> Any:
+    """The value itself if the library can use its memory; otherwise a copy."""
+    try:
+        if is_foreign(value):
+            tensor = tvm_ffi.from_dlpack(value)
+            dtype, usable = str(tensor.dtype), tensor.is_contiguous()
+            result = value if usable else np.require(np.from_dlpack(value), requirements="CA")
+        else:
+            # As in ONNX Runtime, only plain Python values are converted to the input's type.
+            wanted = None if isinstance(value, np.ndarray | np.generic) else numpy_dtype(info.dtype)
+            result = np.require(np.asarray(value, wanted), requirements="CA")
+            dtype = str(result.dtype)
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        raise GqaError(f"Input {info.name!r} cannot be read as a tensor: {error}") from error
+    if dtype != info.dtype:
+        raise GqaError(f"Input {info.name!r} is {dtype}, but the model takes {info.dtype}.")
+    return result
+
+
+def exported(value: Any) -> Any:
+    """An argument for a call with RAW_BITS."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind == "V" or value.dtype.type.__name__ in _RAW_BITS:
+        value = value.view(f"u{value.itemsize}")
+    # Only DLPack 1.0 can export a read-only array, and tvm_ffi asks for the older form.
+    return (
+        value
+        if value.flags.writeable
+        else tvm_ffi.from_dlpack(value.__dlpack__(max_version=(1, 0)))
+    )
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    return np.from_dlpack(value) if is_foreign(value) else np.asarray(value)
+
+
+def like(example: Any, array: NDArray[Any]) -> Any:
+    """The array as a tensor of the example's framework, without a copy."""
+    framework = sys.modules[type(example).__module__.partition(".")[0]]
+    if not hasattr(framework, "from_dlpack"):
+        return array
+    if (name := array.dtype.name) in _RAW_BITS:
+        return framework.from_dlpack(array.view(_RAW_BITS[name])).view(getattr(framework, name))
+    return framework.from_dlpack(array)

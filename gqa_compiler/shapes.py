@@ -1,0 +1,70 @@
+"""Symbolic sizes: int64 expressions over the sizes of a model's inputs."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+
+import tvm_ffi
+from tvm import ir, relax, tirx
+from tvm.ir import Expr
+from tvm.sym import Analyzer, ConstIntBound
+
+Size = int | Expr
+
+MAX_SIZE = 2**31 - 1  # of one axis of an input
+
+
+def expression(size: Size) -> Expr:
+    return size if isinstance(size, Expr) else tirx.const(int(size), "int64")
+
+
+def truth(condition: Expr) -> Expr:
+    """== and != give deferred objects, so that Python can still compare expressions."""
+    return condition if isinstance(condition, Expr) else condition.asobject()
+
+
+def symbols_in(value: Expr) -> list[ir.Var]:
+    found: list[ir.Var] = []
+    tvm_ffi.structural_walk(value, (ir.Var, found.append))
+    return found
+
+
+def simplified(size: Size) -> Size:
+    """An int where the size is constant. Uses that no symbol is negative."""
+    if not isinstance(size, Expr):
+        return int(size)
+    if not isinstance(size, tirx.IntImm | ir.Var):
+        analyzer = Analyzer()
+        for symbol in symbols_in(size):
+            analyzer.update(symbol, ConstIntBound(0, MAX_SIZE), True)
+        size = analyzer.simplify(size)
+    return int(size) if isinstance(size, tirx.IntImm) else size
+
+
+def provably_equal(a: Size, b: Size) -> bool:
+    if a is b or (isinstance(a, Expr) and a.same_as(b)):
+        return True
+    difference = simplified(a - b)
+    return isinstance(difference, int) and difference == 0
+
+
+def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    return len(a) == len(b) and all(map(provably_equal, a, b))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return simplified(functools.reduce(operator.mul, sizes, 1))
+
+
+def shape_of(tensor: Expr) -> list[Size]:
+    return [int(n) if isinstance(n, tirx.IntImm) else n for n in tensor.ty.shape.values]
+
+
+def dtype_of(tensor: Expr) -> str:
+    return str(tensor.ty.dtype)
+
+
+def tensor_type(shape: Sequence[Size], dtype: str) -> relax.TensorType:
+    return relax.TensorType([expression(size) for size in shape], dtype)

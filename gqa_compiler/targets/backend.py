@@ -1,0 +1,37 @@
+"""What the compiler needs from a target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from tvm.ir import Var
+from tvm.tirx import PrimFunc
+
+from gqa_compiler import ops
+from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.plan import Plan
+
+
+class Backend(Protocol):
+    arch: str
+    panel: int  # columns in a panel of packed weights
+
+    def kernel(self, op: ops.Op) -> list[PrimFunc]:
+        """The function that a call runs, then the functions that it calls."""
+
+    def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
+        """TVM's loops for an ordinary operator, taking `sizes` after the first `inputs`."""
+
+    def buckets(self, spec: AttentionSpec) -> list[BucketInfo]: ...
+
+    def export(
+        self,
+        plans: Sequence[Plan],
+        kernels: Mapping[str, PrimFunc],
+        weight_bytes: int,
+        folder: Path,
+    ) -> str:
+        """Writes the code, with one program for each plan. Returns the library's file name."""

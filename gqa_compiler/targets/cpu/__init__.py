@@ -1,0 +1,1 @@
+"""The CPU target: a shared library that needs only the C library."""

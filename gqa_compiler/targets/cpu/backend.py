@@ -1,0 +1,102 @@
+"""Chooses the CPU's kernels and builds the shared library."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+from tvm.ir import Var
+from tvm.tirx import PrimFunc
+
+from gqa_compiler import ops
+from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.plan import Plan
+from gqa_compiler.schedules.cpu import checked_inputs
+from gqa_compiler.schedules.cpu.attention.cache_update import AppendKnobs
+from gqa_compiler.schedules.cpu.attention.defaults import default_schedule
+from gqa_compiler.schedules.cpu.attention.driver import attention
+from gqa_compiler.schedules.cpu.generic import generic_kernel
+from gqa_compiler.schedules.cpu.linear import LinearKnobs, linear, panel_width
+from gqa_compiler.schedules.cpu.rms_norm import rms_norm
+from gqa_compiler.targets.cpu.processor import find_processor
+from gqa_compiler.targets.cpu.program_source import program_source
+from gqa_compiler.targets.cpu.toolchain import DLPACK_HEADER, GLUE, CCompiler, generate_code
+
+LIBRARY = "libgqa_model.so"
+
+
+class CpuBackend:
+    def __init__(self, arch: str | None) -> None:
+        self._processor = find_processor(arch)
+        self._machine = self._processor.machine
+        self._compiler = CCompiler(self._processor)
+        self._kernels: dict[ops.Op, list[PrimFunc]] = {}
+        self.arch = arch or self._processor.name
+        self.panel = panel_width(self._machine)
+
+    def kernel(self, op: ops.Op) -> list[PrimFunc]:
+        if op not in self._kernels:
+            self._kernels[op] = self._generate(op)
+        return self._kernels[op]
+
+    def _generate(self, op: ops.Op) -> list[PrimFunc]:
+        machine = self._machine
+        match op:
+            case AttentionSpec():
+                return attention(op, machine, default_schedule(op, machine), AppendKnobs())
+            case ops.Linear():
+                return [linear(op, machine, LinearKnobs())]
+            case ops.RmsNorm():
+                return [rms_norm(op, machine)]
+            case ops.Lookup():
+                return [checked_inputs.lookup(op)]
+            case ops.CheckIndices():
+                return [checked_inputs.check_indices(op)]
+            case ops.CheckPadding():
+                return [checked_inputs.check_padding(op)]
+        raise AssertionError(f"{op} needs no kernel")
+
+    def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
+        return generic_kernel(function, inputs, sizes)
+
+    def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
+        return [
+            BucketInfo(bucket.name, str(bucket), asdict(knobs), source="default")
+            for bucket, knobs in default_schedule(spec, self._machine)
+        ]
+
+    def export(
+        self,
+        plans: Sequence[Plan],
+        kernels: Mapping[str, PrimFunc],
+        weight_bytes: int,
+        folder: Path,
+    ) -> str:
+        with tempfile.TemporaryDirectory() as temporary:
+            programs = Path(temporary, "programs.c")
+            programs.write_text(program_source(plans, weight_bytes, self._processor.features))
+
+            def build(part: PrimFunc | Path) -> Path:
+                if isinstance(part, Path):
+                    self._compiler.compile(part, output := Path(temporary, f"{part.stem}.o"))
+                else:
+                    output = Path(temporary, f"{part.attrs['global_symbol']}.o")
+                    generate_code(part, self._processor).write_to_file(str(output))
+                return output
+
+            parts = [
+                *(kernels[name] for name in sorted(kernels)),
+                programs,
+                *sorted(GLUE.glob("*.c")),
+            ]
+            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+                self._compiler.link(list(pool.map(build, parts)), folder / LIBRARY)
+        for header in (GLUE / "gqa_model.h", DLPACK_HEADER):
+            shutil.copyfile(header, folder / header.name)
+        return LIBRARY

@@ -1,0 +1,117 @@
+/* The functions that schedules/cpu/host.py calls from kernels. */
+#include "host.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "gqa_model.h"
+
+enum { HUGE_PAGE = 2 << 20, PAGE = 4096 };
+
+static _Thread_local gqa_host* current;
+static _Thread_local char last_error[1024];
+
+void gqa_enter(gqa_host* host) {
+  if ((current = host)) host->failed = host->blocks_in_use = 0;
+}
+
+int gqa_end_step(void) {
+  current->blocks_in_use = 0;
+  return current->failed;
+}
+
+const char* gqa_last_error(void) { return last_error; }
+
+int gqa_fail(const char* format, ...) {
+  va_list values;
+  va_start(values, format);
+  vsnprintf(last_error, sizeof last_error, format, values);
+  va_end(values);
+  if (current) current->failed = 1;
+  return GQA_FAILED;
+}
+
+/* Kernels declare a function by the arguments they pass, so they cannot call a variadic one. */
+int gqa_refuse(const char* format, int64_t a, int64_t b, int64_t c, int64_t d) {
+  return gqa_fail(format, a, b, c, d);
+}
+
+void* gqa_reserve(gqa_block* block, int64_t size) {
+  if (size <= block->size) return block->data;
+  free(block->data);
+  /* Room to spare, so that a growing cache does not reallocate at every step. */
+  size_t room = (size_t)size + (size_t)size / 8;
+  if (posix_memalign(&block->data, room < HUGE_PAGE ? PAGE : HUGE_PAGE, room)) {
+    *block = (gqa_block){0};
+    gqa_fail("Out of memory: this call needs %ld bytes of scratch.", size);
+    return NULL;
+  }
+  if (room >= HUGE_PAGE) madvise(block->data, room, MADV_HUGEPAGE);
+  block->size = room;
+  return block->data;
+}
+
+void* gqa_allocate(int64_t size) {
+  if (size <= 0) return NULL;
+  if (current->blocks_in_use == GQA_SCRATCH_BLOCKS) {
+    gqa_fail("A kernel needs more than %d scratch buffers.", GQA_SCRATCH_BLOCKS);
+    return NULL;
+  }
+  return gqa_reserve(&current->scratch[current->blocks_in_use++], size);
+}
+
+void gqa_free_scratch(gqa_host* host) {
+  for (int i = 0; i < GQA_SCRATCH_BLOCKS; ++i) free(host->scratch[i].data);
+}
+
+int gqa_copy(void* target, const void* source, int64_t bytes) {
+  if (bytes > 0) memmove(target, source, bytes);
+  return 0;
+}
+
+int gqa_clear(void* target, int64_t bytes) {
+  if (bytes > 0) memset(target, 0, bytes);
+  return 0;
+}
+
+int64_t gqa_thread_count(void) { return current->threads; }
+
+int gqa_announce_tasks(int64_t tasks) {
+  /* A few hundred a thread balance as well as any more. */
+  int64_t most = current->threads == 1 ? 1 : 256 * (int64_t)current->threads;
+  current->announced_tasks = tasks < 1 ? 1 : tasks > most ? most : tasks;
+  return 0;
+}
+
+/* TVM outlines the body of a parallel loop. Task i of n runs the i-th of n equal ranges. */
+typedef struct {
+  void* unused_barrier;
+  int32_t tasks;
+} loop_shape;
+typedef int (*loop_body)(int task, loop_shape* shape, void* captures);
+typedef struct {
+  loop_body body;
+  loop_shape shape;
+  void* captures;
+} loop_job;
+
+static void run_range(void* job, int64_t index) {
+  loop_job* loop = job;
+  loop->body((int)index, &loop->shape, loop->captures);
+}
+
+static int launch(loop_body body, void* captures, int unused_tasks) {
+  gqa_host* host = current;
+  loop_job job = {body, {NULL, (int32_t)host->announced_tasks}, captures};
+  if (job.shape.tasks == 1) {
+    run_range(&job, 0);
+  } else {
+    host->run_tasks(host->pool, run_range, &job, job.shape.tasks);
+  }
+  return 0;
+}
+
+int (*__TVMBackendParallelLaunch)(loop_body, void*, int) = launch;

@@ -1,0 +1,38 @@
+/* What kernels get from whoever runs them: threads, scratch memory and a way to fail. */
+#ifndef GQA_HOST_H
+#define GQA_HOST_H
+
+#include <stdint.h>
+
+#define GQA_SCRATCH_BLOCKS 64
+
+typedef struct {
+  void* data;
+  int64_t size;
+} gqa_block;
+
+typedef void (*gqa_task)(void* job, int64_t index);
+
+/* Serves one run at a time. */
+typedef struct {
+  void (*run_tasks)(void* pool, gqa_task task, void* job, int64_t count);
+  void* pool;
+  int threads;
+  int failed, blocks_in_use;
+  int64_t announced_tasks;
+  gqa_block scratch[GQA_SCRATCH_BLOCKS];
+} gqa_host;
+
+/* Makes `host` serve the kernels that this thread calls. NULL ends that. */
+void gqa_enter(gqa_host* host);
+/* Takes back a kernel's scratch, and says whether the kernel failed. */
+int gqa_end_step(void);
+void gqa_free_scratch(gqa_host* host);
+
+/* The block's memory, grown to `size` bytes. Fails, and returns NULL, if there is not enough. */
+void* gqa_reserve(gqa_block* block, int64_t size);
+/* Records the message for gqa_last_error and returns 1. */
+int gqa_fail(const char* format, ...);
+int gqa_copy(void* target, const void* source, int64_t bytes);
+
+#endif

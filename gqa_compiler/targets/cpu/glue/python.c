@@ -1,0 +1,59 @@
+/* The calls that runtime/library.py makes through apache-tvm-ffi, which unwraps DLPack tensors.
+ *
+ * Arguments: the model, flags, the inputs, then the outputs or one int64 tensor for their shapes.
+ * The result is a gqa_status.
+ */
+#include <tvm/ffi/c_api.h>
+
+#include "program.h"
+
+enum {
+  IN_PLACE = 2, /* presents are left out of the arguments: each is its past */
+  RAW_BITS = 4, /* types that NumPy cannot export arrive as unsigned integers of their width */
+};
+
+static int unwrap(const TVMFFIAny* argument, const gqa_tensor_info* info, int flags, DLTensor* tensor) {
+  if (argument->type_index == kTVMFFITensor) {
+    *tensor = *(DLTensor*)((char*)argument->v_obj + sizeof(TVMFFIObject));
+  } else if (argument->type_index == kTVMFFIDLTensorPtr) {
+    *tensor = *(DLTensor*)argument->v_ptr;
+  } else {
+    return gqa_fail("'%s' is not a tensor.", info->name);
+  }
+  if (flags & RAW_BITS && tensor->dtype.code == kDLUInt) tensor->dtype.code = info->dtype.code;
+  return 0;
+}
+
+static int call(const TVMFFIAny* arguments, int shapes_only) {
+  gqa_model* model = (gqa_model*)arguments[0].v_int64;
+  const gqa_program* program = gqa_program_of(model);
+  int flags = (int)arguments[1].v_int64;
+  const TVMFFIAny* next = arguments + 2;
+  DLTensor inputs[program->input_count + 1], outputs[program->output_count];
+  for (int i = 0; i < program->input_count; ++i) {
+    if (unwrap(next++, &program->inputs[i], flags, &inputs[i])) return GQA_MISMATCH;
+  }
+  if (shapes_only) {
+    if (unwrap(next, program->outputs, 0, outputs)) return GQA_MISMATCH;
+    return gqa_output_shapes(model, inputs, flags, (void*)gqa_data(outputs));
+  }
+  for (int i = 0; i < program->output_count; ++i) {
+    const gqa_tensor_info* info = &program->outputs[i];
+    if (flags & IN_PLACE && info->past >= 0) {
+      outputs[i] = inputs[info->past];
+    } else if (unwrap(next++, info, flags, &outputs[i])) {
+      return GQA_MISMATCH;
+    }
+  }
+  return gqa_run(model, inputs, outputs, flags);
+}
+
+TVM_FFI_DLL_EXPORT int __tvm_ffi_run(void* self, const TVMFFIAny* arguments, int count, TVMFFIAny* result) {
+  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = call(arguments, 0)};
+  return 0;
+}
+
+TVM_FFI_DLL_EXPORT int __tvm_ffi_output_shapes(void* self, const TVMFFIAny* arguments, int count, TVMFFIAny* result) {
+  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = call(arguments, 1)};
+  return 0;
+}

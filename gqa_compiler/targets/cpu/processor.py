@@ -1,0 +1,67 @@
+"""From an --arch name to LLVM's target, the kernels' Machine and the instructions required."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass
+
+from tvm.target import Target, codegen
+
+from gqa_compiler.errors import GqaError
+from gqa_compiler.schedules.cpu.machine import Machine
+
+_TRIPLES = {"x86_64": "x86_64-unknown-linux-gnu", "aarch64": "aarch64-unknown-linux-gnu"}
+# The x86 levels, widest first: the features that mark each, and its vectors.
+_X86_LEVELS = {
+    "x86-64-v4": (("avx512f", "avx512bw", "avx512dq", "avx512vl"), Machine(lanes=16, registers=32)),
+    "x86-64-v3": (("avx2", "fma", "bmi2"), Machine(lanes=8, registers=16)),
+    "x86-64": ((), Machine(lanes=4, registers=16)),
+}
+_NEON = Machine(lanes=4, registers=32)
+# LLVM may use any of these that the named processor has. The library checks them when it loads.
+_X86_FEATURES = (
+    "sse4.2", "avx", "avx2", "fma", "bmi", "bmi2", "avx512f", "avx512bw", "avx512dq", "avx512vl",
+    "avx512cd", "avx512vbmi", "avx512vbmi2", "avx512vnni", "avx512bf16", "avx512bitalg", "gfni",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Processor:
+    name: str
+    family: str
+    machine: Machine
+    features: tuple[str, ...]
+
+    @property
+    def target(self) -> Target:
+        return _target(self.family, self.name)
+
+
+def _target(family: str, name: str | None = None) -> Target:
+    return Target({"kind": "llvm", "mtriple": _TRIPLES[family]} | ({"mcpu": name} if name else {}))
+
+
+def find_processor(arch: str | None) -> Processor:
+    """None is this machine's processor."""
+    host = platform.machine()
+    if platform.system() != "Linux" or host not in _TRIPLES:
+        raise GqaError(
+            f"Compiling needs Linux on {' or '.join(_TRIPLES)}, not {platform.system()} on {host}."
+        )
+    name = arch or str(codegen.llvm_get_system_cpu())
+    family, name = ("aarch64", "generic") if name == "aarch64" else (_family(name, host), name)
+    if family == "aarch64":
+        return Processor(name, family, _NEON, ())
+    has = set(codegen.llvm_get_cpu_features(_target(family, name)))
+    machine = next(machine for marks, machine in _X86_LEVELS.values() if has.issuperset(marks))
+    return Processor(name, family, machine, tuple(f for f in _X86_FEATURES if f in has))
+
+
+def _family(name: str, host: str) -> str:
+    for family in sorted(_TRIPLES, key=lambda family: family != host):
+        if name in codegen.llvm_get_cpu_archlist(_target(family)):
+            return family
+    raise GqaError(
+        f"Unknown architecture {name!r}. Use x86-64-v3, x86-64-v4, aarch64, or a processor's "
+        "name in LLVM such as znver4 or neoverse-v2."
+    )

@@ -1,0 +1,193 @@
+"""Writes plans as C: the size checks, the workspace layout and the list of kernel calls.
+
+glue/program.h describes the result. Text from the model appears only in string literals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import tvm_ffi
+from tvm import ir, tirx
+from tvm.ir import Expr, Var
+
+from gqa_compiler.artifact.manifest import TensorInfo
+from gqa_compiler.artifact.weights_file import FILE_NAME as WEIGHTS_FILE
+from gqa_compiler.attention.lengths import Fault
+from gqa_compiler.errors import GqaError
+from gqa_compiler.plan import Buffer, Plan, Step
+from gqa_compiler.program import Requirement
+from gqa_compiler.shapes import MAX_SIZE, Size, expression
+
+_INFIX = {
+    tirx.Add: "+", tirx.Sub: "-", tirx.EQ: "==", tirx.NE: "!=", tirx.LT: "<", tirx.LE: "<=",
+    tirx.GT: ">", tirx.GE: ">=", tirx.And: "&&", tirx.Or: "||",
+}  # fmt: skip
+_CALLS = {
+    tirx.Mul: "gqa_multiply", tirx.Div: "gqa_divide", tirx.FloorDiv: "gqa_floor_divide",
+    tirx.FloorMod: "gqa_floor_modulo", tirx.Min: "gqa_min", tirx.Max: "gqa_max",
+}  # fmt: skip
+
+
+def program_source(plans: Sequence[Plan], weight_bytes: int, features: Sequence[str]) -> str:
+    kernels = {step.kernel: step for plan in plans for step in plan.steps if step.kernel}
+    lines = ['#include "program.h"']
+    for name, step in kernels.items():
+        types = ("void*" if isinstance(x, Buffer) else "int64_t" for x in step.arguments)
+        lines.append(f"int {name}({', '.join(types)});")
+    for number, plan in enumerate(plans):
+        lines += _Program(plan, f"program{number}").lines()
+    lines += [
+        f"const gqa_program* const gqa_programs[] = {_list(f'&program{n}' for n in range(len(plans)))};",
+        f"const int gqa_program_count = {len(plans)};",
+        f"const char gqa_weights_file[] = {_string(WEIGHTS_FILE)};",
+        f"const int64_t gqa_weight_bytes = {weight_bytes};",
+        "const char* gqa_missing_feature(void) {",
+        *(
+            f'  if (!__builtin_cpu_supports("{feature}")) return "{feature}";'
+            for feature in features
+        ),
+        "  return NULL;",
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _string(text: str) -> str:
+    data = text.encode(errors="replace")
+    return (
+        '"'
+        + "".join(chr(b) if bytes([b]).isalnum() or b in b" ._" else f"\\{b:03o}" for b in data)
+        + '"'
+    )
+
+
+def _list(items: Iterator[str]) -> str:
+    return "{" + (", ".join(items) or "0") + "}"
+
+
+class _Program:
+    def __init__(self, plan: Plan, name: str) -> None:
+        self.plan, self.interface, self.name = plan, plan.interface, name
+        self.symbols: dict[Var, str] = {}
+        self.checks: list[Requirement] = []
+        for i, (info, shape) in enumerate(
+            zip(self.interface.inputs, plan.input_shapes, strict=True)
+        ):
+            for axis, size in enumerate(shape):
+                self._bind(info, axis, size, f"inputs[{i}].shape[{axis}]")
+        for symbol, (i, element) in self.interface.elements.items():
+            self.symbols[symbol] = f"gqa_element(&inputs[{i}], {element})"
+            too_large = Fault(
+                tirx.any(symbol > MAX_SIZE, symbol < -MAX_SIZE), "{} is too large", (symbol,)
+            )
+            self.checks.append(Requirement(f"Input {self.interface.inputs[i].name!r}", too_large))
+        if self.interface.last_token is not None:
+            self.symbols[self.interface.last_token] = "(flags & GQA_LAST_TOKEN)"
+        self.index = {symbol: i for i, symbol in enumerate(self.symbols)}
+
+    def _bind(self, info: TensorInfo, axis: int, size: Size, source: str) -> None:
+        if isinstance(size, Var) and size not in self.symbols:
+            self.symbols[size] = source
+            return
+        actual = Var("actual", "int64")
+        self.symbols[actual] = source
+        label = "" if isinstance(size, int) else f" ({info.declared_shape[axis]})"
+        fault = Fault(
+            tirx.NE(actual, expression(size)), "its size is {}, not {}", (actual, expression(size))
+        )
+        self.checks.append(Requirement(f"Input {info.name!r}, axis {axis}{label}", fault))
+
+    def lines(self) -> Iterator[str]:
+        name, interface = self.name, self.interface
+        yield from self._measure()
+        yield from self._execute()
+        names = [info.name for info in interface.inputs]
+        for side, infos, shapes in [
+            ("inputs", interface.inputs, self.plan.input_shapes),
+            ("outputs", interface.outputs, self.plan.output_shapes),
+        ]:
+            yield f"static const gqa_tensor_info {name}_{side}[] = {{"
+            for info, shape in zip(infos, shapes, strict=True):
+                dtype, past = tvm_ffi.dtype(info.dtype), interface.caches.get(info.name)
+                bits = max(dtype.bits, 8)
+                fields = [
+                    _string(info.name),
+                    _string(info.dtype),
+                    f"{{{dtype.type_code}, {bits}, 1}}",
+                    len(shape),
+                ]
+                yield f"  {_list(map(str, [*fields, -1 if past is None else names.index(past)]))},"
+            yield "  {0}};"
+        counts = (
+            len(interface.inputs),
+            len(interface.outputs),
+            len(self.symbols),
+            len(self.plan.slots),
+        )
+        fields = [f"{name}_{part}" for part in ("inputs", "outputs", "measure", "execute")]
+        yield f"static const gqa_program {name} = {_list(map(str, [*counts, *fields]))};"
+
+    def _measure(self) -> Iterator[str]:
+        yield f"static int {self.name}_measure(GQA_MEASURE_PARAMETERS) {{"
+        for i, source in enumerate(self.symbols.values()):
+            yield f"  sizes[{i}] = {source};"
+        for check in [*self.checks, *self.interface.requirements]:
+            message = _string(f"%s: {check.fault.message.replace('{}', '%ld')}.")
+            arguments = [message, _string(check.subject), *map(self._size, check.fault.values)]
+            yield f"  if ({self._size(check.fault.condition)}) return gqa_fail({', '.join(arguments)});"
+        for i, shape in enumerate(self.plan.output_shapes):
+            yield from (
+                f"  shapes[{i}][{axis}] = {self._size(size)};" for axis, size in enumerate(shape)
+            )
+        for i, sizes in enumerate(self.plan.slots):
+            yield f"  slots[{i}] = 0;"
+            yield from (
+                f"  slots[{i}] = gqa_max(slots[{i}], {self._size(size)});" for size in sizes
+            )
+        yield "  return 0;"
+        yield "}"
+
+    def _execute(self) -> Iterator[str]:
+        yield f"static int {self.name}_execute(GQA_EXECUTE_PARAMETERS) {{"
+        yield from map(self._step, self.plan.steps)
+        yield "  return 0;"
+        yield "}"
+
+    def _step(self, step: Step) -> str:
+        arguments = [
+            self._pointer(x) if isinstance(x, Buffer) else self._size(x) for x in step.arguments
+        ]
+        return (
+            f"  {step.kernel or 'gqa_copy'}({', '.join(arguments)}); if (gqa_end_step()) return 1;"
+        )
+
+    @staticmethod
+    def _pointer(buffer: Buffer) -> str:
+        if buffer.place == "weights":
+            return f"weights + {buffer.index}"
+        if buffer.place == "workspace":
+            return f"slots[{buffer.index}]"
+        return f"gqa_data(&{buffer.place}s[{buffer.index}])"
+
+    def _size(self, size: Size) -> str:
+        if isinstance(size, int | tirx.IntImm):
+            return f"INT64_C({int(size)})"
+        if isinstance(size, Var):
+            return f"sizes[{self.index[size]}]"
+        if type(size) in _INFIX:
+            return f"({self._size(size.a)} {_INFIX[type(size)]} {self._size(size.b)})"
+        if type(size) in _CALLS:
+            return f"{_CALLS[type(size)]}({self._size(size.a)}, {self._size(size.b)})"
+        if isinstance(size, tirx.Not):
+            return f"!{self._size(size.a)}"
+        if isinstance(size, tirx.Cast):
+            return f"(int64_t){self._size(size.value)}"
+        if isinstance(size, tirx.Select):
+            return self._choice(size.condition, size.true_value, size.false_value)
+        if isinstance(size, ir.Call) and str(size.op.name).endswith("if_then_else"):
+            return self._choice(*size.args)
+        raise GqaError(f"The size {size} cannot be computed before a run.")
+
+    def _choice(self, *parts: Expr) -> str:
+        return "({} ? {} : {})".format(*map(self._size, parts))

@@ -1,0 +1,58 @@
+"""A model's constants while it is compiled. Equal ones, transposed or not, are held once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gqa_compiler.ops import Weight
+
+Array = NDArray[Any]
+
+_SAMPLES = 16
+_CHUNK_ROWS = 256
+
+
+class WeightTable:
+    def __init__(self) -> None:
+        self._arrays: list[Array] = []
+        self._keys_by_sample: dict[object, list[int]] = defaultdict(list)
+
+    def add(self, array: Array) -> Weight:
+        for transposed, candidate in [(False, array), (True, array.T)][: 1 + (array.ndim == 2)]:
+            for key in self._keys_by_sample[_sample(candidate)]:
+                if _same_bits(self._arrays[key], candidate):
+                    return Weight(key, transposed)
+        self._keys_by_sample[_sample(array)].append(len(self._arrays))
+        self._arrays.append(array)
+        return Weight(len(self._arrays) - 1)
+
+    def pieces(self, weight: Weight) -> Iterator[Array]:
+        """The stored elements in order, a little at a time so that no weight is held twice."""
+        array = self._arrays[weight.key]
+        array = np.atleast_1d(array.T if weight.transposed else array)
+        if not weight.panel:
+            yield from (array[row : row + _CHUNK_ROWS] for row in range(0, len(array), _CHUNK_ROWS))
+            return
+        for column in range(0, array.shape[1], weight.panel):
+            panel = np.zeros((len(array), weight.panel), array.dtype)
+            columns = array[:, column : column + weight.panel]
+            panel[:, : columns.shape[1]] = columns
+            yield panel
+
+
+def _sample(array: Array) -> object:
+    picks = np.linspace(0, array.size - 1, min(array.size, _SAMPLES), dtype=np.int64)
+    return array.dtype, array.shape, array.flat[picks].tobytes()
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    if a.__array_interface__ == b.__array_interface__:
+        return True
+    a, b = (np.atleast_1d(x).view(f"u{x.itemsize}") for x in (a, b))
+    rows = [slice(row, row + _CHUNK_ROWS) for row in range(0, len(a), _CHUNK_ROWS)]
+    return all(np.array_equal(a[chunk], b[chunk]) for chunk in rows)

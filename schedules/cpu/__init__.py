@@ -1,0 +1,1 @@
+"""CPU kernels: explicit SIMD, sized from the vector width and the register count."""

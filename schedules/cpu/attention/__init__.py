@@ -1,0 +1,1 @@
+"""Grouped-query attention on a CPU. `driver` checks, appends and picks a tiled kernel."""

@@ -1,0 +1,196 @@
+"""Attention for a few rows. Vector lanes run along the channels, so none is idle.
+
+The cache is streamed once and converted in registers.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from gqa_compiler.attention import score
+from gqa_compiler.attention.mask import Interval
+from gqa_compiler.attention.softmax import State
+from gqa_compiler.schedules.cpu import host
+from gqa_compiler.schedules.cpu.attention.tasks import Result, Task
+from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
+from gqa_compiler.schedules.emit import Index, Memory, Variable, blocks, let, loop, when
+
+
+@dataclass(frozen=True)
+class DecodeKnobs:
+    block_rows: int  # rows of a task
+    qk_keys: int  # Q K^T keeps qk_keys x block_rows sums in registers; a power of two
+    pv_vectors: int  # P V keeps pv_vectors x block_rows
+    key_tile: int = 64  # a multiple of the lanes
+    prefetch: int = 32  # keys ahead, up to key_tile; 0 leaves it to the processor
+    prefetch_level: int = 1
+    tasks_per_thread: int = 2
+
+    def rows(self, machine: Machine) -> int:
+        return self.block_rows
+
+    def block(self, task: Task) -> Result:
+        return _Block(task, self).run()
+
+
+class _Block:
+    def __init__(self, task: Task, knobs: DecodeKnobs) -> None:
+        self.task, self.knobs, self.operands = task, knobs, task.cache.operands
+        self.spec, self.simd = self.operands.spec, self.operands.simd
+        self.rows, self.padded = knobs.block_rows, self.operands.machine.padded(self.spec.head_size)
+        self.queries, self.sums = (host.stack(self.rows * self.padded) for _ in range(2))
+        self.scores = host.stack(self.rows * knobs.key_tile)
+        # Per row: the peak and the decay in every lane, and a total that is spread over the lanes.
+        self.peaks, self.totals, self.decays = (
+            host.stack(self.rows * self.simd.lanes) for _ in range(3)
+        )
+
+    def run(self) -> Result:
+        simd, lanes = self.simd, self.simd.lanes
+        empty = self.operands.softmax.empty(simd.zero)
+        with loop(self.rows) as row:
+            for i, vector in enumerate(self.task.query(row)):
+                self.queries[row * self.padded + i * lanes] = vector
+                self.sums[row * self.padded + i * lanes] = simd.zero
+            self.peaks[row * lanes], self.totals[row * lanes] = empty.peak, empty.total
+        with self.task.tiles(self.knobs.key_tile) as (tile, keys, values):
+            count = let(tile.size)
+            steps = let(tirx.ceildiv(count, lanes))
+            self._dot_products(keys, count, steps, upcoming=values)
+            self._transform(tile, count, steps)
+            self._weigh(steps)
+            self._add_values(values, count, upcoming=keys + count * self.spec.cache_width)
+        result = Result(host.stack(self.rows), host.stack(self.rows), self.sums)
+        with loop(self.rows) as row:
+            result.peaks[row] = self.peaks[row * lanes]
+            result.totals[row] = simd.first(
+                simd.across(simd.load(self.totals, row * lanes), tirx.Add)
+            )
+        return result
+
+    def _ahead(self, current: Memory, upcoming: Memory, count: Expr, done: Index) -> Memory:
+        """What to prefetch after `done` elements. Keys and values are read as one stream."""
+        width = self.spec.cache_width
+        offset = let(done + self.knobs.prefetch * width)
+        beyond = let(offset - count * width)
+        return (current + offset).unless(beyond >= 0, upcoming + beyond)
+
+    def _prefetch(self, memory: Memory, start: Index, elements: int) -> None:
+        if self.knobs.prefetch:
+            for offset in range(0, elements, CACHE_LINE // memory.itemsize):
+                host.prefetch(memory, start + offset, level=self.knobs.prefetch_level)
+
+    def _dot_products(self, keys: Memory, count: Expr, steps: Expr, upcoming: Memory) -> None:
+        spec, simd, lanes = self.spec, self.simd, self.simd.lanes
+        together, width = self.knobs.qk_keys, spec.cache_width
+        groups = lanes // together
+        partial = host.stack(self.rows * groups * lanes)
+        with loop(steps) as step:
+            with loop(groups) as group:
+                first = let(step * lanes + group * together)
+                ahead = self._ahead(keys, upcoming, count, first * width)
+                # Lanes past the end repeat the last key, and are masked later.
+                lines = [keys + tirx.min(first + i, count - 1) * width for i in range(together)]
+                sums = {
+                    cell: Variable(simd.zero) for cell in product(range(self.rows), range(together))
+                }
+                for start, size in blocks(spec.head_size, 8 * lanes):
+                    stored = size * width // spec.head_size
+                    self._prefetch(
+                        ahead, start * width // spec.head_size * together, stored * together
+                    )
+                    for offset, live in simd.spans(size):
+                        channel = start + offset
+                        vectors = [
+                            let(self.operands.read_cache(line, channel, live)) for line in lines
+                        ]
+                        for row in range(self.rows):
+                            query = let(simd.load(self.queries, row * self.padded + channel))
+                            for i, vector in enumerate(vectors):
+                                simd.accumulate(sums[row, i], query, vector)
+                for row in range(self.rows):
+                    packed = simd.lane_sums([sums[row, i].get() for i in range(together)])
+                    partial[(row * groups + group) * lanes] = packed
+            for row in range(self.rows):
+                pieces = [simd.load(partial, (row * groups + g) * lanes) for g in range(groups)]
+                self.scores[row * self.knobs.key_tile + step * lanes] = simd.lane_sums(
+                    pieces, together
+                )
+
+    def _transform(self, tile: Interval, count: Expr, steps: Expr) -> None:
+        spec, simd, task = self.spec, self.simd, self.task
+        if spec.softcap or spec.bias or task.scores_out is not None:
+            with loop(self.rows) as row:
+                scores = self.scores + row * self.knobs.key_tile
+                bias = task.bias_row(row) + tile.start if spec.bias else None
+                with loop(steps) as step:
+                    at = let(step * simd.lanes)
+                    value = score.capped(spec, simd, simd.load(scores, at))
+                    if bias is not None:
+                        host.prefetch(bias, at + self.knobs.key_tile)
+                        value = score.biased(spec, value, simd.load_some(bias, at, count - at))
+                    scores[at] = value
+                if task.scores_out is not None:
+                    host.copy(task.scores_row(row) + tile.start, scores, count)
+        whole = tirx.all(task.unmasked.covers(tile), count % simd.lanes == 0)
+        with when(tirx.Not(whole)), loop(self.rows) as row:
+            visible = task.visible_keys(row)
+            bounds = visible.start, tirx.min(visible.stop, tile.stop)
+            interval = Interval(*(let(simd.splat(bound.astype("int32"))) for bound in bounds))
+            with loop(steps) as step:
+                at = row * self.knobs.key_tile + step * simd.lanes
+                shown = interval.contains(simd.positions(tile.start + step * simd.lanes))
+                self.scores[at] = self.operands.softmax.masked(simd.load(self.scores, at), shown)
+
+    def _weigh(self, steps: Expr) -> None:
+        """Turns the tile's scores into weights. Rows are interleaved to hide the latency."""
+        simd, lanes, softmax = self.simd, self.simd.lanes, self.operands.softmax
+        lines = [self.scores + row * self.knobs.key_tile for row in range(self.rows)]
+        highest = [Variable(simd.load(line)) for line in lines]
+        with loop(steps - 1) as step:
+            for line, peak in zip(lines, highest, strict=True):
+                peak.set(tirx.Max(simd.load(line, (step + 1) * lanes), peak.get()))
+        peaks, totals = [], []
+        for row, peak in enumerate(highest):
+            old = State(
+                let(simd.load(self.peaks, row * lanes)), simd.load(self.totals, row * lanes)
+            )
+            state, self.decays[row * lanes] = softmax.raised(old, simd.across(peak.get(), tirx.Max))
+            self.peaks[row * lanes] = state.peak
+            peaks.append(state.peak)
+            totals.append(Variable(state.total))
+        with loop(steps) as step:
+            for line, top, total in zip(lines, peaks, totals, strict=True):
+                line[step * lanes] = weight = softmax.weight(simd.load(line, step * lanes), top)
+                total.set(total.get() + weight)
+        for row, total in enumerate(totals):
+            self.totals[row * lanes] = total.get()
+
+    def _add_values(self, values: Memory, count: Expr, upcoming: Memory) -> None:
+        spec, simd, width = self.spec, self.simd, self.spec.cache_width
+        for start, size in blocks(spec.head_size, self.knobs.pv_vectors * simd.lanes):
+            spans, stored = simd.spans(size), size * width // spec.head_size
+            done = let(start * width // spec.head_size * count)
+            # Starting from zero, not from the running sums, keeps LLVM from spilling these.
+            sums = {(row, at): Variable(simd.zero) for row in range(self.rows) for at, _ in spans}
+            with loop(count) as key:
+                self._prefetch(self._ahead(values, upcoming, count, done + key * stored), 0, stored)
+                line = values + key * width
+                vectors = {
+                    at: let(self.operands.read_cache(line, start + at, live)) for at, live in spans
+                }
+                for row in range(self.rows):
+                    weight = let(simd.splat(self.scores[row * self.knobs.key_tile + key]))
+                    for at, vector in vectors.items():
+                        simd.accumulate(sums[row, at], weight, vector)
+            for (row, at), added in sums.items():
+                channel = row * self.padded + start + at
+                kept, decay = (
+                    simd.load(self.sums, channel),
+                    simd.load(self.decays, row * simd.lanes),
+                )
+                self.sums[channel] = simd.fma(kept, decay, added.get())

@@ -1,0 +1,88 @@
+"""The services that a kernel gets from its library: threads, memory and errors.
+
+targets/cpu/glue/host.c provides the functions that are called here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from tvm import tirx
+from tvm.ir import Expr, Var
+from tvm.tirx.script import builder as T
+
+from gqa_compiler.attention.lengths import Fault
+from gqa_compiler.schedules.cpu.machine import CACHE_LINE
+from gqa_compiler.schedules.emit import Index, Memory, call, i64, leave, let, pointer_type, when
+
+# Elements of plain copying or arithmetic that are worth handing to another thread.
+TASK_ELEMENTS = 1 << 14
+_FAULT_VALUES = 4
+
+
+def thread_count() -> Expr:
+    return let(tirx.call_extern("int64", "gqa_thread_count"))
+
+
+def announcement(tasks: Index) -> Expr:
+    """The call that cuts the next parallel loop into this many ranges, which threads claim."""
+    return tirx.call_extern("int32", "gqa_announce_tasks", i64(tasks))
+
+
+@contextmanager
+def parallel(extent: Index, tasks: Index | None = None) -> Iterator[Expr]:
+    """By default each iteration is a task. A single task runs on the caller's thread."""
+    extent = let(extent)
+    T.evaluate(announcement(extent if tasks is None else tirx.min(i64(tasks), extent)))
+    with T.parallel(i64(0), extent) as index:
+        yield index
+
+
+def require(faults: Iterable[Fault], subject: str) -> None:
+    """Leaves the kernel at the first fault, and stops the run with its message."""
+    for fault in faults:
+        with when(fault.condition):
+            values = [*map(i64, fault.values), *[i64(0)] * _FAULT_VALUES][:_FAULT_VALUES]
+            call("gqa_refuse", f"{subject}: {fault.message.replace('{}', '%ld')}.", *values)
+            leave()
+
+
+def allocation(data: Var, size: Expr) -> tuple[Expr, Expr]:
+    """The call that gives `data` this many bytes, and the condition under which it failed."""
+    failed = tirx.all(size > 0, tirx.reinterpret("uint64", data) == 0)
+    return tirx.call_extern(data.ty, "gqa_allocate", size), failed
+
+
+def heap(count: Index, dtype: str = "float32") -> Memory:
+    """Scratch that all tasks share, until the kernel returns. A count of zero costs nothing."""
+    data = Var("scratch", pointer_type(dtype))
+    address, failed = allocation(data, let(i64(count) * data.ty.element_type.dtype.itemsize))
+    T.Bind(address, var=data)
+    with when(failed):
+        leave()
+    return Memory.at(data, dtype)
+
+
+def stack(count: int, dtype: str = "float32") -> Memory:
+    """One task's scratch, aligned by hand because TVM aligns the stack to 16 bytes at most."""
+    element = pointer_type(dtype).element_type.dtype
+    slack = CACHE_LINE // element.itemsize
+    raw = Memory(T.alloc_buffer((count + slack,), element, layout=None), dtype)
+    misalignment = (raw.number * -1) & i64(CACHE_LINE - 1)
+    return Memory.at((raw + misalignment // element.itemsize).address, dtype)
+
+
+def copy(target: Memory, source: Memory, count: Index) -> None:
+    """The ranges may overlap."""
+    call("gqa_copy", target.address, source.address, i64(count) * target.itemsize)
+
+
+def clear(target: Memory, count: Index) -> None:
+    call("gqa_clear", target.address, i64(count) * target.itemsize)
+
+
+def prefetch(memory: Memory, offset: Index, *, level: int = 1) -> None:
+    """Never faults, so it may run past the end."""
+    address = tirx.address_of(memory[offset])
+    T.evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", address, 0, 4 - level, 1))

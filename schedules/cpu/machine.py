@@ -1,0 +1,21 @@
+"""What the CPU kernels know about a processor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Machine:
+    lanes: int  # float32 values in a vector
+    registers: int  # vector registers
+
+    @property
+    def accumulators(self) -> int:
+        """Registers left for a block of sums, beside the operands of its products."""
+        return self.registers * 3 // 4
+
+    def padded(self, count: int) -> int:
+        return -(-count // self.lanes) * self.lanes
