@@ -15,33 +15,27 @@ from gqa_compiler.rewrites.rewriter import Rewriter
 
 def allow_fixed_cache(rewriter: Rewriter) -> None:
     tensors, build, facts = rewriter.tensors, rewriter.build, rewriter.facts
-    nodes = [
-        node for present in rewriter.padding_masks if (node := present.producer()) and node.graph
-    ]
+    masks = {node: mask for node, mask in rewriter.padding_masks.items() if node.graph is not None}
+    nodes = list(masks)
     pasts = {operand(node, SLOT[name]) for node in nodes for name in ("past_key", "past_value")}
     sizes = {
-        (tensors.shape(past, 4)[2], tensors.shape(node.inputs[0], 3)[1], tensors.shape(mask, 2)[1])
-        for node in nodes
-        for past, mask in [(node.inputs[SLOT["past_key"]], rewriter.padding_masks[node.outputs[1]])]
+        (
+            tensors.shape(node.inputs[SLOT["past_key"]], 4)[2],
+            tensors.shape(node.inputs[0], 3)[1],
+            tensors.shape(mask, 2)[1],
+        )
+        for node, mask in masks.items()
     }
     if len(sizes) != 1:
         return
-    (past_rows, rows, width) = sizes.pop()
+    past_rows, rows, width = sizes.pop()
     holders = {value for value, _ in tensors.axes_of_size(past_rows) if value.is_graph_input()}
     if holders != pasts or not facts.proves(width - past_rows - rows):
         return
     if any(present.uses() for node in nodes for present in node.outputs[1:]):
         return
     capacity = build.size(past_rows)
-    # Nothing else may see the spare rows, or count them.
-    readers = {user for past in pasts for user in past.consumers()} - {*nodes}
-    counters = {user for node in readers for user in node.outputs[0].consumers()}
-    if any(operator(node) != "Shape" for node in readers) or any(
-        node.outputs[0] is not capacity
-        and (contents := tensors.vector(node.outputs[0])) != ()
-        and (contents is None or any(size.symbols & past_rows.symbols for size in contents))
-        for node in counters
-    ):
+    if not all(_ignores_rows(rewriter, past, set(nodes), capacity) for past in pasts):
         return
     uses = list(capacity.uses())
     tokens: ir.Value = build.size(width - rows)
@@ -52,3 +46,19 @@ def allow_fixed_cache(rewriter: Rewriter) -> None:
     rewriter.tidy()
     for node in nodes:
         rewriter.note(node.op_type, node.name or "", "also runs on a fixed cache")
+
+
+def _ignores_rows(
+    rewriter: Rewriter, past: ir.Value, attention: set[ir.Node], capacity: ir.Value
+) -> bool:
+    """Only attention sees the rows of this cache, and only `capacity` counts them."""
+    tensors = rewriter.tensors
+    readers, rows = set(past.consumers()) - attention, tensors.shape(past)[2].symbols
+    if any(operator(node) != "Shape" or node.outputs[0].is_graph_output() for node in readers):
+        return False
+    derived = {user.outputs[0] for node in readers for user in node.outputs[0].consumers()}
+    return all(
+        (sizes := tensors.vector(value)) is not None
+        and all(size.symbols.isdisjoint(rows) for size in sizes)
+        for value in derived - {capacity}
+    )

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from gqa_compiler.rewrites.analysis.facts import Unproven
-from gqa_compiler.rewrites.analysis.polynomial import ONE, Poly, Symbol
+from gqa_compiler.rewrites.analysis.polynomial import ONE, Poly
 from gqa_compiler.rewrites.analysis.tensors import Tensors
 
 MIN_OPSET = 11
@@ -91,20 +91,27 @@ class Builder:
         size = Poly.of(size)
         if size.constant is not None:
             return self.constant(size.constant)
+        if not all(self._holder(Poly.of(symbol)) for symbol in size.symbols):
+            return self._read(size)
         parts = []
         for monomial, coefficient in size.terms:
-            factors = [self._symbol(symbol) for symbol in monomial]
+            factors = [self._read(Poly.of(symbol)) for symbol in monomial]
             if coefficient != 1 or not factors:
                 factors.append(self.constant(coefficient))
             parts.append(functools.reduce(functools.partial(self.op, "Mul"), factors))
         return functools.reduce(functools.partial(self.op, "Add"), parts)
 
-    def _symbol(self, symbol: Symbol) -> ir.Value:
-        for value, axis in self._tensors.axes_of_size(Poly.of(symbol)):
+    def _holder(self, size: Poly) -> tuple[ir.Value, int] | None:
+        for value, axis in self._tensors.axes_of_size(size):
             producer = value.producer()
             if producer is None or producer.graph is not None:
-                return self.op("Gather", self.op("Shape", value), axis)
-        raise Unproven("a size cannot be read from any tensor")
+                return value, axis
+        return None
+
+    def _read(self, size: Poly) -> ir.Value:
+        if (holder := self._holder(size)) is None:
+            raise Unproven("a size cannot be read from any tensor")
+        return self.op("Gather", self.op("Shape", holder[0]), holder[1])
 
     def sizes(self, sizes: Sequence[Poly | int]) -> ir.Value:
         polys = [Poly.of(size) for size in sizes]

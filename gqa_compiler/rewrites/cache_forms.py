@@ -18,6 +18,7 @@ from gqa_compiler.rewrites.call import Call
 from gqa_compiler.rewrites.rewriter import Rewriter
 from gqa_compiler.rewrites.site import Site, scores_shape
 
+COPIED_CACHE = "a copy of the cache"
 KEYS_AS_PAST = "its keys as a past"
 
 
@@ -34,6 +35,13 @@ def appended(rewriter: Rewriter, site: Site) -> list[ir.Node]:
     return found
 
 
+def has_batched_chunks(rewriter: Rewriter, scores: Dims) -> bool:
+    """ONNX Runtime runs these only with query_seqlens, which needs causal=1 and new keys."""
+    batch, _, rows, keys = scores
+    possible = rewriter.facts.possible(batch - 2, rows - 2, keys - rows - 1)
+    return rewriter.goal.stock_runtime and possible
+
+
 def candidate_calls(rewriter: Rewriter, site: Site, mask: Mask) -> Iterator[Call]:
     """Every form that is exact and that the runtime accepts, the cheapest first."""
     tensors, build, facts = rewriter.tensors, rewriter.build, rewriter.facts
@@ -45,15 +53,23 @@ def candidate_calls(rewriter: Rewriter, site: Site, mask: Mask) -> Iterator[Call
         past = [original(tensors, operand(join, 0)) for join in joins]
         new = [operand(join, 1) for join in joins]
         forms.append(Call("a growing cache", site.query, total, new, past, replaces=whole))
+    chunks = has_batched_chunks(rewriter, scores)
     if facts.equal([rows], [keys]):
         forms.append(Call("no cache", site.query, total, new=whole))
+    elif facts.proves(keys - rows) and chunks:
+        past = [build.cut(part, 2, 0, keys - rows) for part in whole]
+        new = [build.cut(part, 2, keys - rows, keys) for part in whole]
+        forms.append(Call(COPIED_CACHE, site.query, total, new, past))
     elif facts.proves(keys - rows):
         forms.append(Call("a borrowed cache", site.query, total, past=whole))
 
-    # ONNX Runtime runs a batch of chunks after a past only with query_seqlens, and then causally.
-    chunks = rewriter.goal.stock_runtime and facts.possible(batch - 2, rows - 2, keys - rows - 1)
     for call in forms:
-        if rewriter.goal.right_padded and call.new and _fold_padding(rewriter, call, mask, scores):
+        is_own_cache = bool(call.replaces) or not call.past
+        if (
+            rewriter.goal.right_padded
+            and is_own_cache
+            and _fold_padding(rewriter, call, mask, scores)
+        ):
             yield call
         elif mask.causal or not chunks:
             _apply_mask(rewriter, call, site, mask, must_be_causal=chunks)

@@ -59,7 +59,7 @@ def write_call(rewriter: Rewriter, node: ir.Node, site: Site, call: Call) -> ir.
         "key": key,
         "value": value,
         **dict(zip(("past_key", "past_value"), call.past, strict=False)),
-        "seqlens_k": int32(build.op("Sub", build.op("Reshape", tokens, [batch]), 1)),
+        "seqlens_k": int32(build.op("Sub", tokens, 1)),
         "total_sequence_length": int32(call.total),
         "attention_bias": call.bias,
         "query_seqlens": call.query_rows and int32(call.query_rows),

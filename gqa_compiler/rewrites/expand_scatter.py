@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from gqa_compiler.rewrites.analysis.facts import Unproven
-from gqa_compiler.rewrites.analysis.nodes import axis_of, operand, optional, refuse_other_attributes
+from gqa_compiler.rewrites.analysis.nodes import axis_of, operand, optional
 from gqa_compiler.rewrites.rewriter import Rewriter
 
 
@@ -16,7 +16,6 @@ def expand_scatter(rewriter: Rewriter) -> None:
 def _expand(rewriter: Rewriter, node: ir.Node) -> str:
     """Each row of the cache picks the row of the update that lands on it, if any."""
     tensors, build = rewriter.tensors, rewriter.build
-    refuse_other_attributes(node, "axis", "mode")
     cache, update = operand(node, 0), operand(node, 1)
     shape, mode = tensors.shape(cache), node.attributes.get_string("mode", "linear")
     axis = axis_of(node.attributes.get_int("axis", -2), len(shape))

@@ -8,6 +8,7 @@ from gqa_compiler.rewrites.analysis.elements import Evaluator
 from gqa_compiler.rewrites.analysis.facts import Case, holds_at_every_index
 from gqa_compiler.rewrites.analysis.nodes import made_by, operand, optional
 from gqa_compiler.rewrites.analysis.polynomial import ZERO, Dims
+from gqa_compiler.rewrites.cache_forms import COPIED_CACHE
 from gqa_compiler.rewrites.call import Call
 from gqa_compiler.rewrites.rewriter import Rewriter
 from gqa_compiler.rewrites.site import Site, scores_shape
@@ -72,13 +73,19 @@ def borrowing_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: in
         moved = build.take_rows(output, build.op("Max", behind, 0), axis=1)
         return build.zero_unless(build.unsqueeze(build.op("Greater", behind, -1), 2), moved)
 
-    return Call(
+    call = Call(
         "a borrowed cache",
         build.take_rows(site.query, ahead, axis=2),
         build.size(capacity),
         past=(site.key, site.value),
         tokens=tokens,
-        query_rows=build.op("Min", tokens, rows) if rewriter.goal.stock_runtime else None,
         window=window,
         finish=finish,
     )
+    if rewriter.goal.stock_runtime and rewriter.facts.possible(rows - 2):
+        # ONNX Runtime lends a cache only to one full chunk. So the last rows are written again.
+        call.form, call.query_rows = COPIED_CACHE, build.op("Min", tokens, rows)
+        first = build.unsqueeze(build.op("Sub", tokens, call.query_rows), 1)
+        last_rows = build.op("Add", first, build.count(rows))
+        call.new = [build.take_rows(part, last_rows, axis=2) for part in call.past]
+    return call

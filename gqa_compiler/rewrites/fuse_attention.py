@@ -10,7 +10,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from gqa_compiler.attention.spec import MAX_HEAD_SIZE, MAX_HEADS
-from gqa_compiler.rewrites.analysis.facts import Unproven
+from gqa_compiler.rewrites.analysis.facts import Unproven, equals
 from gqa_compiler.rewrites.analysis.masks import describe_mask
 from gqa_compiler.rewrites.analysis.nodes import operator, static
 from gqa_compiler.rewrites.analysis.views import KERNEL_FLOATS
@@ -49,7 +49,8 @@ def _fuse(rewriter: Rewriter, node: ir.Node, read: Site) -> str:
     key, value = without_repeats(rewriter, read.key, read.value)
     site = dataclasses.replace(read, key=key, value=value)
     call = _plan(rewriter, site)
-    output, *presents = write_call(rewriter, node, site, call).outputs
+    fused = write_call(rewriter, node, site, call)
+    output, *presents = fused.outputs
     if call.finish is not None:
         output = call.finish(output)
     if not site.merged:
@@ -58,7 +59,7 @@ def _fuse(rewriter: Rewriter, node: ir.Node, read: Site) -> str:
     for old, new in [*site.presents.items(), *zip(call.replaces, presents, strict=False)]:
         rewriter.replace(old, new)
     if call.padding is not None:
-        rewriter.padding_masks[presents[0]] = call.padding
+        rewriter.padding_masks[fused] = call.padding
     return _summary(rewriter, site, call)
 
 
@@ -74,6 +75,11 @@ def _plan(rewriter: Rewriter, site: Site) -> Call:
     if appended(rewriter, site):
         believe_declared_rows(rewriter, site, [site.key, *site.presents])
     goal = rewriter.goal
+    if goal.right_padded and site.bias is not None:
+        # A padding mask has a column for each key; it is not one column that is broadcast.
+        for width in rewriter.tensors.shape(site.bias)[-1:]:
+            if width.symbols:
+                rewriter.facts.require(equals(width, scores[3]), "the mask's width and the keys")
     mask = describe_mask(rewriter.tensors, site.bias, scores, zero_or_one=goal.right_padded)
     call = next(filter(_is_acyclic, candidate_calls(rewriter, site, mask)))
     if goal.stock_runtime and mask.empty_rows and call.bias is not None and site.bias is not None:

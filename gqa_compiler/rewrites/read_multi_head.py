@@ -41,12 +41,12 @@ def read_multi_head(rewriter: Rewriter, node: ir.Node) -> Site:
     parts = []
     if attributes.get_int("unidirectional", 0) == 1:
         past_rows = ZERO if past_key is None else tensors.shape(past_key, 4)[2]
-        first = build.size(past_rows)
+        visible = build.op("Less", key_offsets(rewriter, scores, past_rows), 1)
         if not rewriter.facts.equal([past_rows + scores[2]], [scores[3]]):
-            # A lone query sees every key, however many are new.
-            first = build.op("Where", build.op("Less", 1, scores[2]), first, scores[3])
-        ahead = key_offsets(rewriter, scores, first)
-        parts += hide_unless(rewriter, [build.op("Less", ahead, 1)], dtype)
+            # The last query sees every key, however many are new.
+            is_last = build.op("Equal", build.count(scores[2]), scores[2] - 1)
+            visible = build.op("Or", visible, build.unsqueeze(is_last, 1))
+        parts += hide_unless(rewriter, [visible], dtype)
     if padding is not None:
         hidden = attributes.get_float("mask_filter_value", -10000.0)
         parts.append(build.bias(_unpadded(rewriter, padding, scores), hidden, dtype))
@@ -81,12 +81,11 @@ def _heads(rewriter: Rewriter, node: ir.Node) -> list[ir.Value]:
         given[-1:] = [build.merge_heads(build.swap(part)) for part in parts]
     result, start = [], 0
     for value in given:
-        shape = tensors.shape(value)
-        if len(shape) == 4:  # a key or value that is already projected, so it takes no bias
+        if len(tensors.shape(value)) == 4:  # already projected, so it takes no bias
             result.append(value)
             continue
         if projection_bias is not None:
-            end = start + static(shape[-1], "the hidden size")
+            end = start + static(tensors.shape(value, 3)[2], "the hidden size")
             value, start = build.op("Add", value, _part(rewriter, projection_bias, start, end)), end
         result.append(build.split_heads(value, heads))
     return result

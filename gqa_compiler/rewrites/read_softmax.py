@@ -27,6 +27,8 @@ def read_softmax(rewriter: Rewriter, node: ir.Node) -> Site | None:
     shape = tensors.shape(node.outputs[0], 4)
     if node.attributes.get_int("axis", -1 if tensors.opset >= 13 else 1) not in (-1, 3):
         raise Unproven("the Softmax is not over the keys")
+    if node.outputs[0].is_graph_output():
+        raise Unproven("its scores are an output")
 
     scores, parts = _without_masks(rewriter, operand(node, 0))
     scores, scale = _without_factors(tensors, scores)

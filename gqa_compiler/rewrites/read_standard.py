@@ -12,7 +12,6 @@ from gqa_compiler.rewrites.analysis.nodes import (
     is_used,
     operand,
     optional,
-    refuse_other_attributes,
 )
 from gqa_compiler.rewrites.analysis.polynomial import Poly
 from gqa_compiler.rewrites.rewriter import Rewriter
@@ -35,7 +34,6 @@ def read_standard(rewriter: Rewriter, node: ir.Node) -> Site:
     schema = onnx.defs.get_schema("Attention", max(tensors.opset, VERSIONS[0]))
     if tensors.opset < VERSIONS[0] or schema.since_version not in VERSIONS:
         raise Unproven(f"its meaning in opset {tensors.opset} is not known")
-    refuse_other_attributes(node, *schema.attributes)
     query, key, value = (operand(node, k) for k in range(3))
     mask, past_key, past_value, lengths = (optional(node, k) for k in range(3, 7))
     if (past_key is None) != (past_value is None) or None not in (past_key, lengths):
@@ -105,4 +103,5 @@ def _mask_as_bias(rewriter: Rewriter, mask: ir.Value, keys: Poly, dtype: ir.Data
         rewriter.facts.require(equals(width, keys), "the mask's width and the number of keys")
     if rewriter.facts.equal([width], [keys]):
         return bias
-    return build.op("Concat", bias, build.full([*outer, keys - width], -math.inf, dtype), axis=-1)
+    missing = build.full([*outer, keys], -math.inf, dtype)
+    return build.op("Concat", bias, build.cut(missing, len(outer), width, keys), axis=-1)

@@ -30,8 +30,8 @@ class Rewriter:
         self.tensors = Tensors(model, inputs_may_be_fed=goal.stock_runtime)
         self.facts = self.tensors.facts
         self.build = Builder(model, self.tensors)
-        # For each growing cache that was fused: its present key, and the mask that spans it.
-        self.padding_masks: dict[ir.Value, ir.Value] = {}
+        # Each node that was fused with a growing cache, and the mask input that spans the cache.
+        self.padding_masks: dict[ir.Node, ir.Value] = {}
         self._notes: dict[tuple[str, str], list[str]] = {}
 
     def each(
@@ -43,6 +43,8 @@ class Rewriter:
         for node in nodes:
             name = node.name or node.outputs[0].name or ""
             try:
+                if node in self.tensors.malformed:
+                    raise Unproven(self.tensors.malformed[node])
                 outcome = rewrite(node)
             except Unproven as reason:
                 outcome = f"{failure}: {reason}"

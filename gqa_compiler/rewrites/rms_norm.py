@@ -56,7 +56,7 @@ def _epsilon_under_root(tensors: Tensors, root: ir.Value, source: ir.Value) -> f
     """If the root is `sqrt(mean(source ** 2) + epsilon)`."""
     sqrt = made_by(root, "Sqrt")
     for mean, epsilon in _both_orders(sqrt.inputs[0] if sqrt else None, "Add"):
-        if (node := made_by(mean, "ReduceMean")) and node.attributes.get_int("keepdims", 1):
+        if (node := made_by(mean, "ReduceMean")) and node.attributes.get_int("keepdims") != 0:
             listed = tuple(map(Poly.of, node.attributes.get_ints("axes", ())))
             axes = listed or tensors.vector(optional(node, 1))
             last_axis = [(Poly.of(axis),) for axis in (-1, len(tensors.shape(source)) - 1)]

@@ -29,6 +29,8 @@ class Rotary:
 
 def read_rotary(rewriter: Rewriter, node: ir.Node) -> Rotary:
     tensors, attributes = rewriter.tensors, node.attributes
+    if node in tensors.malformed:
+        raise Unproven(tensors.malformed[node])
     known = ["interleaved", "num_heads", "rotary_embedding_dim"]
     if node.domain:
         known += ["scale"] * (attributes.get_float("scale") == 1)

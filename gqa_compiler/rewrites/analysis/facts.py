@@ -103,10 +103,12 @@ class Facts:
     def broadcast(self, left: Poly, right: Poly) -> Poly:
         if left == ONE or right == ONE:
             return right if left == ONE else left
-        if left.constant is not None or self.equal([left], [right]):
+        if left.constant is not None and right.constant is not None and left != right:
+            raise Unproven(f"the sizes {left} and {right} do not broadcast")
+        if left.constant is not None or right.constant is not None:
+            return right if left.constant is None else left
+        if self.equal([left], [right]):
             return left
-        if right.constant is not None:
-            return right
         return self._define(
             ("broadcast", frozenset((left, right))),
             lambda x: (

@@ -20,17 +20,34 @@ if TYPE_CHECKING:
 Known = tuple[ir.DataType | None, Dims | None]
 # Which input has the outputs' type, for operators that ONNX does not define. The default is 0.
 _TYPED_LIKE = {"com.microsoft.GatherBlockQuantized": 2}
+# The attributes of those operators that the passes read.
+_ATTRIBUTE_TYPES = {
+    **dict.fromkeys(("epsilon", "mask_filter_value", "scale"), ir.AttributeType.FLOAT),
+    **dict.fromkeys(
+        (
+            "N", "axis", "bits", "do_rotary", "gather_axis", "interleaved", "is_packed_batching",
+            "kv_num_heads", "num_heads", "rotary_embedding_dim", "unidirectional",
+        ),
+        ir.AttributeType.INT,
+    ),
+}  # fmt: skip
 
 
 def infer(tensors: Tensors, node: ir.Node) -> list[Known]:
+    """Raises `Unproven` for a node whose inputs or attributes its operator does not allow."""
     rule = RULES.get(operator(node))
     try:
         results = _ask_onnx(tensors, node)
     except onnx.defs.SchemaError:
+        for name, attribute in node.attributes.items():
+            if rule and attribute.type != _ATTRIBUTE_TYPES.get(name, attribute.type):
+                raise Unproven(f"the attribute {name!r} has the wrong type") from None
         like = optional(node, _TYPED_LIKE.get(operator(node), 0))
         dtype = tensors.known(like)[0] if rule and like is not None else None
         results = [(dtype or value.dtype, _declared(tensors, value)) for value in node.outputs]
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+    except onnx.checker.ValidationError as error:
+        raise Unproven(str(error).partition("\n")[0]) from error
+    except (onnx.shape_inference.InferenceError, ValueError):
         return [(value.dtype, _declared(tensors, value)) for value in node.outputs]
     if rule is not None:
         with contextlib.suppress(Unproven):

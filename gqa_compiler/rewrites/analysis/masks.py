@@ -95,14 +95,21 @@ def describe_mask(
     # Every query has its own key, unless there are more queries than keys.
     own = meeting(*equals(age, 0)) if facts.proves(scores[3] - scores[2]) else cases
     lowest = min((bounds(tensors, term)[0] for _, term in own), default=-math.inf)
-    formula = _formula(tensors, meeting(*band), scores)
+    inside = meeting(*band)
+    formula = _formula(tensors, inside, scores)
+    padding = _padding(tensors, formula) if formula else None
+    if padding is not None and all(
+        case.equal(read.index[1:], [key]) for case, term in inside for read in reads_in(term)
+    ):
+        # The graph reads a column for each key, so it fails if there are fewer.
+        facts.require((tensors.shape(padding)[1] - scores[3],), "the mask's width and the keys")
     return Mask(
         causal,
         window,
         formula,
         leaks=lowest <= hidden and any(bounds(tensors, term)[1] > -math.inf for term in outside),
         empty_rows=lowest == -math.inf,
-        padding=_padding(tensors, formula) if formula else None,
+        padding=padding,
     )
 
 

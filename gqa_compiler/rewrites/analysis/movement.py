@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from gqa_compiler.rewrites.analysis.facts import Case, Unproven, holds_at_every_index
-from gqa_compiler.rewrites.analysis.nodes import axis_of, operand, operator
+from gqa_compiler.rewrites.analysis.nodes import axis_of, operand, operator, optional
 from gqa_compiler.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly
 from gqa_compiler.rewrites.analysis.shape_rules import slice_ranges, with_size
 
@@ -160,6 +160,8 @@ _MOVES: dict[str, Move] = {
 
 
 def move_of(tensors: Tensors, node: ir.Node) -> Move | None:
+    if node in tensors.malformed or optional(node, 0) is None:
+        return None
     if operator(node) in ("Cast", "CastLike"):
         before, after = (tensors.known(v)[0] for v in (operand(node, 0), node.outputs[0]))
         return _same if before is not None and before == after else None

@@ -24,6 +24,7 @@ class Tensors:
         self.facts = Facts()
         self.opset = model.opset_imports[""]
         self._inputs_may_be_fed = inputs_may_be_fed and model.ir_version >= 4
+        self.malformed: dict[ir.Node, str] = {}  # nothing is known of their outputs
         self._dtypes: dict[ir.Value, ir.DataType | None] = {}
         self._shapes: dict[ir.Value, Dims | None] = {}
         self._integers: dict[ir.Value, Dims | None] = {}
@@ -44,10 +45,15 @@ class Tensors:
             self._record(value, value.dtype, shape)
 
     def add(self, node: ir.Node) -> None:
-        if node.op_identifier() == ("", "Constant", "") and "sparse_value" not in node.attributes:
+        if node.op_type == "Constant" and self.constant(node.outputs[0]) is not None:
             self.add_leaf(node.outputs[0])
             return
-        for value, (dtype, shape) in zip(node.outputs, infer(self, node), strict=True):
+        try:
+            results = infer(self, node)
+        except Unproven as fault:
+            self.malformed[node] = str(fault)
+            return
+        for value, (dtype, shape) in zip(node.outputs, results, strict=True):
             self._record(value, dtype, shape)
 
     def _record(self, value: ir.Value, dtype: ir.DataType | None, shape: Dims | None) -> None:
@@ -72,10 +78,10 @@ class Tensors:
     def constant(self, value: ir.Value) -> ir.TensorProtocol | None:
         if value.is_graph_input() and self._inputs_may_be_fed:
             return None
-        producer = value.producer()
-        if producer is not None and "sparse_value" in producer.attributes:
+        try:
+            return ir.convenience.get_const_tensor(value)
+        except (TypeError, ValueError):  # a Constant node that is sparse or malformed
             return None
-        return ir.convenience.get_const_tensor(value)
 
     def array(self, value: ir.Value) -> NDArray[Any] | None:
         tensor = self.constant(value)

@@ -25,7 +25,7 @@ _DETERMINISTIC = {
 def lineage(tensors: Tensors, value: ir.Value) -> list[ir.Value]:
     """The value, then each that it was moved from. The last one is computed, or an input."""
     found = [value]
-    while (node := found[-1].producer()) and node.inputs and move_of(tensors, node):
+    while (node := found[-1].producer()) and move_of(tensors, node):
         found.append(operand(node, 0))
     return found
 
