@@ -24,7 +24,6 @@ def _spec(feeds: Tensors, attributes: dict[str, Any]) -> AttentionSpec:
     get, packed = attributes.get, "key" not in feeds
     heads, kv_heads = attributes["num_heads"], attributes["kv_num_heads"]
     kinds: dict[str, Any] = {stored: kind for kind, stored in CODE_TYPES.items()}
-    modes: tuple[Any, ...] = QK_OUTPUT_MODES
     rotary_size = 2 * feeds["cos_cache"].shape[1] if get("do_rotary") == 1 else 0
     given = rotary_size > 0 and "position_ids" in feeds
     q_epsilon, k_epsilon = (
@@ -52,7 +51,7 @@ def _spec(feeds: Tensors, attributes: dict[str, Any]) -> AttentionSpec:
         else "zero"
         if get("smooth_softmax") == 1
         else "none",
-        qk_output=modes[get("qk_output", 0)],
+        qk_output=QK_OUTPUT_MODES[get("qk_output", 0)],
         quantization=kinds.get(feeds.get("past_key", feeds["query"]).dtype.name, "none"),
         per_channel=get("k_quant_type") == "PER_CHANNEL",
         q_norm_epsilon=q_epsilon,

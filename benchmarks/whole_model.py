@@ -1,0 +1,120 @@
+"""Times a language model end to end, interleaved with ONNX Runtime. Prints Markdown.
+
+Both sides share past and present, and compute the logits of every position. Prefill reads the
+whole context of random tokens in one call, and decode adds one token to it.
+
+    python benchmarks/whole_model.py smollm2-fp32 --context 128 2048
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from markdown_table import print_header, print_row
+
+import gqa_compiler
+from gqa_compiler.reference.cache_format import Array, Tensors
+from gqa_compiler.tools.language import LanguageFeeds
+from gqa_compiler.tools.ort_peer import OrtPeer, ort_version
+from gqa_compiler.tools.source_check import source_graph
+from gqa_compiler.tools.timing import Call, race
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("model", type=Path, help="an ONNX file, or a folder that holds one")
+    add("--artifact", type=Path, help="its compiled form; by default it is compiled first")
+    add("--context", type=int, nargs="+", default=[128, 2048])
+    add("--phase", nargs="+", choices=["prefill", "decode"], default=["prefill", "decode"])
+    add("--greedy", type=int, default=16, help="tokens that each side generates; 0 skips the check")
+    add("--threads", type=int, default=2)
+    add("--rounds", type=int, default=3)
+    add("--untiled-ort", action="store_true", help="ONNX Runtime's other attention path")
+    return parser.parse_args()
+
+
+def time_step(
+    model: gqa_compiler.Model, peer: OrtPeer, new: int, past: int, rounds: int
+) -> dict[str, float]:
+    """Tokens per second."""
+    sequence = LanguageFeeds(model, past + new)
+    sequence.pretend(past)
+    feeds = sequence.step(sequence.random_tokens(new), past)
+    ours = partial(model.run, None, feeds, inplace=bool(sequence.shared))
+    calls: dict[str, Call] = {"ours": ours, "ort": peer.bind(feeds, sequence.shared)}
+    if new > 1 and model.signature.last_token:
+        calls["last token"] = partial(ours, last_token=True)
+    return {name: new / t.median for name, t in race(calls, rounds=rounds, burst=0.5).items()}
+
+
+def generate(
+    model: gqa_compiler.Model, run: Callable[[Tensors], Tensors], context: int, count: int
+) -> tuple[Array, list[int]]:
+    """The logits of the context, and the greedy tokens that follow it."""
+    sequence = LanguageFeeds(model, context + count)
+    outputs = run(sequence.step(sequence.random_tokens(context), 0))
+    logits, tokens = outputs[sequence.logits][0], list[int]()
+    for past in range(context, context + count):
+        tokens.append(int(outputs[sequence.logits][0, -1].argmax()))
+        sequence.advance(outputs)
+        outputs = run(sequence.step(np.array(tokens[-1:]), past))
+    return logits, tokens
+
+
+def print_agreement(model: gqa_compiler.Model, peer: OrtPeer, context: int, count: int) -> None:
+    def run(feeds: Tensors) -> Tensors:
+        names = [output.name for output in model.signature.outputs]
+        return dict(zip(names, model.run(None, feeds), strict=True))
+
+    ours, our_tokens = generate(model, run, context, count)
+    theirs, their_tokens = generate(model, peer.run, context, count)
+    largest = np.abs(np.subtract(ours, theirs, dtype=np.float32)).max()
+    same_top = np.mean(ours.argmax(axis=1) == theirs.argmax(axis=1))
+    same_start = np.cumprod(np.equal(our_tokens, their_tokens)).sum()
+    print_row(context, f"{largest:.1e}", f"{same_top:.1%}", f"{same_start} of {count}")
+
+
+def run(options: argparse.Namespace, scratch: Path) -> None:
+    artifact = options.artifact or scratch / "artifact"
+    if not options.artifact:
+        start = time.perf_counter()
+        gqa_compiler.compile(options.model, artifact)
+        print(f"Compiled in {time.perf_counter() - start:.0f} s.")
+    model = gqa_compiler.load(artifact, threads=options.threads)
+    source_graph(model, options.model)
+    if not LanguageFeeds.suit(model):
+        sys.exit(f"{options.model} is not a language model.")
+    peer = OrtPeer(options.model, options.threads, tiled=not options.untiled_ort)
+
+    print(f"ONNX Runtime {ort_version()}, {options.threads} threads, median tokens per second.")
+    print_header("Phase", "Context", "Ours", "ONNX Runtime", "Speed-up", "Ours, last logits only")
+    for context in options.context:
+        for phase in options.phase:
+            new, past = (context, 0) if phase == "prefill" else (1, context)
+            rates = time_step(model, peer, new, past, options.rounds)
+            ours, ort = rates["ours"], rates["ort"]
+            last = f"{rates['last token']:.1f}" if "last token" in rates else "-"
+            print_row(phase, context, f"{ours:.1f}", f"{ort:.1f}", f"{ours / ort:.2f}", last)
+
+    if options.greedy:
+        print_header("Context", "Largest logit difference", "Same top token", "Same greedy tokens")
+        for context in options.context:
+            print_agreement(model, peer, context, options.greedy)
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder:
+        try:
+            run(parse_arguments(), Path(folder))
+        except gqa_compiler.GqaError as error:
+            sys.exit(str(error))

@@ -1,0 +1,117 @@
+"""Times an artifact: each attention kernel alone, and a language model end to end."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.source import ModelLike
+from gqa_compiler.reference.feeds import make_feeds, step_shape
+from gqa_compiler.runtime.model import Model, load
+from gqa_compiler.tools.attention_race import race_attention
+from gqa_compiler.tools.language import LanguageFeeds
+from gqa_compiler.tools.ort_peer import OrtPeer, OrtUnavailableError, ort_version
+from gqa_compiler.tools.reports import BenchReport, Measurement, Progress, describe_step
+from gqa_compiler.tools.source_check import source_graph
+from gqa_compiler.tools.timing import Call, race
+
+# New tokens, and tokens before them.
+ATTENTION_STEPS = ((128, 0), (1024, 0), (4, 2048), (1, 512), (1, 4096))
+MODEL_STEPS = ((128, 0), (1, 128), (1, 2047))
+ROUNDS = 3
+
+
+def bench(
+    folder: str | os.PathLike[str],
+    model: ModelLike | None = None,
+    *,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> BenchReport:
+    """With `model`, the artifact's source, ONNX Runtime is also timed end to end."""
+    say = progress or (lambda line: None)
+    compiled = load(folder, threads=threads)
+    if model is not None:
+        source_graph(compiled, model)
+    notes: list[str] = []
+    attention = [
+        measurement
+        for index in range(len(compiled.manifest.attention))
+        for measurement in _time_kernel(compiled, index, say, notes)
+    ]
+    whole = []
+    if LanguageFeeds.suit(compiled):
+        whole = list(_time_model(compiled, _peer(compiled, model, notes), say, notes))
+    else:
+        notes.append("It is not a language model, so only attention was timed.")
+    return BenchReport(
+        compiled.threads, ort_version(), attention, whole, list(dict.fromkeys(notes))
+    )
+
+
+def _time_kernel(
+    compiled: Model, index: int, say: Progress, notes: list[str]
+) -> Iterator[Measurement]:
+    kernel, spec = compiled.attention(index), compiled.manifest.attention[index].spec
+    subject = f"attention {index}"
+    for new, past in ATTENTION_STEPS:
+        if past and not spec.has_past:
+            continue
+        say(f"Timing {subject}: {describe_step(new, past)}")
+        feeds = make_feeds(spec, step_shape(spec, new, past), poison=False)
+        result = race_attention(kernel, feeds, spec, threads=compiled.threads, rounds=ROUNDS)
+        if result.refusal:
+            notes.append(result.refusal)
+        if result.difference and not result.difference.passed:
+            notes.append(f"{subject} differs from ONNX Runtime: {result.difference}")
+        yield Measurement.of(subject, new, past, result.ours, result.ort)
+    if spec.window and not spec.window_cache and ort_version():
+        notes.append(
+            f"ONNX Runtime reads the whole cache for {subject}, despite its window. It would be "
+            "faster on a model exported with sliding_window_cache=1."
+        )
+
+
+def _peer(compiled: Model, source: ModelLike | None, notes: list[str]) -> OrtPeer | None:
+    if source is None:
+        notes.append("Give the source model to time ONNX Runtime end to end.")
+        return None
+    try:
+        return OrtPeer(source, compiled.threads)
+    except OrtUnavailableError as refusal:
+        notes.append(str(refusal))
+        return None
+
+
+def _time_model(
+    compiled: Model, peer: OrtPeer | None, say: Progress, notes: list[str]
+) -> Iterator[Measurement]:
+    """Both sides compute the logits of every position, and share the cache if the model can."""
+    for new, past in MODEL_STEPS:
+        sequence = LanguageFeeds(compiled, past + new)
+        new = sequence.fixed_sequence or new
+        if past and not sequence.has_cache:
+            continue
+        label = describe_step(new, past)
+        say(f"Timing the model: {label}")
+        sequence.pretend(past)
+        feeds = sequence.step(sequence.random_tokens(new), past)
+        calls: dict[str, Call] = {
+            "ours": partial(compiled.run, None, feeds, inplace=bool(sequence.shared))
+        }
+        try:
+            calls["ours"]()
+        except GqaError as error:  # most often a context shorter than the step
+            notes.append(f"The model was not timed on {label}: {error}")
+            continue
+        if peer:
+            try:
+                bound = peer.bind(feeds, sequence.shared)
+                bound.output(sequence.logits)
+                calls["ort"] = bound
+            except OrtUnavailableError as refusal:
+                notes.append(str(refusal))
+        timings = race(calls, rounds=ROUNDS, burst=0.2)
+        yield Measurement.of("model", new, past, timings["ours"], timings.get("ort"))

@@ -1,0 +1,90 @@
+"""Feeds for a language model, which any runtime can be given."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gqa_compiler.generation.cache import KvCache
+from gqa_compiler.generation.config import ModelConfig
+from gqa_compiler.reference.cache_format import Array, Tensors
+from gqa_compiler.runtime.model import Model
+
+SMALLEST_VOCABULARY = 32  # assumed when the logits' width is symbolic
+
+
+def _token_inputs(config: ModelConfig) -> list[str]:
+    return [config.names[f"inputs.{k}"] for k in ("input_ids", "attention_mask", "position_ids")]
+
+
+class LanguageFeeds:
+    """One sequence of up to `length` tokens, and its cache."""
+
+    def __init__(self, model: Model, length: int) -> None:
+        config = ModelConfig.read(model.folder)
+        self._signature, self._cache = model.signature, KvCache(model, config)
+        self.shared = model.signature.caches if self._cache.in_place else {}  # present: past
+        self._cache.reserve(length)
+        self._inputs = {info.name: info for info in model.signature.inputs}
+        self._ids, self._mask, self._positions = _token_inputs(config)
+        self.logits = config.names["outputs.logits"]
+
+    @staticmethod
+    def suit(model: Model) -> bool:
+        """Whether the model maps token ids to logits, with no other input than the usual ones."""
+        config, signature = ModelConfig.read(model.folder), model.signature
+        inputs, outputs = (
+            {t.name: t for t in side} for side in (signature.inputs, signature.outputs)
+        )
+        if _token_inputs(config)[0] not in inputs or config.names["outputs.logits"] not in outputs:
+            return False
+        return inputs.keys() <= {*_token_inputs(config), *KvCache(model, config).pasts}
+
+    @property
+    def fixed_sequence(self) -> int | None:
+        """The number of tokens in every call, if the graph fixes it."""
+        rows = self._inputs[self._ids].shape[1]
+        return rows if isinstance(rows, int) else None
+
+    @property
+    def capacity(self) -> float:
+        """How many tokens the graph has room for."""
+        return self._cache.fixed_capacity or np.inf
+
+    @property
+    def has_cache(self) -> bool:
+        return bool(self._cache.pasts)
+
+    def random_tokens(self, count: int, seed: int = 0) -> Array:
+        width = next(t.shape[-1] for t in self._signature.outputs if t.name == self.logits)
+        vocabulary = width if isinstance(width, int) else SMALLEST_VOCABULARY
+        return np.random.default_rng(seed).integers(vocabulary, size=count)
+
+    def step(self, tokens: Array, past: int) -> dict[str, Array]:
+        """Feeds that append `tokens` to the `past` cached ones. The pasts are not copies."""
+        end = past + len(tokens)
+        width = self._inputs[self._mask].shape[1] if self._mask in self._inputs else end
+        rows = {
+            self._ids: tokens,
+            self._mask: np.arange(width if isinstance(width, int) else end) < end,
+            self._positions: np.arange(past, end),
+        }
+        return self._cache.pasts | {
+            name: row[None].astype(self._inputs[name].dtype)
+            for name, row in rows.items()
+            if name in self._inputs
+        }
+
+    def advance(self, outputs: Tensors) -> None:
+        """Takes the presents of a step as the next pasts."""
+        for present, past in self.shared.items():
+            self._cache.pasts[past][...] = outputs[present]
+        self._cache.update([outputs[name] for name in self._cache.presents])
+
+    def pretend(self, past: int) -> None:
+        """Fills the cache as if `past` tokens had been read, which is enough for timing."""
+        shared = set(self.shared.values())
+        rng = np.random.default_rng(0)
+        for name, old in self._cache.pasts.items():
+            if name not in shared:
+                self._cache.pasts[name] = np.empty((*old.shape[:2], past, old.shape[3]), old.dtype)
+            self._cache.pasts[name][...] = rng.random(old.shape[3:]).astype(old.dtype)

@@ -1,0 +1,122 @@
+"""Compares every output of a compiled graph with ONNX Runtime's, or with the ONNX reference's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.source import ModelLike
+from gqa_compiler.reference.cache_format import Array, CacheFormat, Tensors, resident_rows
+from gqa_compiler.reference.compare import Difference, worst
+from gqa_compiler.reference.graph import GraphReference
+from gqa_compiler.reference.precision import graph_precisions, peer_difference, relative_tolerance
+from gqa_compiler.runtime.model import Model
+from gqa_compiler.tools.graph_feeds import GraphFeeds
+from gqa_compiler.tools.language import LanguageFeeds
+from gqa_compiler.tools.ort_peer import OrtPeer, OrtUnavailableError, ort_version
+from gqa_compiler.tools.reports import Check, Progress, describe_step
+from gqa_compiler.tools.source_check import source_graph
+
+SUBJECT = "model"
+NEW_TOKENS = (37, 5, 1, 1)  # a prompt, a chunk and two decode steps
+
+
+class GraphVerifier:
+    def __init__(self, compiled: Model, source: ModelLike, threads: int | None) -> None:
+        self._compiled, self._source = compiled, source
+        self._graph = source_graph(compiled, source)
+        self._specs = [kernel.spec for kernel in compiled.manifest.attention]
+        precisions = graph_precisions(self._graph)
+        precisions |= {name for spec in self._specs for name in (spec.dtype, spec.quantization)}
+        self._tolerance = relative_tolerance(precisions)
+        coarsest = max(precisions - {"none"}, key=lambda name: relative_tolerance([name]))
+        self.notes = [
+            f"The model's coarsest precision is {coarsest}, so its outputs may differ by "
+            f"{self._tolerance:.2g} of their largest value."
+        ]
+        self._reference: OrtPeer | GraphReference
+        try:
+            self._reference = OrtPeer(source, threads)
+            self._reference_name = f"ONNX Runtime {ort_version()}"
+        except OrtUnavailableError as refusal:
+            self._fall_back(refusal)
+
+    def _fall_back(self, refusal: OrtUnavailableError) -> None:
+        self.notes.append(f"The ONNX reference was used. {refusal}")
+        self._reference, self._reference_name = GraphReference(self._source), "ONNX reference"
+
+    def _expected(self, feeds: Tensors) -> dict[str, Array]:
+        try:
+            return self._reference.run(feeds)
+        except OrtUnavailableError as refusal:
+            self._fall_back(refusal)
+            return self._reference.run(feeds)
+
+    def checks(self, say: Progress) -> Iterator[Check]:
+        if LanguageFeeds.suit(self._compiled):
+            return self._language_checks(say)
+        return self._single_call_checks(say)
+
+    def _language_checks(self, say: Progress) -> Iterator[Check]:
+        """Both sides continue the reference's cache, so that no difference is carried along."""
+        sequence, past = LanguageFeeds(self._compiled, 0), 0
+        counts = [sequence.fixed_sequence or count for count in NEW_TOKENS]
+        sequence = LanguageFeeds(self._compiled, sum(counts))
+        for count in counts:
+            count = sequence.fixed_sequence or int(min(count, sequence.capacity // 2))
+            if past + count > sequence.capacity:
+                return
+            feeds = sequence.step(sequence.random_tokens(count, seed=past), past)
+            check, expected = self._check(feeds, count, past, say)
+            yield check
+            if expected is None:
+                return
+            sequence.advance(expected)
+            past += count * sequence.has_cache
+
+    def _single_call_checks(self, say: Progress) -> Iterator[Check]:
+        feeds = GraphFeeds(self._compiled.manifest, self._graph)
+        calls = (feeds.lengths(new, sum(NEW_TOKENS[:i])) for i, new in enumerate(NEW_TOKENS[:3]))
+        for shape in dict.fromkeys(calls):
+            yield self._check(feeds.make(shape), shape.sequence, shape.past[0], say)[0]
+
+    def _check(
+        self, feeds: Tensors, new: int, past: int, say: Progress
+    ) -> tuple[Check, Tensors | None]:
+        """Also returns the reference's outputs. Steps after the prompt run in place if they can."""
+        label, signature = describe_step(new, past), self._compiled.signature
+        say(f"Checking the model: {label}")
+        try:
+            expected = self._expected(feeds)
+            inplace = (
+                past > 0
+                and not signature.growing
+                and all(
+                    expected[present].shape == feeds[name].shape
+                    for present, name in signature.caches.items()
+                )
+            )
+            copies = {name: array.copy() for name, array in feeds.items()}
+            outputs = self._compiled.run(None, copies, inplace=inplace)
+        except GqaError as error:
+            return Check.failure(SUBJECT, label, self._reference_name, str(error)), None
+        found = worst(
+            self._difference(info.name, actual, expected[info.name], past + new)
+            for info, actual in zip(signature.outputs, outputs, strict=True)
+        )
+        return Check.of(SUBJECT, label, self._reference_name, found), expected
+
+    def _difference(self, name: str, actual: Array, expected: Array, tokens: int) -> Difference:
+        if name in self._compiled.signature.caches and actual.shape == expected.shape:
+            rows = min(resident_rows(spec, tokens, actual.shape[2]) for spec in self._specs)
+            actual, expected = actual[:, :, :rows], expected[:, :, :rows]
+            if spec := next(
+                (s for s in self._specs if s.quantized and s.cache_dtype == actual.dtype), None
+            ):
+                actual, expected = map(CacheFormat(spec).load, (actual, expected))
+                # Codes may round apart, however small the largest of them is.
+                step = 1 / max(np.abs(expected).max(initial=0), 1)
+                return peer_difference(name, actual, expected, self._tolerance + step)
+        return peer_difference(name, actual, expected, self._tolerance)
