@@ -112,7 +112,7 @@ def test_inspect_shows_where_each_schedule_came_from(gqac, artifact):
     buckets = json.loads(gqac("inspect", artifact, "--json").out)["attention"][0]["buckets"]
     assert buckets
     for bucket in buckets:
-        assert any(bucket["condition"] in row and bucket["source"] in row for row in rows)
+        assert any(bucket["bucket"]["name"] in row and bucket["source"] in row for row in rows)
 
 
 def test_verify_passes_and_needs_no_compiler(source, artifact):
@@ -222,6 +222,17 @@ def test_a_closed_pipe_ends_with_one_line(artifact):
     assert result.returncode == 1
     assert result.stderr.startswith("gqac: error: Cannot write to standard output")
     assert result.stderr.count("\n") == 1
+
+
+def test_progress_is_shown_on_a_terminal(artifact):
+    screen, device = os.openpty()
+    command = [*GQAC, "generate", artifact, "--raw", "--prompt=abc", "--prefill-chunk=2", "--json"]
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=device, env=os.environ | {"TERM": "xterm"}
+    )
+    with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(device):
+        assert b"Reading the prompt: 2 of 3 tokens" in shown.read(1 << 16)
+    assert json.loads(result.stdout)["prompt_tokens"] == 3
 
 
 def test_table_cells_are_plain_text(capsys):

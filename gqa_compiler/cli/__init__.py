@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from gqa_compiler.cli import terminal
@@ -14,8 +16,11 @@ INTERRUPTED = 130  # the status that Typer turns Ctrl-C into
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     options = GlobalOptions()
     try:
+        if sys.stdout is None:
+            raise GqaError("Standard output is closed.")
         app(arguments, prog_name="gqac", obj=options)
     except SystemExit as ending:
         if ending.code == INTERRUPTED:

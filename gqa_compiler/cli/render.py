@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,10 +48,7 @@ def artifact(manifest: Manifest) -> None:
         table(
             f"Schedules of attention {index}",
             ["bucket", "when", "source", "knobs"],
-            [
-                (b.name, b.condition, b.source, " ".join(f"{k}={v}" for k, v in b.knobs.items()))
-                for b in entry.buckets
-            ],
+            [(b.bucket.name, b.bucket, b.source, _settings(b.knobs)) for b in entry.buckets],
         )
     _bullets("Rewrites", manifest.rewrites)
 
@@ -175,6 +172,10 @@ def _tensors(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> Non
 def _bullets(title: str, items: Sequence[object]) -> None:
     if items:
         line("\n  ".join([title, *map(str, items)]) + "\n")
+
+
+def _settings(values: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
 
 
 def _count(number: int, noun: str) -> str:

@@ -66,7 +66,11 @@ def progress() -> Iterator[Callable[[str], None]]:
 
     # No spinner: its thread would take time from the work being measured.
     with Live(
-        console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
     ) as live:
         yield lambda stage: live.update(Text(_printable(stage, sys.stderr), "dim"), refresh=True)
 
