@@ -11,6 +11,7 @@ from tvm import IRModule
 from tvm.ir.transform import Pass
 from tvm.relax import transform
 
+from gqa_compiler.passes.annotate_patterns import annotate_patterns
 from gqa_compiler.passes.fuse_epilogues import fuse_epilogues
 from gqa_compiler.passes.lower_to_kernels import lower_to_kernels
 from gqa_compiler.passes.match_linear import match_linear
@@ -33,7 +34,7 @@ def passes(backend: Backend) -> list[tuple[str, Step]]:
         ("pack_weights", partial(pack_weights, panel=backend.panel)),
         # Everything else.
         ("legalize_ops", _stock(transform.LegalizeOps())),
-        ("annotate_patterns", _stock(transform.AnnotateTIROpPattern())),
+        ("annotate_patterns", annotate_patterns),
         ("fuse_ops", _stock(transform.FuseOps())),
         ("fuse_tir", _stock(transform.FuseTIR())),
         # Only this step generates code for the target.

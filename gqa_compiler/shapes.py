@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import tvm_ffi
 from tvm import ir, relax, tirx
 from tvm.ir import Expr
 from tvm.sym import Analyzer, ConstIntBound
 
-Size = int | Expr
+Size: TypeAlias = int | Expr
 
 MAX_SIZE = 2**31 - 1  # of one axis of an input
 

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from tvm import ir, tirx
 from tvm.ir import Expr
@@ -15,7 +16,7 @@ from tvm.tirx.script import builder as T
 
 from gqa_compiler.shapes import truth
 
-Index = Expr | int
+Index: TypeAlias = Expr | int
 
 # Types that LLVM and TVM cannot compute with are stored as integers of their width.
 _STORAGE = {"bfloat16": "uint16", "float8_e4m3fn": "int8", "bool": "uint8"}

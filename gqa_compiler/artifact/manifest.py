@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError, file_errors
 
@@ -39,8 +40,7 @@ class Signature:
 class BucketInfo:
     """The schedule that serves one range of shapes."""
 
-    name: str
-    condition: str
+    bucket: Bucket
     knobs: dict[str, int | str]
     source: str  # where the knobs came from
 
@@ -118,7 +118,10 @@ def _parse(content: dict[str, Any], path: Path) -> Manifest:
         AttentionInfo(
             AttentionSpec(**entry["spec"]),
             entry["nodes"],
-            [BucketInfo(**bucket) for bucket in entry["buckets"]],
+            [
+                BucketInfo(**info | {"bucket": Bucket(**info["bucket"])})
+                for info in entry["buckets"]
+            ],
             _parse_signature(entry["signature"]),
         )
         for entry in content["attention"]
@@ -131,5 +134,7 @@ def _parse(content: dict[str, Any], path: Path) -> Manifest:
 
 
 def _parse_signature(content: dict[str, Any]) -> Signature:
-    tensors = {side: [TensorInfo(**t) for t in content[side]] for side in ("inputs", "outputs")}
+    tensors: dict[str, Any] = {
+        side: [TensorInfo(**t) for t in content[side]] for side in ("inputs", "outputs")
+    }
     return Signature(**content | tensors)

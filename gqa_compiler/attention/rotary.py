@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -10,7 +11,7 @@ from tvm.ir import Expr
 from gqa_compiler.attention.lengths import Fault, Lengths, Sizes
 from gqa_compiler.attention.spec import AttentionSpec
 
-Channel = Expr | int
+Channel: TypeAlias = Expr | int
 
 
 def table_column(spec: AttentionSpec, channel: Channel) -> Channel:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
-from tvm import relax, te, tirx
+from tvm import relax, tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler import ops
 from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.elementwise import computed
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.registry import wired
 from gqa_compiler.program import Interface, Requirement
@@ -43,7 +44,7 @@ class Sizes:
     dtype: str
 
 
-Value = NDArray[Any] | Sizes | Expr
+Value: TypeAlias = NDArray[Any] | Sizes | Expr
 
 
 class Context:
@@ -107,12 +108,7 @@ class Context:
         )
 
     def compute(self, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr) -> Var:
-        """A tensor from a formula, which gets these tensors and then an element's indices."""
-
-        def define(*inputs: te.Tensor) -> te.Tensor:
-            return te.compute([expression(n) for n in shape], lambda *i: element(*inputs, *i))
-
-        return self.builder.emit_te(define, *tensors, primfunc_name_hint="compute")
+        return self.emit(computed(self.builder, shape, element, *tensors))
 
     def view(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
         if same_shape(shape_of(tensor), shape):

@@ -33,7 +33,7 @@ def _gather(context: Context, node: ir.Node) -> Value:
     shape = shape_of(data)
     axis = np.lib.array_utils.normalize_axis_index(node.attributes.get_int("axis", 0), len(shape))
     if isinstance(table, np.ndarray) and table.ndim == 2 and axis == 0:
-        lookup = ops.Lookup(*table.shape, dtype_of(data), index_type(indices))
+        lookup = ops.Lookup(table.shape[0], table.shape[1], dtype_of(data), index_type(indices))
         arguments = [data, indices, product(shape_of(indices))]
         return context.call(lookup, arguments, [*shape_of(indices), lookup.width], lookup.dtype)
     return relax.op.take(data, checked_indices(context, indices, shape[axis]), int(axis))

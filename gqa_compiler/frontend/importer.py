@@ -95,7 +95,7 @@ class _Importer:
 
     def _convert(self, node: ir.Node) -> None:
         context = self.context
-        result = fold_constants(context, node)
+        result: Value | None = fold_constants(context, node)
         if result is None:
             result = fold_sizes(node, context.values.get)
         if result is None:

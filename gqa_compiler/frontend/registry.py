@@ -82,7 +82,7 @@ def node_faults(node: ir.Node, opset: int) -> list[str]:
         schema = onnx.defs.get_schema(node.op_type, opset)
     except onnx.defs.SchemaError:
         return [f"opset {opset} does not have this operator"]
-    attributes = {name: ir.AttributeType(int(a.type)) for name, a in schema.attributes.items()}
+    attributes = {name: ir.AttributeType(a.type.value) for name, a in schema.attributes.items()}
     absent = [
         name for name, a in schema.attributes.items() if a.required and name not in node.attributes
     ]

@@ -45,7 +45,8 @@ def _axes(context: Context, node: ir.Node, index: int) -> list[int] | None:
 
 
 def _factors(sizes: Sequence[Size]) -> tuple[int, list[Expr]]:
-    number, symbolic = 1, []
+    number = 1
+    symbolic: list[Expr] = []
     for size in map(simplified, sizes):
         if isinstance(size, int):
             number *= size

@@ -14,12 +14,14 @@ from tvm import relax
 from tvm.ir import Expr
 
 from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend import indexing  # noqa: F401
 from gqa_compiler.frontend.context import Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.registry import MICROSOFT, converts, interface_faults
 from gqa_compiler.frontend.reshaping import broadcast_shape, expanded
+from gqa_compiler.frontend.sizes import sizes_of
 from gqa_compiler.frontend.tvm_internals import convert_standard_operator
-from gqa_compiler.shapes import dtype_of, provably_equal, shape_of
+from gqa_compiler.shapes import dtype_of, expression, provably_equal, shape_of
 
 UNARY = (
     "Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Gelu", "IsNaN", "Log", "Neg", "Not", "Reciprocal",
@@ -91,6 +93,14 @@ def _broadcasting(context: Context, node: ir.Node) -> list[Value]:
         divisor = context.constant(node, 1)
         if divisor is None or not divisor.all():
             raise GqaError("it divides by zero")
+    return _through_tvm(context, node, _aligned(context, _inputs(context, node)))
+
+
+@converts("Mod")
+def _mod(context: Context, node: ir.Node) -> list[Value]:
+    if "int" in dtype_of(context.tensor(node, 1)):
+        for divisor in sizes_of(context, node, 1, "an integer divisor"):
+            context.refuse(expression(divisor) <= 0, "the divisor {} is not positive", divisor)
     return _through_tvm(context, node, _aligned(context, _inputs(context, node)))
 
 

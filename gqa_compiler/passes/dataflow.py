@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from tvm import IRModule, ir, relax, te
+from tvm import IRModule, ir, relax
 from tvm.ir import Expr, Var
 
 from gqa_compiler import ops
+from gqa_compiler.elementwise import computed
+from gqa_compiler.shapes import Size
 
 
 def operands(value: Expr) -> Iterator[Expr]:
@@ -45,11 +47,11 @@ class Dataflow:
         self._bindings.append(relax.VarBinding(relax.DataflowVar("lv", value.ty), value))
         return self._bindings[-1].var
 
-    def emit_te(self, define: Callable[..., te.Tensor], *arguments: Expr) -> Var:
-        return self.emit(self._builder.call_te(define, *arguments))
+    def compute(self, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr) -> Var:
+        return self.emit(computed(self._builder, shape, element, *tensors))
 
     def rewritten(self, rewrite: Callable[[Var, Expr], Expr | None]) -> IRModule:
-        """Replaces the values for which `rewrite` returns another, and drops what is left unused."""
+        """Replaces the values for which `rewrite` returns another, and drops what is unused."""
         self._bindings = []
         for variable, value in self.values.items():
             new = rewrite(variable, value)

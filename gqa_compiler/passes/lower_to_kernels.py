@@ -37,7 +37,8 @@ def lower_to_kernels(program: Program, backend: Backend) -> IRModule:
 
 def _implied_sizes(generic: tirx.PrimFunc, types: list[ir.Type]) -> dict[Var, Expr]:
     """The symbols that TVM's calling convention would read from the tensors' shapes."""
-    explicit, sizes = set(generic.params), {}
+    explicit = set(generic.params)
+    sizes: dict[Var, Expr] = {}
     for parameter, actual in zip(generic.params, types, strict=True):
         if isinstance(actual, relax.TensorType):
             for symbol, size in zip(parameter.ty.shape, actual.shape.values, strict=True):

@@ -27,6 +27,8 @@ def match_linear(program: Program) -> IRModule:
         ):
             return None
         rows = expression(product(shape_of(x)[:-1]))
-        return ops.call(ops.Linear(*shape, dtype, dtype), [x, weight, rows], variable.ty)
+        return ops.call(
+            ops.Linear(shape[0], shape[1], dtype, dtype), [x, weight, rows], variable.ty
+        )
 
     return flow.rewritten(rewrite)

@@ -27,16 +27,14 @@ def select_last_token(program: Program) -> IRModule:
     batch, sequence, width = map(expression, shape_of(logits))
     kept = tirx.Select(wanted > 0, tirx.min(sequence, 1), sequence)
 
-    def tail(x: te.Tensor, rows: Expr) -> te.Tensor:
-        return te.compute(
-            (x.shape[0], rows, x.shape[2]), lambda b, s, i: x[b, x.shape[1] - rows + s, i]
-        )
+    def tail(x: te.Tensor, entry: Expr, row: Expr, channel: Expr) -> Expr:
+        return x[entry, sequence - kept + row, channel]
 
     def rewrite(variable: Var, value: Expr) -> Expr | None:
         if not variable.same_as(flow.function.body.body):
             return None
         x, *others, _ = ops.arguments_of(flow.values[logits])
-        arguments = [flow.emit_te(tail, x, kept), *others, batch * kept]
+        arguments = [flow.compute([batch, kept, linear.depth], tail, x), *others, batch * kept]
         new = flow.emit(
             ops.call(linear, arguments, tensor_type([batch, kept, width], dtype_of(logits)))
         )

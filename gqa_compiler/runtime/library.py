@@ -48,7 +48,9 @@ class LoadedProgram:
         # At exit, another thread may still be running the model.
         weakref.finalize(self, library.gqa_destroy, self.handle).atexit = False
         self.run, self.output_shapes = (
-            tvm_ffi.Function.__from_extern_c__(ctypes.cast(library[name], ctypes.c_void_p).value)
+            tvm_ffi.Function.__from_extern_c__(
+                ctypes.cast(library[name], ctypes.c_void_p).value or 0
+            )
             for name in ("__tvm_ffi_run", "__tvm_ffi_output_shapes")
         )
 

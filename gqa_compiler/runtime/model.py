@@ -16,6 +16,7 @@ from gqa_compiler.runtime import library, tensors
 from gqa_compiler.runtime.library import FAILED, IN_PLACE, LAST_TOKEN, OK, RAW_BITS
 
 MAX_THREADS = 1024
+_Layout = tuple[tuple[int, ...], np.dtype[Any]]
 _ONNX_TYPES = {"float32": "float", "float64": "double", "float8_e4m3fn": "float8e4m3fn"}
 
 
@@ -66,7 +67,7 @@ class Model:
             map(tensors.is_exportable, self.signature.inputs + self.signature.outputs)
         )
         # By flags: the last call's new outputs, and where each output is among the arguments.
-        self._layouts: dict[int, tuple[list[tuple[tuple[int, ...], np.dtype[Any]]], list[int]]] = {}
+        self._layouts: dict[int, tuple[list[_Layout], list[int]]] = {}
 
     def get_inputs(self) -> list[NodeArg]:
         return [NodeArg.of(info) for info in self.signature.inputs]
@@ -106,7 +107,7 @@ class Model:
         return [self._positions[name] for name in names]
 
     def _run_as_before(self, feeds: Mapping[str, Any], flags: int) -> list[Any] | None:
-        """A decode step takes microseconds, so this assumes plain arrays and the last call's shapes.
+        """A decode step takes microseconds, so assume plain arrays and the last call's shapes.
 
         The library checks that, and runs nothing if it is not so.
         """
@@ -142,7 +143,8 @@ class Model:
         if program.output_shapes(program.handle, flags | RAW_BITS, *arguments, shapes):
             raise program.last_error()
 
-        fresh, places = [], []
+        fresh: list[_Layout] = []
+        places = []
         for info, shape in zip(signature.outputs, shapes.tolist(), strict=True):
             places.append(pasts.get(info.name, len(inputs) + len(fresh)))
             if info.name not in pasts:

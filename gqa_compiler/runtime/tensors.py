@@ -36,11 +36,11 @@ def compact(value: Any, info: TensorInfo) -> Any:
         if is_foreign(value):
             tensor = tvm_ffi.from_dlpack(value)
             dtype, usable = str(tensor.dtype), tensor.is_contiguous()
-            result = value if usable else np.require(np.from_dlpack(value), requirements="CA")
+            result = value if usable else np.require(np.from_dlpack(value), requirements=["C", "A"])
         else:
             # As in ONNX Runtime, only plain Python values are converted to the input's type.
             wanted = None if isinstance(value, np.ndarray | np.generic) else numpy_dtype(info.dtype)
-            result = np.require(np.asarray(value, wanted), requirements="CA")
+            result = np.require(np.asarray(value, wanted), requirements=["C", "A"])
             dtype = str(result.dtype)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise GqaError(f"Input {info.name!r} cannot be read as a tensor: {error}") from error

@@ -33,7 +33,7 @@ from gqa_compiler.schedules.emit import (
 class LinearKnobs:
     register_rows: int = 6  # rows x (panel / lanes) sums stay in registers
     task_rows: int = 192  # at most; a task multiplies them with one panel
-    depth_block: int = 1024  # at most; this much of a panel stays in the second-level cache
+    depth_block: int = 256  # products in one partial sum; more would cost accuracy
     unroll: int = 2
     stream_ahead: int = 4096  # bytes, when a panel is used only once
 
@@ -58,7 +58,7 @@ class _Kernel:
         self.output = Memory.parameter("output", op.output_dtype)
         self.columns = range(0, op.panel, machine.lanes)
         self.depth_blocks = -(-op.depth // knobs.depth_block)
-        self.block_depth = -(-op.depth // self.depth_blocks)
+        self.block_depth = min(op.depth, knobs.depth_block)
 
     def run(self) -> None:
         op, knobs = self.op, self.knobs
@@ -112,7 +112,7 @@ class _Kernel:
                 # Each strip fetches a line of the next block per step, until it is all there.
                 share = self.block_depth * CACHE_LINE // block.itemsize
                 ahead = upcoming + tirx.min(strip * share, max(block_size - share, 0))
-                for count in range(1, knobs.register_rows + 1):
+                for count in range(knobs.register_rows, 0, -1):
                     with when(live == count):
                         fetched = ahead if count == knobs.register_rows else None
                         self._multiply(count, x, block, depth, target, first > 0, fetched)

@@ -67,7 +67,7 @@ class CpuBackend:
 
     def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
         return [
-            BucketInfo(bucket.name, str(bucket), asdict(knobs), source="default")
+            BucketInfo(bucket, asdict(knobs), source="default")
             for bucket, knobs in default_schedule(spec, self._machine)
         ]
 

@@ -37,8 +37,9 @@ def program_source(plans: Sequence[Plan], weight_bytes: int, features: Sequence[
         lines.append(f"int {name}({', '.join(types)});")
     for number, plan in enumerate(plans):
         lines += _Program(plan, f"program{number}").lines()
+    programs = _list(f"&program{number}" for number in range(len(plans)))
     lines += [
-        f"const gqa_program* const gqa_programs[] = {_list(f'&program{n}' for n in range(len(plans)))};",
+        f"const gqa_program* const gqa_programs[] = {programs};",
         f"const int gqa_program_count = {len(plans)};",
         f"const char gqa_weights_file[] = {_string(WEIGHTS_FILE)};",
         f"const int64_t gqa_weight_bytes = {weight_bytes};",
@@ -135,7 +136,8 @@ class _Program:
         for check in [*self.checks, *self.interface.requirements]:
             message = _string(f"%s: {check.fault.message.replace('{}', '%ld')}.")
             arguments = [message, _string(check.subject), *map(self._size, check.fault.values)]
-            yield f"  if ({self._size(check.fault.condition)}) return gqa_fail({', '.join(arguments)});"
+            condition = self._size(check.fault.condition)
+            yield f"  if ({condition}) return gqa_fail({', '.join(arguments)});"
         for i, shape in enumerate(self.plan.output_shapes):
             yield from (
                 f"  shapes[{i}][{axis}] = {self._size(size)};" for axis, size in enumerate(shape)

@@ -28,16 +28,24 @@ def _intrinsic(call: tvm.ir.Call) -> tvm.ir.Call:
     return call if name is None else tirx.call_llvm_pure_intrin(call.ty, name, *call.args)
 
 
+def _even_odds(branch: tirx.IfThenElse) -> tirx.IfThenElse:
+    """TVM marks each condition as all but certain, and LLVM spills registers in "cold" loops."""
+    hint = (branch.condition, tirx.const(True), tirx.const(0.5, "float64"))
+    condition = tirx.call_llvm_pure_intrin("bool", "llvm.expect.with.probability", *hint)
+    return tirx.IfThenElse(condition, branch.then_case, branch.else_case)
+
+
 # TVM's LowerIntrin can take minutes to prove what our kernels ensure: no index is negative.
 _FOR_LLVM = [
     (tirx.FloorDiv, lambda x: tirx.Div(x.a, x.b)),
     (tirx.FloorMod, lambda x: tirx.Mod(x.a, x.b)),
     (tvm.ir.Call, _intrinsic),
+    (tirx.IfThenElse, _even_odds),
 ]
 
 
 def generate_code(kernel: tirx.PrimFunc, processor: Processor) -> tvm.runtime.Module:
-    """Kernels are already loops over pointers, so TVM's lowering pipeline has nothing to add."""
+    """Kernels are already loops over pointers, so they skip TVM's lowering pipeline."""
     target = processor.target
     body = tvm_ffi.structural_map(kernel.body, _FOR_LLVM)
     module = tvm.IRModule({str(kernel.attrs["global_symbol"]): kernel.with_body(body)})
@@ -56,8 +64,8 @@ class CCompiler:
         found = next((command for command in candidates if shutil.which(command[0])), None)
         if found is None:
             raise GqaError(
-                f"No C compiler ({named[0] if named else 'cc'}) was found, and one is needed to link "
-                "the library. Install one, for example with `apt install build-essential` or "
+                f"No C compiler ({candidates[0][0]}) was found, and one is needed to link the "
+                "library. Install one, for example with `apt install build-essential` or "
                 "`dnf install gcc`."
             )
         self._command = found
@@ -75,7 +83,7 @@ class CCompiler:
         options = [
             "-shared",
             "-pthread",
-            "-s",
+            "-Wl,--strip-debug",
             "-Xlinker",
             exports,
             "-Wl,--no-undefined,-z,noexecstack",
