@@ -1,13 +1,12 @@
 """`verify` and `bench`, and the scripts in benchmarks/. No test here depends on speed."""
 
-import hashlib
 import json
 import shutil
 import subprocess
 import sys
-import threading
 from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -128,7 +127,8 @@ def test_one_node_that_onnx_runtime_refuses(kernel):
     assert {check.reference for check in checks_of(report, "model")} == {"ONNX reference"}
 
     timed = bench(kernel(EXOTIC).folder)
-    assert {m.bucket for m in timed.attention} == {"prefill", "chunk", "decode"}
+    buckets = kernel(EXOTIC).manifest.attention[0].buckets
+    assert {m.bucket for m in timed.attention} == {info.bucket.name for info in buckets}
     assert {m.speedup for m in timed.attention} == {None}
     assert not timed.model
 
@@ -165,6 +165,24 @@ def test_verify_fits_its_inputs_to_a_layer_with_fixed_sizes(build):
     ]
 
 
+def test_verify_invents_inputs_for_other_spellings_of_attention(build):
+    tensor, rows = helper.make_tensor_value_info, {"past": "past", "present": "past + sequence"}
+    new = [tensor(n, TensorProto.FLOAT, ["batch", "sequence", 32]) for n in ("q", "k", "v", "y")]
+    pasts, presents = (
+        [tensor(f"{side}_{kind}", TensorProto.FLOAT, ["batch", 2, size, 16]) for kind in "kv"]
+        for side, size in rows.items()
+    )
+    node = helper.make_node(
+        "Attention", ["q", "k", "v", "", "past_k", "past_v"], ["y", "present_k", "present_v"],
+        q_num_heads=2, kv_num_heads=2, is_causal=1,
+    )  # fmt: skip
+    graph = helper.make_graph([node], "standard", new[:3] + pasts, new[3:] + presents)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=10)
+    report = verify(build(model), model)
+    assert report.passed
+    assert phases(checks_of(report, "model")) == {"prefill", "chunk", "decode"}
+
+
 def test_bench_times_attention_and_the_model_beside_onnx_runtime(llama, ort):
     report = bench(llama[1], llama[0], threads=1)
     assert (report.threads, report.ort_version) == (1, ort.__version__)
@@ -183,42 +201,40 @@ def test_bench_works_without_onnx_runtime(llama, without_ort):
     assert {m.ort_seconds for m in report.attention + report.model} == {None}
 
 
-def test_no_side_is_timed_while_the_others_threads_spin():
-    spinners, overlaps = [], []
+def test_no_side_is_timed_while_the_others_threads_spin(monkeypatch):
+    pool = SimpleNamespace(spins=0, cpu_seconds=0)
 
-    def spin():
-        # Hashing releases the interpreter's lock, as a native thread pool does.
-        hashlib.pbkdf2_hmac("sha256", b"", b"", 500_000)
+    def process_time():
+        if pool.spins:
+            pool.spins, pool.cpu_seconds = pool.spins - 1, pool.cpu_seconds + 1
+        return pool.cpu_seconds
 
-    def leaves_a_spinner():
-        spinners.append(threading.Thread(target=spin))
-        spinners[-1].start()
+    def call():
+        spins_at_start.append(pool.spins)
+        pool.spins = 6
 
-    def rival():
-        spinners[-1].join(0.02)
-        overlaps.append(spinners[-1].is_alive())
-
-    race({"first": leaves_a_spinner, "second": rival}, rounds=1, burst=0)
-    assert overlaps == [False]
+    spins_at_start = []
+    monkeypatch.setattr("time.process_time", process_time)
+    race({"ours": call, "rival": call}, rounds=2, burst=0)
+    assert spins_at_start == [0] * 4
 
 
-@pytest.mark.parametrize(
-    ("script", "arguments", "expected"),
-    [
-        (
-            "attention.py",
-            "--geometry 4,2,32 --shape 1,700 --feature window-full-cache --rounds 1",
-            "| window-full-cache | decode | 1 |",
-        ),
-        (
-            "whole_model.py",
-            "{source} --artifact {artifact} --context 20 --phase decode --greedy 4 --rounds 1",
-            "| 4 of 4 |",
-        ),
-        ("sweep.py", "--cases 3", "0 failed"),
-    ],
-)
-def test_benchmark_script_runs(llama, ort, script, arguments, expected):
+SCRIPTS = {
+    "attention.py": (
+        "--geometry 4,2,32 --shape 1,700 --feature window-full-cache --rounds 1",
+        "| window-full-cache | decode | 1 |",
+    ),
+    "whole_model.py": (
+        "{source} --artifact {artifact} --context 20 --phase decode --greedy 4 --rounds 1",
+        "| 4 of 4 |",
+    ),
+    "sweep.py": ("--cases 3", ": 0 failed"),
+}
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_benchmark_script_runs(llama, ort, script):
+    arguments, expected = SCRIPTS[script]
     words = [word.format(source=llama[0], artifact=llama[1]) for word in arguments.split()]
     command = [sys.executable, BENCHMARKS / script, *words]
     assert expected in subprocess.check_output(command, text=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -22,6 +23,7 @@ TOLERANCES = {
     "int4": 1 / 7,
 }
 
+SHALLOW_LAYERS = 8  # the depth up to which those hold
 ACCURACY_LEVELS = {2: "float16", 3: "bfloat16", 4: "int8 activations"}  # of MatMulNBits
 
 
@@ -36,9 +38,14 @@ def graph_precisions(graph: ir.Graph) -> set[str]:
     return found
 
 
-def relative_tolerance(precisions: Iterable[str]) -> float:
-    """That of the coarsest. "none", a cache that is not quantised, is passed over."""
-    return max(TOLERANCES[name] for name in precisions if name != "none")
+def coarsest(precisions: Iterable[str]) -> str:
+    """Passes over "none", a cache that is not quantised."""
+    return max((name for name in precisions if name != "none"), key=TOLERANCES.__getitem__)
+
+
+def relative_tolerance(precision: str, layers: int = 1) -> float:
+    """Each layer rounds independently, so differences grow with the root of the depth."""
+    return TOLERANCES[precision] * math.sqrt(max(1, layers / SHALLOW_LAYERS))
 
 
 def peer_difference(name: str, actual: Array, expected: Array, relative: float) -> Difference:

@@ -10,7 +10,7 @@ from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cache_format import CACHES, Tensors
 from gqa_compiler.reference.compare import Difference
-from gqa_compiler.reference.precision import peer_difference, relative_tolerance
+from gqa_compiler.reference.precision import coarsest, peer_difference, relative_tolerance
 from gqa_compiler.tools.ort_peer import OrtPeer, OrtUnavailableError
 from gqa_compiler.tools.timing import Call, Timing, race
 
@@ -47,7 +47,7 @@ def race_attention(
     except OrtUnavailableError as refusal:
         return AttentionRace(race(calls, rounds=rounds)["ours"], None, None, str(refusal))
     actual = kernel.run(None, feeds, inplace=bool(caches))[0]
-    tolerance = relative_tolerance([ort_spec.dtype, ort_spec.quantization])
+    tolerance = relative_tolerance(coarsest([ort_spec.dtype, ort_spec.quantization]))
     found = peer_difference("output", actual, expected, tolerance)
 
     calls |= {f"ort {i}": peer.bind(ort_feeds, caches) for i, peer in enumerate(peers)}

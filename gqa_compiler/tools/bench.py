@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
+from gqa_compiler.artifact.manifest import AttentionInfo
+from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.source import ModelLike
 from gqa_compiler.reference.feeds import make_feeds, step_shape
@@ -13,12 +15,13 @@ from gqa_compiler.runtime.model import Model, load
 from gqa_compiler.tools.attention_race import race_attention
 from gqa_compiler.tools.language import LanguageFeeds
 from gqa_compiler.tools.ort_peer import OrtPeer, OrtUnavailableError, ort_version
-from gqa_compiler.tools.reports import BenchReport, Measurement, Progress, describe_step
+from gqa_compiler.tools.reports import BenchReport, Measurement, Progress, describe_step, phase
 from gqa_compiler.tools.source_check import source_graph
 from gqa_compiler.tools.timing import Call, race
 
 # New tokens, and tokens before them.
-ATTENTION_STEPS = ((128, 0), (1024, 0), (4, 2048), (1, 512), (1, 4096))
+ATTENTION_STEPS = ((1, 512), (1, 4096), (128, 0), (1024, 0))
+CHUNK_PAST = 2048
 MODEL_STEPS = ((128, 0), (1, 128), (1, 2047))
 ROUNDS = 3
 
@@ -51,14 +54,29 @@ def bench(
     )
 
 
+def _bucket_steps(info: AttentionInfo) -> Iterator[tuple[str, int, int]]:
+    """The usual steps of one sequence by bucket. A bucket that they miss is timed at its limits."""
+    buckets = [entry.bucket for entry in info.buckets]
+
+    def served_by(new: int, past: int) -> Bucket:
+        return next(b for b in buckets if all(b.conditions(new, past + new, 1)))
+
+    for bucket in buckets:
+        new = min(bucket.tokens or 128, bucket.length or 128)
+        at_limits = [(new, bucket.length - new if bucket.length else CHUNK_PAST)]
+        for steps in (ATTENTION_STEPS, at_limits):
+            possible = dict.fromkeys((new, past * info.spec.has_past) for new, past in steps)
+            if served := [step for step in possible if served_by(*step) == bucket]:
+                yield from ((bucket.name, *step) for step in served)
+                break
+
+
 def _time_kernel(
     compiled: Model, index: int, say: Progress, notes: list[str]
 ) -> Iterator[Measurement]:
-    kernel, spec = compiled.attention(index), compiled.manifest.attention[index].spec
-    subject = f"attention {index}"
-    for new, past in ATTENTION_STEPS:
-        if past and not spec.has_past:
-            continue
+    kernel, info = compiled.attention(index), compiled.manifest.attention[index]
+    subject, spec = f"attention {index}", info.spec
+    for bucket, new, past in _bucket_steps(info):
         say(f"Timing {subject}: {describe_step(new, past)}")
         feeds = make_feeds(spec, step_shape(spec, new, past), poison=False)
         result = race_attention(kernel, feeds, spec, threads=compiled.threads, rounds=ROUNDS)
@@ -66,7 +84,7 @@ def _time_kernel(
             notes.append(result.refusal)
         if result.difference and not result.difference.passed:
             notes.append(f"{subject} differs from ONNX Runtime: {result.difference}")
-        yield Measurement.of(subject, new, past, result.ours, result.ort)
+        yield Measurement.of(subject, bucket, new, past, result.ours, result.ort)
     if spec.window and not spec.window_cache and ort_version():
         notes.append(
             f"ONNX Runtime reads the whole cache for {subject}, despite its window. It would be "
@@ -114,4 +132,6 @@ def _time_model(
             except OrtUnavailableError as refusal:
                 notes.append(str(refusal))
         timings = race(calls, rounds=ROUNDS, burst=0.2)
-        yield Measurement.of("model", new, past, timings["ours"], timings.get("ort"))
+        yield Measurement.of(
+            "model", phase(new, past), new, past, timings["ours"], timings.get("ort")
+        )

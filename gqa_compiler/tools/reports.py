@@ -54,7 +54,7 @@ class VerifyReport:
 @dataclass(frozen=True)
 class Measurement:
     subject: str  # "attention 0" or "model"
-    bucket: str  # "prefill", "chunk" or "decode"
+    bucket: str  # the schedule that serves the call; for the model, "prefill" or "decode"
     new_tokens: int
     past_tokens: int
     seconds: float  # the median of one call
@@ -63,10 +63,12 @@ class Measurement:
     speedup: float | None
 
     @staticmethod
-    def of(subject: str, new: int, past: int, ours: Timing, ort: Timing | None) -> Measurement:
+    def of(
+        subject: str, bucket: str, new: int, past: int, ours: Timing, ort: Timing | None
+    ) -> Measurement:
         seconds = ours.median
         rival = (ort.median, ort.median / seconds) if ort else (None, None)
-        return Measurement(subject, phase(new, past), new, past, seconds, new / seconds, *rival)
+        return Measurement(subject, bucket, new, past, seconds, new / seconds, *rival)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,12 @@ from gqa_compiler.frontend.source import ModelLike
 from gqa_compiler.reference.cache_format import Array, CacheFormat, Tensors, resident_rows
 from gqa_compiler.reference.compare import Difference, worst
 from gqa_compiler.reference.graph import GraphReference
-from gqa_compiler.reference.precision import graph_precisions, peer_difference, relative_tolerance
+from gqa_compiler.reference.precision import (
+    coarsest,
+    graph_precisions,
+    peer_difference,
+    relative_tolerance,
+)
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.tools.graph_feeds import GraphFeeds
 from gqa_compiler.tools.language import LanguageFeeds
@@ -30,10 +36,11 @@ class GraphVerifier:
         self._specs = [kernel.spec for kernel in compiled.manifest.attention]
         precisions = graph_precisions(self._graph)
         precisions |= {name for spec in self._specs for name in (spec.dtype, spec.quantization)}
-        self._tolerance = relative_tolerance(precisions)
-        coarsest = max(precisions - {"none"}, key=lambda name: relative_tolerance([name]))
+        precision = coarsest(precisions)
+        layers = sum(len(kernel.nodes) for kernel in compiled.manifest.attention)
+        self._tolerance = relative_tolerance(precision, layers)
         self.notes = [
-            f"The model's coarsest precision is {coarsest}, so its outputs may differ by "
+            f"The model's coarsest precision is {precision}, so its outputs may differ by "
             f"{self._tolerance:.2g} of their largest value."
         ]
         self._reference: OrtPeer | GraphReference
@@ -65,7 +72,7 @@ class GraphVerifier:
         counts = [sequence.fixed_sequence or count for count in NEW_TOKENS]
         sequence = LanguageFeeds(self._compiled, sum(counts))
         for count in counts:
-            count = sequence.fixed_sequence or int(min(count, sequence.capacity // 2))
+            count = sequence.fixed_sequence or math.ceil(min(count, sequence.capacity / 2))
             if past + count > sequence.capacity:
                 return
             feeds = sequence.step(sequence.random_tokens(count, seed=past), past)
@@ -109,14 +116,12 @@ class GraphVerifier:
         return Check.of(SUBJECT, label, self._reference_name, found), expected
 
     def _difference(self, name: str, actual: Array, expected: Array, tokens: int) -> Difference:
-        if name in self._compiled.signature.caches and actual.shape == expected.shape:
-            rows = min(resident_rows(spec, tokens, actual.shape[2]) for spec in self._specs)
-            actual, expected = actual[:, :, :rows], expected[:, :, :rows]
-            if spec := next(
-                (s for s in self._specs if s.quantized and s.cache_dtype == actual.dtype), None
-            ):
-                actual, expected = map(CacheFormat(spec).load, (actual, expected))
-                # Codes may round apart, however small the largest of them is.
-                step = 1 / max(np.abs(expected).max(initial=0), 1)
-                return peer_difference(name, actual, expected, self._tolerance + step)
-        return peer_difference(name, actual, expected, self._tolerance)
+        if name not in self._compiled.signature.caches or actual.shape != expected.shape:
+            return peer_difference(name, actual, expected, self._tolerance)
+        rows = min(resident_rows(spec, tokens, actual.shape[2]) for spec in self._specs)
+        actual, expected, tolerance = actual[:, :, :rows], expected[:, :, :rows], self._tolerance
+        formats = {spec.cache_dtype: CacheFormat(spec) for spec in self._specs if spec.quantized}
+        if codes := formats.get(actual.dtype.name):
+            actual, expected = codes.load(actual), codes.load(expected)
+            tolerance += 1 / np.abs(expected).max(initial=1)  # two codes may always round apart
+        return peer_difference(name, actual, expected, tolerance)
