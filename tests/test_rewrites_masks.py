@@ -41,6 +41,18 @@ MASKS = {
         "  to = Concat<axis=0>(T1, T1)  m = Slice(tril, from, to)",
         True, None, True,
     ),
+    "slice assignment": (
+        f"""{TRIANGLE}  {CAUSAL}  blank = Expand(zero, area)  bias = Where(causal, zero, never)
+        rows = Sub(queries, P)  r = Expand(rows, area)  c = Expand(keys, area)
+        r3 = Unsqueeze(r, v2)  c3 = Unsqueeze(c, v2)  places = Concat<axis=2>(r3, c3)
+        m = ScatterND(blank, places, bias)""",
+        True, None, False,
+    ),
+    "padded by hand": (
+        f"{CAUSAL}  more = Pad(flags, one_column)  m3 = Gather<axis=1>(more, keys)"
+        "  m4 = Unsqueeze(m3, v12)  m = And(causal, m4)",
+        True, None, True,
+    ),
     "padding": (f"{CAUSAL}  m = And(causal, token)", True, None, True),
     "window and padding": (
         f"{CAUSAL}  start = Sub(queries, i5)  near = Greater(keys, start)"
@@ -76,7 +88,7 @@ MASKS = {
 def masked(mask):
     attend = "y4 = Attention(q, all_k, all_v, m)" + merged("y", "y4")
     body = PROJECT + HEADS_OF_PROJECTIONS + APPEND + AHEAD + mask + " " + attend
-    return decoder(body, tril=np.tri(32, dtype=bool), weak=np.float32(-3))
+    return decoder(body, tril=np.tri(32, dtype=bool), weak=np.float32(-3), one_column=[0, 0, 0, 1])
 
 
 @pytest.mark.parametrize("name", MASKS)

@@ -15,8 +15,11 @@ from gqa_compiler.rewrites.site import Site, scores_shape
 
 
 def scattering_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: int) -> Call | None:
-    """Takes over both TensorScatter nodes, if they write the last rows below `lengths`."""
-    tensors, build, goal = rewriter.tensors, rewriter.build, rewriter.goal
+    """Takes over both TensorScatter nodes, if they write the last rows below `lengths`.
+
+    It needs the user's promise: the operator clears the unused rows that TensorScatter keeps.
+    """
+    tensors, build = rewriter.tensors, rewriter.build
     batch, _, rows, capacity = scores_shape(rewriter, site.query, site.key)
     scatters = [node for v in (site.key, site.value) if (node := made_by(v, "TensorScatter"))]
 
@@ -33,14 +36,11 @@ def scattering_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: i
             and node.attributes.get_int("axis", -2) in (2, -2)
             and rewriter.facts.equal([tensors.shape(node.inputs[1], 4)[2]], [rows])
             and (
-                (goal.right_padded and starts is not None and starts.is_graph_input())
+                (starts is not None and starts.is_graph_input())
                 or holds_at_every_index(rewriter.facts, (batch,), check)
             )
         )
 
-    # ONNX Runtime clears the unused rows of a present, which TensorScatter keeps.
-    if goal.stock_runtime and not goal.right_padded:
-        return None
     if len(scatters) < 2 or not all(map(writes_last_rows, scatters)):
         return None
     return Call(
@@ -51,7 +51,7 @@ def scattering_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: i
         past=[operand(node, 0) for node in scatters],
         replaces=(site.key, site.value),
         tokens=lengths,
-        query_rows=build.expand(build.size(rows), [batch]) if goal.stock_runtime else None,
+        query_rows=build.expand(build.size(rows), [batch]),
         window=window,
     )
 

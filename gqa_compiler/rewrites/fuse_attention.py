@@ -11,7 +11,6 @@ import onnx_ir as ir
 
 from gqa_compiler.attention.spec import MAX_HEAD_SIZE, MAX_HEADS
 from gqa_compiler.rewrites.analysis.facts import Unproven, equals
-from gqa_compiler.rewrites.analysis.masks import describe_mask
 from gqa_compiler.rewrites.analysis.nodes import operator, static
 from gqa_compiler.rewrites.analysis.views import KERNEL_FLOATS
 from gqa_compiler.rewrites.cache_forms import (
@@ -67,9 +66,10 @@ def _plan(rewriter: Rewriter, site: Site) -> Call:
     scores, lengths = scores_shape(rewriter, site.query, site.key), site.lengths
     window = site.window_to_lengths
     if lengths is not None and window is not None and rewriter.facts.proves(scores[3] - scores[2]):
-        writing = scattering_call(rewriter, site, lengths, window)
-        if writing is not None and _is_acyclic(writing):
-            return writing
+        if rewriter.goal.right_padded:
+            writing = scattering_call(rewriter, site, lengths, window)
+            if writing is not None and _is_acyclic(writing):
+                return writing
         return borrowing_call(rewriter, site, lengths, window)
 
     if appended(rewriter, site):
@@ -80,7 +80,7 @@ def _plan(rewriter: Rewriter, site: Site) -> Call:
         for width in rewriter.tensors.shape(site.bias)[-1:]:
             if width.symbols:
                 rewriter.facts.require(equals(width, scores[3]), "the mask's width and the keys")
-    mask = describe_mask(rewriter.tensors, site.bias, scores, zero_or_one=goal.right_padded)
+    mask = rewriter.mask(site.bias, scores)
     call = next(filter(_is_acyclic, candidate_calls(rewriter, site, mask)))
     if goal.stock_runtime and mask.empty_rows and call.bias is not None and site.bias is not None:
         call.finish = functools.partial(_zero_empty_rows, rewriter, site.bias, static(scores[1]))

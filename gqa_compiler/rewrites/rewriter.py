@@ -9,8 +9,11 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from gqa_compiler.rewrites.analysis.facts import Unproven
+from gqa_compiler.rewrites.analysis.masks import Mask, describe_mask
 from gqa_compiler.rewrites.analysis.nodes import is_used, operator
+from gqa_compiler.rewrites.analysis.polynomial import Dims
 from gqa_compiler.rewrites.analysis.tensors import Tensors
+from gqa_compiler.rewrites.analysis.views import original
 from gqa_compiler.rewrites.builder import Builder
 
 GQA = "com.microsoft.GroupQueryAttention"
@@ -32,7 +35,15 @@ class Rewriter:
         self.build = Builder(model, self.tensors)
         # Each node that was fused with a growing cache, and the mask input that spans the cache.
         self.padding_masks: dict[ir.Node, ir.Value] = {}
+        self._masks: dict[tuple[ir.Value | None, Dims], Mask] = {}
         self._notes: dict[tuple[str, str], list[str]] = {}
+
+    def mask(self, bias: ir.Value | None, scores: Dims) -> Mask:
+        """Layers share a mask, though each may slice it again."""
+        key = (bias and original(self.tensors, bias), scores)
+        if key not in self._masks:
+            self._masks[key] = describe_mask(self.tensors, *key, zero_or_one=self.goal.right_padded)
+        return self._masks[key]
 
     def each(
         self, operators: Iterable[str], rewrite: Callable[[ir.Node], str | None], failure: str

@@ -88,6 +88,6 @@ def total_bias(rewriter: Rewriter, parts: list[ir.Value]) -> ir.Value | None:
 def sees_a_key(rewriter: Rewriter, bias: ir.Value) -> ir.Value:
     """Whether a row of the bias holds anything but -inf, with four axes."""
     build, dtype = rewriter.build, rewriter.tensors.dtype(bias)
-    wide = ir.DataType.DOUBLE if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
-    highest = build.along("ReduceMax", build.cast(build.expand(bias, [1, 1, 1, 1]), wide), 3)
-    return build.op("Not", build.op("Equal", highest, build.constant(-math.inf, wide)))
+    shown = build.op("Greater", build.expand(bias, [1, 1, 1, 1]), build.constant(-math.inf, dtype))
+    any_shown = build.along("ReduceMax", build.cast(shown, ir.DataType.INT32), 3)
+    return build.cast(any_shown, ir.DataType.BOOL)

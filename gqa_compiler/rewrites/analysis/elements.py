@@ -124,7 +124,8 @@ class Evaluator:
             return array
         if index[0].constant is not None:
             return self._look_up(self._entry(array, index[0]), index[1:])
-        if array.size == 0 or (array.dtype.kind != "i" and len(np.unique(array)) > MAX_LEVELS):
+        is_data = array.ndim == 1 and array.dtype.kind != "i" and len(np.unique(array)) > MAX_LEVELS
+        if array.size == 0 or is_data:
             raise Unproven("the constant is no mask")
         if array.ndim == 2 and np.array_equal(array[1:, 1:], array[:-1, :-1]):
             diagonals = np.concatenate([array[:0:-1, 0], array[0]])

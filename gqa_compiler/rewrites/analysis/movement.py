@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
 import onnx_ir as ir
 
 from gqa_compiler.rewrites.analysis.facts import Case, Unproven, holds_at_every_index
@@ -134,11 +135,16 @@ def _scatter_nd(state: Evaluator, node: ir.Node, result: ir.Value, index: Dims) 
         inner = state.in_case(case)
         return case.equal([inner.integer(indices, (*at, Poly.of(k))) for k in range(len(at))], at)
 
+    def is_identity() -> bool:
+        if (table := tensors.array(indices)) is None:
+            return holds_at_every_index(tensors.facts, shape, in_place)
+        return np.array_equal(np.moveaxis(table, -1, 0), np.indices(table.shape[:-1]))
+
     if not (
         node.attributes.get_string("reduction", "none") == "none"
         and tensors.facts.equal(tensors.shape(updates), shape)
         and tensors.facts.equal(tensors.shape(indices), (*shape, Poly.of(len(shape))))
-        and holds_at_every_index(tensors.facts, shape, in_place)
+        and is_identity()
     ):
         raise Unproven("a ScatterND writes only part of a tensor")
     return updates, index

@@ -43,8 +43,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": np.add, "And": np.logical_and, "Cast": np.asarray, "Cos": np.cos, "Div": np.divide,
     "Equal": np.equal, "Greater": np.greater, "GreaterOrEqual": np.greater_equal, "Less": np.less,
     "LessOrEqual": np.less_equal, "Max": np.maximum, "Min": np.minimum, "Mul": np.multiply,
-    "Neg": np.negative, "Not": np.logical_not, "Or": np.logical_or, "Reciprocal": np.reciprocal,
-    "Sin": np.sin, "Sqrt": np.sqrt, "Sub": np.subtract, "Where": np.where, "Xor": np.logical_xor,
+    "Neg": np.negative, "Not": np.logical_not, "Or": np.logical_or, "Pow": np.float_power,
+    "Reciprocal": np.reciprocal, "Sin": np.sin, "Sqrt": np.sqrt, "Sub": np.subtract,
+    "Where": np.where, "Xor": np.logical_xor,
 }  # fmt: skip
 _MONOTONE: dict[str, Callable[..., float]] = {
     "Add": operator.add, "Cast": float, "Max": max, "Min": min, "Mul": operator.mul,
