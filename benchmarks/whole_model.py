@@ -1,7 +1,7 @@
 """Times a language model end to end, interleaved with ONNX Runtime. Prints Markdown.
 
-Both sides share past and present, and compute the logits of every position. Prefill reads the
-whole context of random tokens in one call, and decode adds one token to it.
+Both sides share past and present if they can, and compute the logits of every position. Prefill
+reads the whole context of random tokens in one call, and decode adds one token to it.
 
     python benchmarks/whole_model.py smollm2-fp32 --context 128 2048
 """
@@ -23,7 +23,7 @@ import gqa_compiler
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.tools.language import LanguageFeeds
 from gqa_compiler.tools.ort_peer import OrtPeer, ort_version
-from gqa_compiler.tools.source_check import source_graph
+from gqa_compiler.tools.source_model import SourceModel
 from gqa_compiler.tools.timing import Call, race
 
 
@@ -44,40 +44,46 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def time_step(
-    model: gqa_compiler.Model, peer: OrtPeer, new: int, past: int, rounds: int
+    model: gqa_compiler.Model, source: SourceModel, peer: OrtPeer, new: int, past: int, rounds: int
 ) -> dict[str, float]:
     """Tokens per second."""
     sequence = LanguageFeeds(model, past + new)
     sequence.pretend(past)
     feeds = sequence.step(sequence.random_tokens(new), past)
     ours = partial(model.run, None, feeds, inplace=bool(sequence.shared))
-    calls: dict[str, Call] = {"ours": ours, "ort": peer.bind(feeds, sequence.shared)}
+    ort = peer.bind(source.feeds(feeds, past), source.shared(sequence.shared))
+    calls: dict[str, Call] = {"ours": ours, "ort": ort}
     if new > 1 and model.signature.last_token:
         calls["last token"] = partial(ours, last_token=True)
     return {name: new / t.median for name, t in race(calls, rounds=rounds, burst=0.5).items()}
 
 
 def generate(
-    model: gqa_compiler.Model, run: Callable[[Tensors], Tensors], context: int, count: int
+    model: gqa_compiler.Model, run: Callable[[Tensors, int], Tensors], context: int, count: int
 ) -> tuple[Array, list[int]]:
     """The logits of the context, and the greedy tokens that follow it."""
     sequence = LanguageFeeds(model, context + count)
-    outputs = run(sequence.step(sequence.random_tokens(context), 0))
+    outputs = run(sequence.step(sequence.random_tokens(context), 0), 0)
     logits, tokens = outputs[sequence.logits][0], list[int]()
     for past in range(context, context + count):
         tokens.append(int(outputs[sequence.logits][0, -1].argmax()))
         sequence.advance(outputs)
-        outputs = run(sequence.step(np.array(tokens[-1:]), past))
+        outputs = run(sequence.step(np.array(tokens[-1:]), past), past)
     return logits, tokens
 
 
-def print_agreement(model: gqa_compiler.Model, peer: OrtPeer, context: int, count: int) -> None:
-    def run(feeds: Tensors) -> Tensors:
+def print_agreement(
+    model: gqa_compiler.Model, source: SourceModel, peer: OrtPeer, context: int, count: int
+) -> None:
+    def run_ours(feeds: Tensors, past: int) -> Tensors:
         names = [output.name for output in model.signature.outputs]
         return dict(zip(names, model.run(None, feeds), strict=True))
 
-    ours, our_tokens = generate(model, run, context, count)
-    theirs, their_tokens = generate(model, peer.run, context, count)
+    def run_ort(feeds: Tensors, past: int) -> Tensors:
+        return peer.run(source.feeds(feeds, past))
+
+    ours, our_tokens = generate(model, run_ours, context, count)
+    theirs, their_tokens = generate(model, run_ort, context, count)
     largest = np.abs(np.subtract(ours, theirs, dtype=np.float32)).max()
     same_top = np.mean(ours.argmax(axis=1) == theirs.argmax(axis=1))
     same_start = np.cumprod(np.equal(our_tokens, their_tokens)).sum()
@@ -91,7 +97,7 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
         gqa_compiler.compile(options.model, artifact)
         print(f"Compiled in {time.perf_counter() - start:.0f} s.")
     model = gqa_compiler.load(artifact, threads=options.threads)
-    source_graph(model, options.model)
+    source = SourceModel(model, options.model)
     if not LanguageFeeds.suit(model):
         sys.exit(f"{options.model} is not a language model.")
     peer = OrtPeer(options.model, options.threads, tiled=not options.untiled_ort)
@@ -101,7 +107,7 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     for context in options.context:
         for phase in options.phase:
             new, past = (context, 0) if phase == "prefill" else (1, context)
-            rates = time_step(model, peer, new, past, options.rounds)
+            rates = time_step(model, source, peer, new, past, options.rounds)
             ours, ort = rates["ours"], rates["ort"]
             last = f"{rates['last token']:.1f}" if "last token" in rates else "-"
             print_row(phase, context, f"{ours:.1f}", f"{ort:.1f}", f"{ours / ort:.2f}", last)
@@ -109,7 +115,7 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     if options.greedy:
         print_header("Context", "Largest logit difference", "Same top token", "Same greedy tokens")
         for context in options.context:
-            print_agreement(model, peer, context, options.greedy)
+            print_agreement(model, source, peer, context, options.greedy)
 
 
 if __name__ == "__main__":

@@ -183,6 +183,16 @@ def test_verify_invents_inputs_for_other_spellings_of_attention(build):
     assert phases(checks_of(report, "model")) == {"prefill", "chunk", "decode"}
 
 
+def test_a_source_that_only_grows_its_cache_is_fed_that_way(build, shared_model, ort):
+    source = shared_model("old-llama-mha-fp32")
+    folder = build(source)
+    report = verify(folder, source)
+    assert report.passed
+    assert all("ONNX Runtime" in check.reference for check in checks_of(report, "model"))
+    assert phases(checks_of(report, "model")) == {"prefill", "decode"}  # it cannot run a chunk
+    assert {m.bucket for m in bench(folder, source).model if m.speedup} == {"prefill", "decode"}
+
+
 def test_bench_times_attention_and_the_model_beside_onnx_runtime(llama, ort):
     report = bench(llama[1], llama[0], threads=1)
     assert (report.threads, report.ort_version) == (1, ort.__version__)

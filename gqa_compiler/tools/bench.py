@@ -16,7 +16,7 @@ from gqa_compiler.tools.attention_race import race_attention
 from gqa_compiler.tools.language import LanguageFeeds
 from gqa_compiler.tools.ort_peer import OrtPeer, OrtUnavailableError, ort_version
 from gqa_compiler.tools.reports import BenchReport, Measurement, Progress, describe_step, phase
-from gqa_compiler.tools.source_check import source_graph
+from gqa_compiler.tools.source_model import SourceModel
 from gqa_compiler.tools.timing import Call, race
 
 # New tokens, and tokens before them.
@@ -36,8 +36,7 @@ def bench(
     """With `model`, the artifact's source, ONNX Runtime is also timed end to end."""
     say = progress or (lambda line: None)
     compiled = load(folder, threads=threads)
-    if model is not None:
-        source_graph(compiled, model)
+    source = None if model is None else SourceModel(compiled, model)
     notes: list[str] = []
     attention = [
         measurement
@@ -46,7 +45,7 @@ def bench(
     ]
     whole = []
     if LanguageFeeds.suit(compiled):
-        whole = list(_time_model(compiled, _peer(compiled, model, notes), say, notes))
+        whole = list(_time_model(compiled, source, say, notes))
     else:
         notes.append("It is not a language model, so only attention was timed.")
     return BenchReport(
@@ -92,21 +91,22 @@ def _time_kernel(
         )
 
 
-def _peer(compiled: Model, source: ModelLike | None, notes: list[str]) -> OrtPeer | None:
+def _peer(compiled: Model, source: SourceModel | None, notes: list[str]) -> OrtPeer | None:
     if source is None:
         notes.append("Give the source model to time ONNX Runtime end to end.")
         return None
     try:
-        return OrtPeer(source, compiled.threads)
+        return OrtPeer(source.location, compiled.threads)
     except OrtUnavailableError as refusal:
         notes.append(str(refusal))
         return None
 
 
 def _time_model(
-    compiled: Model, peer: OrtPeer | None, say: Progress, notes: list[str]
+    compiled: Model, source: SourceModel | None, say: Progress, notes: list[str]
 ) -> Iterator[Measurement]:
     """Both sides compute the logits of every position, and share the cache if the model can."""
+    peer = _peer(compiled, source, notes)
     for new, past in MODEL_STEPS:
         sequence = LanguageFeeds(compiled, past + new)
         new = sequence.fixed_sequence or new
@@ -124,9 +124,9 @@ def _time_model(
         except GqaError as error:  # most often a context shorter than the step
             notes.append(f"The model was not timed on {label}: {error}")
             continue
-        if peer:
+        if source and peer:
             try:
-                bound = peer.bind(feeds, sequence.shared)
+                bound = peer.bind(source.feeds(feeds, past), source.shared(sequence.shared))
                 bound.output(sequence.logits)
                 calls["ort"] = bound
             except OrtUnavailableError as refusal:

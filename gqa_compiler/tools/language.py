@@ -77,7 +77,7 @@ class LanguageFeeds:
     def advance(self, outputs: Tensors) -> None:
         """Takes the presents of a step as the next pasts."""
         for present, past in self.shared.items():
-            self._cache.pasts[past][...] = outputs[present]
+            self._cache.pasts[past][:, :, : outputs[present].shape[2]] = outputs[present]
         self._cache.update([outputs[name] for name in self._cache.presents])
 
     def pretend(self, past: int) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -22,19 +23,19 @@ from gqa_compiler.runtime.model import Model
 from gqa_compiler.tools.graph_feeds import GraphFeeds
 from gqa_compiler.tools.language import LanguageFeeds
 from gqa_compiler.tools.ort_peer import OrtPeer, OrtUnavailableError, ort_version
-from gqa_compiler.tools.reports import Check, Progress, describe_step
-from gqa_compiler.tools.source_check import source_graph
+from gqa_compiler.tools.reports import Check, Progress, describe_step, phase
+from gqa_compiler.tools.source_model import SourceModel
 
 SUBJECT = "model"
+FALLBACK = "ONNX reference"
 NEW_TOKENS = (37, 5, 1, 1)  # a prompt, a chunk and two decode steps
 
 
 class GraphVerifier:
     def __init__(self, compiled: Model, source: ModelLike, threads: int | None) -> None:
-        self._compiled, self._source = compiled, source
-        self._graph = source_graph(compiled, source)
+        self._compiled, self._source = compiled, SourceModel(compiled, source)
         self._specs = [kernel.spec for kernel in compiled.manifest.attention]
-        precisions = graph_precisions(self._graph)
+        precisions = graph_precisions(self._source.graph)
         precisions |= {name for spec in self._specs for name in (spec.dtype, spec.quantization)}
         precision = coarsest(precisions)
         layers = sum(len(kernel.nodes) for kernel in compiled.manifest.attention)
@@ -43,23 +44,25 @@ class GraphVerifier:
             f"The model's coarsest precision is {precision}, so its outputs may differ by "
             f"{self._tolerance:.2g} of their largest value."
         ]
-        self._reference: OrtPeer | GraphReference
-        try:
-            self._reference = OrtPeer(source, threads)
-            self._reference_name = f"ONNX Runtime {ort_version()}"
-        except OrtUnavailableError as refusal:
-            self._fall_back(refusal)
+        self._threads = threads
 
-    def _fall_back(self, refusal: OrtUnavailableError) -> None:
-        self.notes.append(f"The ONNX reference was used. {refusal}")
-        self._reference, self._reference_name = GraphReference(self._source), "ONNX reference"
+    @cached_property
+    def _ort(self) -> OrtPeer:
+        return OrtPeer(self._source.location, self._threads)
 
-    def _expected(self, feeds: Tensors) -> dict[str, Array]:
+    @cached_property
+    def _fallback(self) -> GraphReference:
+        return GraphReference(self._source.location)
+
+    def _expected(self, feeds: Tensors) -> tuple[str, Tensors]:
+        """The name of a reference that can run the source, and its outputs."""
         try:
-            return self._reference.run(feeds)
+            return f"ONNX Runtime {ort_version()}", self._ort.run(feeds)
         except OrtUnavailableError as refusal:
-            self._fall_back(refusal)
-            return self._reference.run(feeds)
+            outputs = self._fallback.run(feeds)
+            if (note := f"The {FALLBACK} was used. {refusal}") not in self.notes:
+                self.notes.append(note)
+            return FALLBACK, outputs
 
     def checks(self, say: Progress) -> Iterator[Check]:
         if LanguageFeeds.suit(self._compiled):
@@ -76,7 +79,11 @@ class GraphVerifier:
             if past + count > sequence.capacity:
                 return
             feeds = sequence.step(sequence.random_tokens(count, seed=past), past)
-            check, expected = self._check(feeds, count, past, say)
+            check, expected = self._check(feeds, self._source.feeds(feeds, past), count, past, say)
+            if expected is None and phase(count, past) == "chunk":
+                # Older exports build a mask that fits only a first prompt or a single token.
+                self.notes.append(f"The source cannot run a {check.case}. {check.detail}")
+                continue
             yield check
             if expected is None:
                 return
@@ -84,39 +91,39 @@ class GraphVerifier:
             past += count * sequence.has_cache
 
     def _single_call_checks(self, say: Progress) -> Iterator[Check]:
-        feeds = GraphFeeds(self._compiled.manifest, self._graph)
-        calls = (feeds.lengths(new, sum(NEW_TOKENS[:i])) for i, new in enumerate(NEW_TOKENS[:3]))
+        maker = GraphFeeds(self._compiled.manifest, self._source.graph)
+        calls = (maker.lengths(new, sum(NEW_TOKENS[:i])) for i, new in enumerate(NEW_TOKENS[:3]))
         for shape in dict.fromkeys(calls):
-            yield self._check(feeds.make(shape), shape.sequence, shape.past[0], say)[0]
+            feeds = maker.make(shape)
+            yield self._check(feeds, feeds, shape.sequence, shape.past[0], say)[0]
 
     def _check(
-        self, feeds: Tensors, new: int, past: int, say: Progress
+        self, feeds: Tensors, source_feeds: Tensors, new: int, past: int, say: Progress
     ) -> tuple[Check, Tensors | None]:
-        """Also returns the reference's outputs. Steps after the prompt run in place if they can."""
+        """Also returns the reference's outputs, if it ran. Later steps run in place if they can."""
         label, signature = describe_step(new, past), self._compiled.signature
         say(f"Checking the model: {label}")
         try:
-            expected = self._expected(feeds)
-            inplace = (
-                past > 0
-                and not signature.growing
-                and all(
-                    expected[present].shape == feeds[name].shape
-                    for present, name in signature.caches.items()
-                )
-            )
-            copies = {name: array.copy() for name, array in feeds.items()}
-            outputs = self._compiled.run(None, copies, inplace=inplace)
+            reference, expected = self._expected(source_feeds)
         except GqaError as error:
-            return Check.failure(SUBJECT, label, self._reference_name, str(error)), None
+            return Check.failure(SUBJECT, label, FALLBACK, str(error)), None
+        has_room = not signature.growing and all(
+            expected[present].shape[2] <= feeds[name].shape[2]
+            for present, name in signature.caches.items()
+        )
+        copies = {name: array.copy() for name, array in feeds.items()}
+        try:
+            outputs = self._compiled.run(None, copies, inplace=has_room and past > 0)
+        except GqaError as error:
+            return Check.failure(SUBJECT, label, reference, str(error)), expected
         found = worst(
             self._difference(info.name, actual, expected[info.name], past + new)
             for info, actual in zip(signature.outputs, outputs, strict=True)
         )
-        return Check.of(SUBJECT, label, self._reference_name, found), expected
+        return Check.of(SUBJECT, label, reference, found), expected
 
     def _difference(self, name: str, actual: Array, expected: Array, tokens: int) -> Difference:
-        if name not in self._compiled.signature.caches or actual.shape != expected.shape:
+        if name not in self._compiled.signature.caches:
             return peer_difference(name, actual, expected, self._tolerance)
         rows = min(resident_rows(spec, tokens, actual.shape[2]) for spec in self._specs)
         actual, expected, tolerance = actual[:, :, :rows], expected[:, :, :rows], self._tolerance
