@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import ast
-import operator
-from collections.abc import Callable, Sequence
-
 import onnx_ir as ir
 from tvm import relax
 from tvm.ir import Var
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.errors import GqaError
-from gqa_compiler.shapes import MAX_SIZE, Size, simplified, tensor_type
+from gqa_compiler.shapes import MAX_SIZE, Size, tensor_type
 
 MAX_RANK = 8
 ELEMENT_TYPES = (
     "float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "bool",
     "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 )  # fmt: skip
-_ARITHMETIC: dict[type, Callable[[Size, Size], Size]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-}
 
 
 def numpy_name(dtype: ir.DataType | None) -> str:
@@ -46,12 +37,10 @@ def declared(value: ir.Value, dtype: str) -> TensorInfo:
 
 
 class Declarations:
-    """Dimensions with one name are one symbol."""
+    """Dimensions with one name are one symbol. As in ONNX Runtime, "a + b" is only a name."""
 
-    def __init__(self, inputs: Sequence[ir.Value]) -> None:
-        names = [dim.value for v in inputs for dim in v.shape or [] if not isinstance(dim, int)]
-        self._symbols = {name: Var(name, "int64") for name in names if name and name.isidentifier()}
-        self._bound = set(self._symbols)
+    def __init__(self) -> None:
+        self._symbols: dict[str, Var] = {}
 
     def type_of(self, value: ir.Value) -> relax.TensorType:
         dtype = element_type(value)
@@ -68,18 +57,4 @@ class Declarations:
             return dim
         if isinstance(dim, int) or not dim.value:
             return Var("unnamed", "int64")
-        try:
-            return simplified(self._evaluate(ast.parse(dim.value, mode="eval").body))
-        except (SyntaxError, ValueError, RecursionError):
-            # Not a formula of other inputs' dimensions, so just a name.
-            return self._symbols.setdefault(dim.value, Var(dim.value, "int64"))
-
-    def _evaluate(self, formula: ast.expr) -> Size:
-        match formula:
-            case ast.Name(name) if name in self._bound:
-                return self._symbols[name]
-            case ast.Constant(int(number)) if number <= MAX_SIZE:
-                return number
-            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                return _ARITHMETIC[type(op)](self._evaluate(left), self._evaluate(right))
-        raise ValueError(formula)
+        return self._symbols.setdefault(dim.value, Var(dim.value, "int64"))

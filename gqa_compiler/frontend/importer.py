@@ -41,7 +41,7 @@ class _Importer:
         self.problems: list[Problem] = []
         # As in ONNX Runtime, an input that has an initializer is a constant.
         self.inputs = [value for value in self.graph.inputs if value.const_value is None]
-        self.declarations = Declarations(self.inputs)
+        self.declarations = Declarations()
 
     def run(self) -> Import:
         context = self.context

@@ -16,6 +16,7 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.emit import i64, kernel_name
+from gqa_compiler.shapes import provably_equal
 
 _TO_LOOPS = Sequential(
     [
@@ -72,7 +73,8 @@ def _scheduled(function: PrimFunc) -> IRModule:
             for loop, axis in zip(loops, axes, strict=False)
             if axis.iter_type == tirx.IterVar.DataPar
         ]
-        if len(spatial) > 1 and len(loops) == len(axes):
+        is_empty = any(provably_equal(schedule.get(loop).extent, 0) for loop in loops)
+        if len(spatial) > 1 and len(loops) == len(axes) and not is_empty:
             # LLVM vectorises the innermost loop.
             schedule.parallel(schedule.fuse(*spatial[:-1]))
     return schedule.mod
