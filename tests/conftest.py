@@ -11,6 +11,16 @@ from gqa_compiler.attention.onnx_form import attention_model
 SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_artifact_cache(tmp_path_factory, request):
+    """One cache for the run and its xdist workers, and never the user's."""
+    base = tmp_path_factory.getbasetemp()
+    run = base.parent if hasattr(request.config, "workerinput") else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GQAC_CACHE_DIR", str(run / "artifact-cache"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
     """Compiles a model into a new folder, and returns the folder."""

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from gqa_compiler.cli import terminal
+from gqa_compiler.cli import cache_commands, terminal
 from gqa_compiler.cli.commands import GlobalOptions, app
 from gqa_compiler.errors import GqaError
+
+app.add_typer(cache_commands.app, name="cache")
 
 INTERRUPTED = 130  # the status that Typer turns Ctrl-C into
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from gqa_compiler import ops
+from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.artifact.manifest import BucketInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.plan import Plan
@@ -26,7 +27,7 @@ from gqa_compiler.schedules.cpu.linear import LinearKnobs, linear, panel_width
 from gqa_compiler.schedules.cpu.rms_norm import rms_norm
 from gqa_compiler.targets.cpu.processor import find_processor
 from gqa_compiler.targets.cpu.program_source import program_source
-from gqa_compiler.targets.cpu.toolchain import DLPACK_HEADER, GLUE, CCompiler, generate_code
+from gqa_compiler.targets.cpu.toolchain import DLPACK_HEADER, GLUE, CCompiler, kernel_object
 
 LIBRARY = "libgqa_model.so"
 
@@ -35,7 +36,8 @@ class CpuBackend:
     def __init__(self, arch: str | None) -> None:
         self._processor = find_processor(arch)
         self._machine = self._processor.machine
-        self._compiler = CCompiler(self._processor)
+        self._cache = ArtifactCache()
+        self._compiler = CCompiler(self._processor, self._cache)
         self._kernels: dict[ops.Op, list[PrimFunc]] = {}
         self.arch = arch or self._processor.name
         self.panel = panel_width(self._machine)
@@ -78,25 +80,16 @@ class CpuBackend:
         weight_bytes: int,
         folder: Path,
     ) -> str:
-        with tempfile.TemporaryDirectory() as temporary:
-            programs = Path(temporary, "programs.c")
-            programs.write_text(program_source(plans, weight_bytes, self._processor.features))
-
-            def build(part: PrimFunc | Path) -> Path:
-                if isinstance(part, Path):
-                    self._compiler.compile(part, output := Path(temporary, f"{part.stem}.o"))
-                else:
-                    output = Path(temporary, f"{part.attrs['global_symbol']}.o")
-                    generate_code(part, self._processor).write_to_file(str(output))
-                return output
-
-            parts = [
-                *(kernels[name] for name in sorted(kernels)),
-                programs,
-                *sorted(GLUE.glob("*.c")),
-            ]
-            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-                self._compiler.link(list(pool.map(build, parts)), folder / LIBRARY)
+        programs = program_source(plans, weight_bytes, self._processor.features)
+        sources = {"programs.c": programs.encode()}
+        sources |= {path.name: path.read_bytes() for path in sorted(GLUE.glob("*.c"))}
+        build = partial(kernel_object, processor=self._processor, cache=self._cache)
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            generated = pool.map(build, [kernels[name] for name in sorted(kernels)])
+            glue = pool.map(self._compiler.compile, sources, sources.values())
+            (folder / LIBRARY).touch(0o777)  # executable, as a linker leaves it
+            (folder / LIBRARY).write_bytes(self._compiler.link([*generated, *glue]))
+        self._cache.trim()
         for header in (GLUE / "gqa_model.h", DLPACK_HEADER):
             shutil.copyfile(header, folder / header.name)
         return LIBRARY

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import platform
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import tvm
 import tvm_ffi
 from tvm import tirx
+from tvm.target import codegen
 from tvm_ffi import libinfo
 
+from gqa_compiler import __version__
+from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.errors import GqaError
 from gqa_compiler.targets.cpu.processor import Processor
 
 GLUE = Path(__file__).with_name("glue")
 DLPACK_HEADER = Path(libinfo.find_dlpack_include_path(), "dlpack", "dlpack.h")
+_VERSIONS = [__version__, tvm.__version__, tvm_ffi.__version__, str(codegen.llvm_version_major())]
 _INTRINSICS = {"tirx.sqrt": "llvm.sqrt", "tirx.nearbyint": "llvm.nearbyint"}
 
 
@@ -44,17 +51,24 @@ _FOR_LLVM = [
 ]
 
 
-def generate_code(kernel: tirx.PrimFunc, processor: Processor) -> tvm.runtime.Module:
+def kernel_object(kernel: tirx.PrimFunc, processor: Processor, cache: ArtifactCache) -> bytes:
     """Kernels are already loops over pointers, so they skip TVM's lowering pipeline."""
     target = processor.target
     body = tvm_ffi.structural_map(kernel.body, _FOR_LLVM)
     module = tvm.IRModule({str(kernel.attrs["global_symbol"]): kernel.with_body(body)})
     module = tirx.transform.BindTarget(target.with_host(target))(module)
-    return tvm.get_global_func("target.build.llvm")(module, target)
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder, "kernel.o")
+            tvm.get_global_func("target.build.llvm")(module, target).write_to_file(str(output))
+            return output.read_bytes()
+
+    return cache.get([tvm.ir.save_json(module), str(target), *_VERSIONS], build)
 
 
 class CCompiler:
-    def __init__(self, processor: Processor) -> None:
+    def __init__(self, processor: Processor, cache: ArtifactCache) -> None:
         named = shlex.split(os.environ.get("CC", ""))
         if not named and processor.family != platform.machine():
             raise GqaError(
@@ -68,16 +82,14 @@ class CCompiler:
                 "library. Install one, for example with `apt install build-essential` or "
                 "`dnf install gcc`."
             )
-        self._command = found
+        self._command, self._cache = found, cache
 
-    def compile(self, source: Path, output: Path) -> None:
+    def compile(self, name: str, source: bytes) -> bytes:
         includes = [GLUE, DLPACK_HEADER.parent, *libinfo.include_paths()]
-        options = ["-std=gnu11", "-O1", "-fPIC", "-fvisibility=hidden", "-pthread"]
-        self._run(
-            [*options, *(f"-I{path}" for path in includes), "-c", str(source), "-o", str(output)]
-        )
+        options = ["-std=gnu11", "-O1", "-fPIC", "-fvisibility=hidden", "-pthread", "-c"]
+        return self._build([*options, *(f"-I{path}" for path in includes)], {name: source})
 
-    def link(self, objects: Sequence[Path], output: Path) -> None:
+    def link(self, objects: Sequence[bytes]) -> bytes:
         # Only the API is exported, so two libraries in one process never share a kernel's name.
         exports = f"--version-script={GLUE / 'exports.map'}"
         options = [
@@ -88,11 +100,34 @@ class CCompiler:
             exports,
             "-Wl,--no-undefined,-z,noexecstack",
         ]
-        self._run([*options, *map(str, objects), "-lm", "-o", str(output)])
+        files = {f"{number}.o": content for number, content in enumerate(objects)}
+        return self._build(options, files, libraries=["-lm"])
 
-    def _run(self, arguments: list[str]) -> None:
+    @cached_property
+    def _identity(self) -> list[str]:
+        """What a result depends on, beside the options and the input files."""
+        included = [*sorted(GLUE.glob("*.h")), GLUE / "exports.map", DLPACK_HEADER]
+        tools = [*self._command, self._run(["--version"]), platform.machine(), *platform.libc_ver()]
+        return [*tools, *_VERSIONS, *(path.read_text("utf-8") for path in included)]
+
+    def _build(
+        self, options: list[str], files: Mapping[str, bytes], libraries: Sequence[str] = ()
+    ) -> bytes:
+        def build() -> bytes:
+            with tempfile.TemporaryDirectory() as folder:
+                output, paths = Path(folder, "output"), [Path(folder, name) for name in files]
+                for path in paths:
+                    path.write_bytes(files[path.name])
+                self._run([*options, *map(str, paths), *libraries, "-o", str(output)])
+                return output.read_bytes()
+
+        digests = [hashlib.sha256(content).hexdigest() for content in files.values()]
+        return self._cache.get([*self._identity, *options, *files, *digests, *libraries], build)
+
+    def _run(self, arguments: list[str]) -> str:
         result = subprocess.run(
             [*self._command, *arguments], capture_output=True, text=True, errors="replace"
         )
         if result.returncode:
             raise GqaError(f"The C compiler ({self._command[0]}) failed:\n{result.stderr.strip()}")
+        return result.stdout
