@@ -106,9 +106,14 @@ class AttentionSpec:
         return CODE_TYPES.get(self.quantization, self.dtype)
 
     @property
+    def packing(self) -> int:
+        """Channels in one element of the cache."""
+        return 2 if self.quantization == "int4" else 1
+
+    @property
     def cache_width(self) -> int:
         """Elements in one row of the cache."""
-        return self.head_size // 2 if self.quantization == "int4" else self.head_size
+        return self.head_size // self.packing
 
     @property
     def query_width(self) -> int:

@@ -26,7 +26,7 @@ class DecodeKnobs:
     qk_keys: int  # Q K^T keeps qk_keys x block_rows sums in registers; a power of two
     pv_vectors: int  # P V keeps pv_vectors x block_rows
     key_tile: int = 64  # a multiple of the lanes
-    prefetch: int = 32  # keys ahead, up to key_tile; 0 leaves it to the processor
+    prefetch: int = 32  # keys ahead; 0 leaves it to the processor
     prefetch_level: int = 1
     tasks_per_thread: int = 2
 
@@ -48,6 +48,7 @@ class _Block:
         self.peaks, self.totals, self.decays = (
             host.stack(self.rows * self.simd.lanes) for _ in range(3)
         )
+        self.bias_offsets = host.stack(self.rows, "int64")
 
     def run(self) -> Result:
         simd, lanes = self.simd, self.simd.lanes
@@ -57,13 +58,15 @@ class _Block:
                 self.queries[row * self.padded + i * lanes] = vector
                 self.sums[row * self.padded + i * lanes] = simd.zero
             self.peaks[row * lanes], self.totals[row * lanes] = empty.peak, empty.total
+            if self.spec.bias:
+                self.bias_offsets[row] = self.task.bias_offset(row)
         with self.task.tiles(self.knobs.key_tile) as (tile, keys, values):
             count = let(tile.size)
             steps = let(tirx.ceildiv(count, lanes))
-            self._dot_products(keys, count, steps, upcoming=values)
+            self._dot_products(keys, count, steps)
             self._transform(tile, count, steps)
             self._weigh(steps)
-            self._add_values(values, count, upcoming=keys + count * self.spec.cache_width)
+            self._add_values(values, count)
         result = Result(host.stack(self.rows), host.stack(self.rows), self.sums)
         with loop(self.rows) as row:
             result.peaks[row] = self.peaks[row * lanes]
@@ -72,19 +75,18 @@ class _Block:
             )
         return result
 
-    def _ahead(self, current: Memory, upcoming: Memory, count: Expr, done: Index) -> Memory:
-        """What to prefetch after `done` elements. Keys and values are read as one stream."""
-        width = self.spec.cache_width
-        offset = let(done + self.knobs.prefetch * width)
-        beyond = let(offset - count * width)
-        return (current + offset).unless(beyond >= 0, upcoming + beyond)
+    def _prefetch(self, rows: Memory, offset: Index, channels: range) -> None:
+        """Asks for the lines, some keys ahead, that start within these channels after `offset`.
 
-    def _prefetch(self, memory: Memory, start: Index, elements: int) -> None:
-        if self.knobs.prefetch:
-            for offset in range(0, elements, CACHE_LINE // memory.itemsize):
-                host.prefetch(memory, start + offset, level=self.knobs.prefetch_level)
+        Keys and values are fetched at the pace at which they are used, which keeps memory busy.
+        """
+        spec, knobs = self.spec, self.knobs
+        line = CACHE_LINE // rows.itemsize * spec.packing
+        for channel in (c for c in channels if knobs.prefetch and c % line == 0):
+            ahead = offset + channel + knobs.prefetch * spec.head_size
+            host.prefetch(rows, ahead // spec.packing, level=knobs.prefetch_level)
 
-    def _dot_products(self, keys: Memory, count: Expr, steps: Expr, upcoming: Memory) -> None:
+    def _dot_products(self, keys: Memory, count: Expr, steps: Expr) -> None:
         spec, simd, lanes = self.spec, self.simd, self.simd.lanes
         together, width = self.knobs.qk_keys, spec.cache_width
         groups = lanes // together
@@ -92,18 +94,17 @@ class _Block:
         with loop(steps) as step:
             with loop(groups) as group:
                 first = let(step * lanes + group * together)
-                ahead = self._ahead(keys, upcoming, count, first * width)
                 # Lanes past the end repeat the last key, and are masked later.
                 lines = [keys + tirx.min(first + i, count - 1) * width for i in range(together)]
                 sums = {
                     cell: Variable(simd.zero) for cell in product(range(self.rows), range(together))
                 }
                 for start, size in blocks(spec.head_size, 8 * lanes):
-                    stored = size * width // spec.head_size
-                    self._prefetch(
-                        ahead, start * width // spec.head_size * together, stored * together
-                    )
+                    done = let(first * spec.head_size + start * together)
                     for offset, live in simd.spans(size):
+                        self._prefetch(
+                            keys, done, range(offset * together, (offset + live) * together)
+                        )
                         channel = start + offset
                         vectors = [
                             let(self.operands.read_cache(line, channel, live)) for line in lines
@@ -126,7 +127,11 @@ class _Block:
         if spec.softcap or spec.bias or task.scores_out is not None:
             with loop(self.rows) as row:
                 scores = self.scores + row * self.knobs.key_tile
-                bias = task.bias_row(row) + tile.start if spec.bias else None
+                bias = (
+                    self.operands.tensors["attention_bias"] + (self.bias_offsets[row] + tile.start)
+                    if spec.bias
+                    else None
+                )
                 with loop(steps) as step:
                     at = let(step * simd.lanes)
                     value = score.capped(spec, simd, simd.load(scores, at))
@@ -170,15 +175,14 @@ class _Block:
         for row, total in enumerate(totals):
             self.totals[row * lanes] = total.get()
 
-    def _add_values(self, values: Memory, count: Expr, upcoming: Memory) -> None:
+    def _add_values(self, values: Memory, count: Expr) -> None:
         spec, simd, width = self.spec, self.simd, self.spec.cache_width
         for start, size in blocks(spec.head_size, self.knobs.pv_vectors * simd.lanes):
-            spans, stored = simd.spans(size), size * width // spec.head_size
-            done = let(start * width // spec.head_size * count)
+            spans, done = simd.spans(size), let(start * count)
             # Starting from zero, not from the running sums, keeps LLVM from spilling these.
             sums = {(row, at): Variable(simd.zero) for row in range(self.rows) for at, _ in spans}
             with loop(count) as key:
-                self._prefetch(self._ahead(values, upcoming, count, done + key * stored), 0, stored)
+                self._prefetch(values, done + key * size, range(size))
                 line = values + key * width
                 vectors = {
                     at: let(self.operands.read_cache(line, start + at, live)) for at, live in spans

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cpu.attention.decode import DecodeKnobs
@@ -10,26 +12,46 @@ from gqa_compiler.schedules.cpu.machine import Machine
 
 Knobs = DecodeKnobs | PrefillKnobs
 
+# Tall blocks compute more masked scores on the diagonal, which only long prompts make up for.
+_SHORT_PROMPT_ROWS = 2048
+# Rows x channels of a block. Its queries and sums live on the stack.
+_BLOCK_ELEMENTS = 1 << 15
+
 
 def default_schedule(spec: AttentionSpec, machine: Machine) -> list[tuple[Bucket, Knobs]]:
+    lanes, tallest = machine.lanes, _most_row_vectors(spec, machine)
     schedule = [(Bucket("decode", tokens=1), knobs_for_rows(spec, machine, spec.group))]
-    for name, rows in [("short chunk", machine.lanes), ("chunk", 2 * machine.lanes)]:
-        if (tokens := rows // spec.group) > 1:
-            schedule.append((Bucket(name, tokens), knobs_for_rows(spec, machine, rows)))
-    return [*schedule, (Bucket("prefill"), knobs_for_rows(spec, machine, 1 << 20))]
+    for vectors in range(1, tallest):
+        tokens = vectors * lanes // spec.group
+        if tokens > (schedule[-1][0].tokens or 0):
+            bucket = Bucket(f"chunk of {tokens}", tokens)
+            schedule.append((bucket, knobs_for_rows(spec, machine, vectors * lanes)))
+    if tallest > 2:
+        short = Bucket("short prompt", length=max(_SHORT_PROMPT_ROWS // spec.group, 2))
+        schedule.append((short, knobs_for_rows(spec, machine, 2 * lanes)))
+    return [*schedule, (Bucket("prefill"), knobs_for_rows(spec, machine, tallest * lanes))]
+
+
+def _most_row_vectors(spec: AttentionSpec, machine: Machine) -> int:
+    fitting = _BLOCK_ELEMENTS // (spec.head_size * machine.lanes)
+    return max(min(machine.registers // 8, fitting), 1)
 
 
 def knobs_for_rows(spec: AttentionSpec, machine: Machine, rows: int) -> Knobs:
     """Knobs for calls with this many (token, query head) rows for each key/value head."""
-    if rows <= min(machine.accumulators // 2, machine.lanes * 3 // 4):
+    if rows <= machine.lanes // 2 + 1:
         return _decode_knobs(spec, machine, rows)
-    vectors = min(-(-rows // machine.lanes), machine.registers // 8)
+    vectors = min(-(-rows // machine.lanes), _most_row_vectors(spec, machine))
     scalars = min(machine.accumulators // vectors, 16)
-    return PrefillKnobs(vectors, scalars, scalars, qk_steps=64 // scalars)
+    tile = 96 if spec.head_size <= 512 else 32
+    return PrefillKnobs(vectors, scalars, scalars, qk_steps=tile // scalars)
 
 
 def _decode_knobs(spec: AttentionSpec, machine: Machine, rows: int) -> DecodeKnobs:
     most = machine.accumulators // rows
     vectors = machine.padded(spec.head_size) // machine.lanes
     passes = -(-vectors // min(most, 8))
-    return DecodeKnobs(rows, qk_keys=4 if most >= 4 else 2, pv_vectors=-(-vectors // passes))
+    # With more rows a line is used for longer, so more of them must be under way.
+    ahead = min(max((8192 if rows > 2 else 4096) // (4 * spec.head_size), 4), 32)
+    ahead *= 4 // np.dtype(spec.cache_dtype).itemsize
+    return DecodeKnobs(rows, 4 if most >= 4 else 2, -(-vectors // passes), prefetch=ahead)

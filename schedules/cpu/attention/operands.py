@@ -147,9 +147,6 @@ class Operands:
             return None
         return self.simd.splat(widen(self.tensors["head_sink"][head], self.spec.dtype))
 
-    def bias_row(self, entry: Expr, head: Expr, token: Expr) -> Memory:
-        return self.tensors["attention_bias"] + score.bias_offset(self.sizes, entry, head, token)
-
     def qk_row(self, memory: Memory, entry: Expr, head: Expr, token: Expr) -> Memory:
         """A query's row in memory that has the shape of output_qk."""
         row = (entry * self.spec.heads + head) * self.sequence + token

@@ -7,6 +7,7 @@ softmax needs no reduction across lanes.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 from tvm import tirx
@@ -18,7 +19,18 @@ from gqa_compiler.attention.softmax import State
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.tasks import Result, Task
 from gqa_compiler.schedules.cpu.machine import Machine
-from gqa_compiler.schedules.emit import Index, Memory, Variable, blocks, let, loop, unrolled, when
+from gqa_compiler.schedules.cpu.simd import widen
+from gqa_compiler.schedules.emit import (
+    Index,
+    Memory,
+    Variable,
+    blocks,
+    branch,
+    let,
+    loop,
+    unrolled,
+    when,
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,7 @@ class _Block:
         self.scores = host.stack(machine.padded(self.tile_size) * self.rows)
         self.peaks, self.totals, self.decays = (host.stack(self.rows) for _ in range(3))
         self.starts, self.stops = (host.stack(self.rows, "int32") for _ in range(2))
+        self.bias_offsets = host.stack(self.rows, "int64")
 
     def run(self) -> Result:
         self._start()
@@ -86,6 +99,8 @@ class _Block:
             visible = self.task.visible_keys(row)
             self.starts[row] = visible.start.astype("int32")
             self.stops[row] = visible.stop.astype("int32")
+            if self.spec.bias:
+                self.bias_offsets[row] = self.task.bias_offset(row)
         self._transpose(self.queries, self.sums, self.rows, self.padded)
         host.clear(self.sums, self.padded * self.rows)
         empty = self.operands.softmax.empty(simd.zero)
@@ -105,10 +120,9 @@ class _Block:
         """Sums scalars[i][k x stride] x lines[k] over k, and meanwhile prefetches as much."""
         simd = self.simd
         sums = {cell: Variable(simd.zero) for cell in product(range(len(scalars)), self.columns)}
-        packing = self.spec.head_size // self.spec.cache_width
 
         def step(k: Expr) -> None:
-            host.prefetch(upcoming, k * len(scalars) // packing, level=2)
+            host.prefetch(upcoming, k * len(scalars) // self.spec.packing, level=2)
             vectors = {c: let(simd.load(lines, k * self.rows + c)) for c in self.columns}
             for i, scalar in enumerate(scalars):
                 factor = let(simd.splat(scalar[k * stride]))
@@ -135,29 +149,61 @@ class _Block:
                 self.scores[(first + i) * self.rows + column] = total.get()
 
     def _transform(self, tile: Interval, count: Expr) -> None:
-        spec, simd, lanes = self.spec, self.simd, self.simd.lanes
-        width = self.operands.machine.padded(self.tile_size)
-        if spec.bias or self.task.scores_out is not None:
-            by_row = host.stack(self.rows * width)
-        if spec.bias:
-            bias = host.stack(width * self.rows)
-            with loop(self.rows) as row:
-                source = self.task.bias_row(row) + tile.start
-                simd.convert(by_row + row * width, source, count)
-                for ahead in range(width, 2 * width, lanes):
-                    host.prefetch(source, ahead, level=2)
-            self._transpose(bias, by_row, self.rows, width)
-        if spec.softcap or spec.bias:
+        spec, simd = self.spec, self.simd
+        if spec.softcap:
             with loop(count) as key:
                 for at in (key * self.rows + column for column in self.columns):
-                    value = score.capped(spec, simd, simd.load(self.scores, at))
-                    self.scores[at] = (
-                        score.biased(spec, value, simd.load(bias, at)) if spec.bias else value
-                    )
+                    self.scores[at] = score.capped(spec, simd, simd.load(self.scores, at))
+        if spec.bias:
+            sizes = self.operands.sizes
+            shared = tirx.all(sizes["bias_heads"] == 1, sizes["bias_rows"] == 1)
+            branch(shared, partial(self._add_shared_bias, tile), partial(self._add_bias, tile))
         if self.task.scores_out is not None:
+            width = self.operands.machine.padded(self.tile_size)
+            by_row = host.stack(self.rows * width)
             self._transpose(by_row, self.scores, width, self.rows)
             with loop(self.task.live_rows) as row:
                 host.copy(self.task.scores_row(row) + tile.start, by_row + row * width, count)
+
+    def _add_shared_bias(self, tile: Interval) -> None:
+        """One value a key for all the rows, as a padding mask has."""
+        simd = self.simd
+        bias = self.operands.tensors["attention_bias"] + (self.bias_offsets[0] + tile.start)
+        with loop(tile.size) as key:
+            value = let(simd.splat(widen(bias[key], bias.dtype)))
+            for at in (key * self.rows + column for column in self.columns):
+                self.scores[at] = score.biased(self.spec, simd.load(self.scores, at), value)
+
+    def _add_bias(self, tile: Interval) -> None:
+        lanes = self.simd.lanes
+        with loop(len(self.columns)) as column, loop(tirx.ceildiv(tile.size, lanes)) as step:
+            self._add_bias_square(column * lanes, step * lanes, tile)
+
+    def _add_bias_square(self, first_row: Expr, first_key: Expr, tile: Interval) -> None:
+        """Adds a square of lanes x lanes, which is transposed in registers."""
+        simd, lanes, position = self.simd, self.simd.lanes, let(tile.start + first_key)
+        bias = self.operands.tensors["attention_bias"] + position
+        left = let(self.operands.sizes["bias_columns"] - position)
+        square = host.stack(lanes * lanes)
+
+        def whole() -> None:
+            for i in range(lanes):
+                source = bias + self.bias_offsets[first_row + i]
+                square[i * lanes] = simd.load(source)
+                host.prefetch(source, self.tile_size + lanes, level=2)
+
+        def ragged() -> None:
+            with loop(lanes) as i:
+                simd.convert(square + i * lanes, bias + self.bias_offsets[first_row + i], left)
+
+        branch(left >= lanes, whole, ragged)
+        scores = self.scores + (first_key * self.rows + first_row)
+        for key, line in enumerate(
+            simd.transposed([simd.load(square, i * lanes) for i in range(lanes)])
+        ):
+            scores[key * self.rows] = score.biased(
+                self.spec, simd.load(scores, key * self.rows), line
+            )
 
     def _mask(self, tile: Interval, count: Expr) -> None:
         simd = self.simd
@@ -201,7 +247,7 @@ class _Block:
             self._widen(values, cached, count, count)
         for first, channels in blocks(spec.head_size, self.knobs.pv_channels):
             scalars = [values + (first + i) for i in range(channels)]
-            ahead = upcoming + first * count * spec.cache_width // spec.head_size
+            ahead = upcoming + first * count // spec.packing
             for (i, column), added in self._multiply(
                 scalars, stride, self.scores, count, ahead
             ).items():

@@ -14,7 +14,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.attention import mask
+from gqa_compiler.attention import mask, score
 from gqa_compiler.attention.lengths import Lengths
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
@@ -50,9 +50,9 @@ class Task:
         position = self.lengths.past + self.token_and_head(row)[0]
         return mask.visible_keys(self.cache.operands.spec, position, self.lengths.total)
 
-    def bias_row(self, row: Index) -> Memory:
+    def bias_offset(self, row: Index) -> Expr:
         token, head = self.token_and_head(row)
-        return self.cache.operands.bias_row(self.entry, head, token)
+        return score.bias_offset(self.cache.operands.sizes, self.entry, head, token)
 
     def scores_row(self, row: Index) -> Memory:
         assert self.scores_out is not None
