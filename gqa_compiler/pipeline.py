@@ -13,6 +13,7 @@ from tvm.relax import transform
 
 from gqa_compiler.passes.annotate_patterns import annotate_patterns
 from gqa_compiler.passes.fuse_epilogues import fuse_epilogues
+from gqa_compiler.passes.fuse_ops import fuse_ops
 from gqa_compiler.passes.lower_to_kernels import lower_to_kernels
 from gqa_compiler.passes.match_linear import match_linear
 from gqa_compiler.passes.pack_weights import pack_weights
@@ -35,7 +36,7 @@ def passes(backend: Backend) -> list[tuple[str, Step]]:
         # Everything else.
         ("legalize_ops", _stock(transform.LegalizeOps())),
         ("annotate_patterns", annotate_patterns),
-        ("fuse_ops", _stock(transform.FuseOps())),
+        ("fuse_ops", fuse_ops),
         ("fuse_tir", _stock(transform.FuseTIR())),
         # Only this step generates code for the target.
         ("lower_to_kernels", partial(lower_to_kernels, backend=backend)),

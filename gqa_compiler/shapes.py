@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
@@ -12,9 +13,13 @@ from tvm import ir, relax, tirx
 from tvm.ir import Expr
 from tvm.sym import Analyzer, ConstIntBound
 
+from gqa_compiler.errors import GqaError
+
 Size: TypeAlias = int | Expr
 
 MAX_SIZE = 2**31 - 1  # of one axis of an input
+MAX_ELEMENTS = 2**48  # of a tensor's static axes
+_SIGNED = "value of "
 
 
 def expression(size: Size) -> Expr:
@@ -26,6 +31,11 @@ def truth(condition: Expr) -> Expr:
     return condition if isinstance(condition, Expr) else condition.asobject()
 
 
+def signed_symbol(name: str) -> ir.Var:
+    """A number that is read from an input's data. Unlike a dimension, it may be negative."""
+    return ir.Var(_SIGNED + name, "int64")
+
+
 def symbols_in(value: Expr) -> list[ir.Var]:
     found: list[ir.Var] = []
     tvm_ffi.structural_walk(value, (ir.Var, found.append))
@@ -33,13 +43,14 @@ def symbols_in(value: Expr) -> list[ir.Var]:
 
 
 def simplified(size: Size) -> Size:
-    """An int where the size is constant. Uses that no symbol is negative."""
+    """An int where the size is constant. Uses that no dimension is negative."""
     if not isinstance(size, Expr):
         return int(size)
     if not isinstance(size, tirx.IntImm | ir.Var):
         analyzer = Analyzer()
         for symbol in symbols_in(size):
-            analyzer.update(symbol, ConstIntBound(0, MAX_SIZE), True)
+            lowest = -MAX_SIZE if symbol.name.startswith(_SIGNED) else 0
+            analyzer.update(symbol, ConstIntBound(lowest, MAX_SIZE), True)
         size = analyzer.simplify(size)
     return int(size) if isinstance(size, tirx.IntImm) else size
 
@@ -68,4 +79,6 @@ def dtype_of(tensor: Expr) -> str:
 
 
 def tensor_type(shape: Sequence[Size], dtype: str) -> relax.TensorType:
+    if (count := math.prod(n for n in shape if isinstance(n, int))) > MAX_ELEMENTS:
+        raise GqaError(f"a tensor has {count} elements, above the limit of {MAX_ELEMENTS}")
     return relax.TensorType([expression(size) for size in shape], dtype)

@@ -7,6 +7,7 @@ import pytest
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
+from gqa_compiler.tools.tiny_llama import tiny_llama
 
 SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 
@@ -42,6 +43,13 @@ def kernel(build):
         return gqa_compiler.load(build(attention_model(spec), arch=arch))
 
     return kernel
+
+
+@pytest.fixture(scope="session")
+def llama(build):
+    """A small Llama with tied weights, and the folder of its artifact. Leave both unchanged."""
+    model = tiny_llama(tied=True)
+    return model, build(model)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -93,25 +94,40 @@ def _check(node: ir.Node) -> list[str]:
     return faults + [message for holds, message in rules if not holds]
 
 
-def _head_size(given: dict[str, Any], tensors: dict[str, Expr]) -> int:
-    """From the query's width. A builder leaves the cache's symbolic, and rotary may be partial."""
-    heads = given["num_heads"] + (0 if "key" in tensors else 2 * given["kv_num_heads"])
-    shape = shape_of(tensors["query"])
-    if len(shape) != 3:
-        raise GqaError(f"query has rank {len(shape)}, not 3")
-    if isinstance(shape[2], int):
-        if heads < 1 or shape[2] % heads:
-            raise GqaError(f"the query's width of {shape[2]} does not divide into {heads} heads")
-        return shape[2] // heads
-    if "past_key" in tensors and isinstance(width := shape_of(tensors["past_key"])[-1], int):
-        return width * 2 if given["kv_cache_bit_width"] == 4 else width
-    raise GqaError("the head size is unknown: the last axis of query or past_key must be static")
+def _head_size(node: ir.Node, tensors: dict[str, Expr]) -> int:
+    """From the first static width. A builder leaves the cache's symbolic."""
+    given = _attributes(node)
+    heads, kv_heads = given["num_heads"], given["kv_num_heads"]
+    per_code = 2 if given["kv_cache_bit_width"] == 4 else 1
+    shapes: dict[str, Sequence[Any]] = {name: shape_of(tensor) for name, tensor in tensors.items()}
+    shapes |= {name: list(v.shape or []) for name, v in zip(OUTPUTS, node.outputs, strict=False)}
+    if len(shapes["query"]) != 3:
+        raise GqaError(f"query has rank {len(shapes['query'])}, not 3")
+    # The heads in a tensor's last axis, and the channels in one of its elements.
+    layouts = {
+        "query": (heads + (0 if "key" in tensors else 2 * kv_heads), 1),
+        **dict.fromkeys(["key", "value"], (kv_heads, 1)),
+        **dict.fromkeys(["past_key", "past_value", "present_key", "present_value"], (1, per_code)),
+        "output": (heads, 1),
+        "q_norm_weight": (1, 1),
+    }
+    for name, (count, channels) in layouts.items():
+        width = (shapes.get(name) or [None])[-1]
+        if isinstance(width, int) and width >= 0:
+            if count < 1 or width % count:
+                raise GqaError(f"the {name}'s width of {width} does not divide into {count} heads")
+            return width // count * channels
+    raise GqaError(
+        "the head size is unknown: declare the last axis of query, key, past_key or an output"
+    )
 
 
-def _rotary_size(tensors: dict[str, Expr]) -> int:
-    width = shape_of(tensors["cos_cache"])[-1]
-    if not isinstance(width, int) or width < 1:
-        raise GqaError("the width of cos_cache must be static and at least 1")
+def _rotary_size(tensors: dict[str, Expr], head_size: int) -> int:
+    """Tables of undeclared width are taken to rotate whole heads. Each run checks that."""
+    widths = [shape_of(tensors[name])[-1] for name in ("cos_cache", "sin_cache")]
+    width = next((width for width in widths if isinstance(width, int)), head_size // 2)
+    if width < 1:
+        raise GqaError("cos_cache has no columns")
     return 2 * width
 
 
@@ -128,7 +144,7 @@ def _spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
     given = _attributes(node)
     rotates, normalized = given["do_rotary"] == 1, "q_norm_weight" in tensors
     has_positions = rotates and "position_ids" in tensors
-    records = is_needed(wired(node.outputs, 3))
+    records, head_size = is_needed(wired(node.outputs, 3)), _head_size(node, tensors)
 
     def epsilon(name: str) -> float | None:
         return given[name if name in node.attributes else "qk_norm_epsilon"] if normalized else None
@@ -136,7 +152,7 @@ def _spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
     return AttentionSpec(
         heads=given["num_heads"],
         kv_heads=given["kv_num_heads"],
-        head_size=_head_size(given, tensors),
+        head_size=head_size,
         dtype=dtype_of(tensors["query"]),
         packed="key" not in tensors,
         has_past="past_key" in tensors,
@@ -145,7 +161,7 @@ def _spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
         causal=given["causal"] == 1,
         window=max(given["local_window_size"], 0),
         window_cache=given["sliding_window_cache"] == 1,
-        rotary_size=_rotary_size(tensors) if rotates else 0,
+        rotary_size=_rotary_size(tensors, head_size) if rotates else 0,
         interleaved=rotates and given["rotary_interleaved"] == 1,
         positions=("exact" if given[EXACT_POSITIONS] else "given") if has_positions else "implicit",
         bias="attention_bias" in tensors,

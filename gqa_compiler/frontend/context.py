@@ -77,7 +77,7 @@ class Context:
             return self._tensor_of_sizes(value)
         if not isinstance(value, np.ndarray):
             return value
-        if value.size <= INLINE_ELEMENTS and value.dtype.kind in "biuf":
+        if value.size <= INLINE_ELEMENTS and not value.dtype.name.startswith("float8"):
             return relax.const(np.array(value), value.dtype.name)
         return self.call(self.weights.add(value), [], value.shape, value.dtype.name)
 

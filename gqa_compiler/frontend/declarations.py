@@ -8,6 +8,7 @@ from tvm.ir import Var
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.operand_axes import axis_roles, operand_of
 from gqa_compiler.shapes import MAX_SIZE, Size, tensor_type
 
 MAX_RANK = 8
@@ -15,6 +16,8 @@ ELEMENT_TYPES = (
     "float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "bool",
     "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 )  # fmt: skip
+_PLACEHOLDERS = ("?", "-1", "None")  # exporters' ways to write an unnamed dimension
+_TOKEN_AXES = ("batch", "sequence", "key_rows")
 
 
 def numpy_name(dtype: ir.DataType | None) -> str:
@@ -32,29 +35,55 @@ def element_type(value: ir.Value) -> str:
 
 
 def declared(value: ir.Value, dtype: str) -> TensorInfo:
-    dims = [dim if isinstance(dim, int) else dim.value for dim in value.shape or []]
+    dims = [_reported(dim) for dim in value.shape or []]
     return TensorInfo(value.name or "", dtype, list(dims), list(dims))
+
+
+def _reported(dim: int | ir.SymbolicDim) -> int | str | None:
+    """ONNX Runtime reads a negative size as an unknown one."""
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    return dim.value or None
 
 
 class Declarations:
     """Dimensions with one name are one symbol. As in ONNX Runtime, "a + b" is only a name."""
 
     def __init__(self) -> None:
-        self._symbols: dict[str, Var] = {}
+        self._symbols: dict[tuple[str, str], Var] = {}
 
     def type_of(self, value: ir.Value) -> relax.TensorType:
-        dtype = element_type(value)
-        if value.shape is None:
+        dtype, operand = element_type(value), operand_of(value)
+        roles = [] if operand is None else axis_roles(operand)
+        if value.shape is not None:
+            dims = [_reported(dim) for dim in value.shape]
+        elif operand is not None:
+            dims = [None] * len(roles)
+        else:
             raise GqaError("it has no declared shape; its dimensions may be symbolic")
-        if len(value.shape) > MAX_RANK:
-            raise GqaError(f"it has rank {len(value.shape)}, above the limit of {MAX_RANK}")
-        return tensor_type([self._size(dim) for dim in value.shape], dtype)
+        if len(dims) > MAX_RANK:
+            raise GqaError(f"it has rank {len(dims)}, above the limit of {MAX_RANK}")
+        if operand == "total_sequence_length":
+            dims = [dim if isinstance(dim, int) else 1 for dim in dims]
+        if len(roles) != len(dims):
+            roles = [""] * len(dims)
+        return tensor_type(list(map(self._size, dims, roles)), dtype)
 
-    def _size(self, dim: int | ir.SymbolicDim) -> Size:
+    def name_of(self, size: Size) -> int | str | None:
+        """A size as a file would declare it."""
+        if isinstance(size, int):
+            return size
+        return next(
+            (name for (name, _), known in self._symbols.items() if known.same_as(size)), None
+        )
+
+    def _size(self, dim: int | str | None, role: str) -> Size:
         if isinstance(dim, int) and dim > MAX_SIZE:
             raise GqaError(f"it has a dimension of {dim}, above the limit of {MAX_SIZE}")
-        if isinstance(dim, int) and dim >= 0:
+        if isinstance(dim, int):
             return dim
-        if isinstance(dim, int) or not dim.value:
+        if dim is None or dim in _PLACEHOLDERS:
             return Var("unnamed", "int64")
-        return self._symbols.setdefault(dim.value, Var(dim.value, "int64"))
+        # ONNX Runtime never compares names, so files reuse one for a query's and a cache's rows.
+        scope = "" if role in _TOKEN_AXES else role
+        return self._symbols.setdefault((dim, scope), Var(dim, "int64"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import onnx_ir as ir
-from tvm import relax
+from tvm import te
 from tvm.ir import Expr
 
 from gqa_compiler import ops
@@ -36,4 +36,10 @@ def _gather(context: Context, node: ir.Node) -> Value:
         lookup = ops.Lookup(table.shape[0], table.shape[1], dtype_of(data), index_type(indices))
         arguments = [data, indices, product(shape_of(indices))]
         return context.call(lookup, arguments, [*shape_of(indices), lookup.width], lookup.dtype)
-    return relax.op.take(data, checked_indices(context, indices, shape[axis]), int(axis))
+    end = axis + len(shape_of(indices))
+
+    def element(source: te.Tensor, picks: te.Tensor, *index: Expr) -> Expr:
+        return source(*index[:axis], picks(*index[axis:end]), *index[end:])
+
+    result = [*shape[:axis], *shape_of(indices), *shape[axis + 1 :]]
+    return context.compute(result, element, data, checked_indices(context, indices, shape[axis]))

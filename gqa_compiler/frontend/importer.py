@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 from tvm import relax
 from tvm.ir import Expr
 
+from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError, Problem
-from gqa_compiler.frontend import attention, gather, norms, reshaping, standard  # noqa: F401
+from gqa_compiler.frontend import attention, indexing, norms, reductions, slicing  # noqa: F401
 from gqa_compiler.frontend.constants import fold_constants
 from gqa_compiler.frontend.context import Context, Sizes, Value
 from gqa_compiler.frontend.declarations import Declarations, declared, element_type
 from gqa_compiler.frontend.registry import CONVERTERS, is_needed, node_faults
 from gqa_compiler.frontend.sizes import fold_sizes
 from gqa_compiler.program import Program
-from gqa_compiler.shapes import dtype_of
+from gqa_compiler.shapes import dtype_of, shape_of
 from gqa_compiler.weights import WeightTable
 
 
@@ -128,7 +129,7 @@ class _Importer:
         for value in self.graph.outputs:
             if value in context.values:
                 outputs.append(context.tensor_of(value))
-                info = declared(value, dtype_of(outputs[-1]))
+                info = self._described(value, outputs[-1])
                 context.interface.outputs.append(info)
                 if value.dtype is not None and value.dtype != ir.DataType.from_numpy(
                     np.dtype(info.dtype)
@@ -140,6 +141,16 @@ class _Importer:
             elif _is_undefined(value):
                 self.problems.append(Problem(value.name or "", "output", "nothing produces it"))
         return outputs
+
+    def _described(self, value: ir.Value, tensor: Expr) -> TensorInfo:
+        """As in ONNX Runtime, what the file leaves unnamed is filled in where it is known."""
+        info = declared(value, dtype_of(tensor))
+        computed = [self.declarations.name_of(size) for size in shape_of(tensor)]
+        given = [None] * len(computed) if value.shape is None else info.shape
+        if len(given) != len(computed):
+            return info
+        dims = [b if a is None else a for a, b in zip(given, computed, strict=True)]
+        return replace(info, shape=dims, declared_shape=dims)
 
 
 def _is_undefined(value: ir.Value) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import onnx
 import onnx_ir as ir
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gqa_compiler.frontend.context import Context, Value
 
 MICROSOFT = "com.microsoft"
+MIN_OPSET = 7  # as in ONNX Runtime; earlier ones broadcast by other rules
 
 Convert = Callable[["Context", ir.Node], "Value | Sequence[Value | None]"]
 Check = Callable[[ir.Node], list[str]]
@@ -78,11 +79,14 @@ def node_faults(node: ir.Node, opset: int) -> list[str]:
         return ["the operator is not supported"]
     if converter.check is not None:
         return converter.check(node)
+    if opset < MIN_OPSET:
+        return [f"opset {opset} is older than {MIN_OPSET}, the first that is supported"]
     try:
         schema = onnx.defs.get_schema(node.op_type, opset)
     except onnx.defs.SchemaError:
         return [f"opset {opset} does not have this operator"]
-    attributes = {name: ir.AttributeType(a.type.value) for name, a in schema.attributes.items()}
+    declared: dict[str, Any] = dict(schema.attributes)  # ONNX's stubs leave out the enum's value
+    attributes = {name: ir.AttributeType(a.type.value) for name, a in declared.items()}
     absent = [
         name for name, a in schema.attributes.items() if a.required and name not in node.attributes
     ]

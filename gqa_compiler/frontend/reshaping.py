@@ -12,7 +12,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
-from gqa_compiler.frontend.registry import converts, wired
+from gqa_compiler.frontend.registry import converts
 from gqa_compiler.frontend.sizes import sizes_of
 from gqa_compiler.shapes import (
     MAX_SIZE,
@@ -38,7 +38,7 @@ def _new_shape(context: Context, node: ir.Node, index: int) -> list[Size]:
     return sizes
 
 
-def _axes(context: Context, node: ir.Node, index: int) -> list[int] | None:
+def axes_of(context: Context, node: ir.Node, index: int) -> list[int] | None:
     given = context.constant(node, index)
     axes = node.attributes.get_ints("axes") if given is None else given.reshape(-1).tolist()
     return None if axes is None else list(axes)
@@ -95,7 +95,7 @@ def _flatten(context: Context, node: ir.Node) -> Value:
 
 @converts("Unsqueeze")
 def _unsqueeze(context: Context, node: ir.Node) -> Value:
-    data, axes = context.tensor(node, 0), _axes(context, node, 1) or []
+    data, axes = context.tensor(node, 0), axes_of(context, node, 1) or []
     shape = shape_of(data)
     for axis in sorted(np.lib.array_utils.normalize_axis_tuple(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
@@ -104,7 +104,7 @@ def _unsqueeze(context: Context, node: ir.Node) -> Value:
 
 @converts("Squeeze")
 def _squeeze(context: Context, node: ir.Node) -> Value:
-    data, axes = context.tensor(node, 0), _axes(context, node, 1)
+    data, axes = context.tensor(node, 0), axes_of(context, node, 1)
     shape = shape_of(data)
     if axes is None:
         if not all(isinstance(size, int) for size in shape):
@@ -188,43 +188,11 @@ def _range(context: Context, node: ir.Node) -> Value:
         first = tirx.const(start, step.dtype.name)
     else:
         start, stop = (expression(sizes_of(context, node, i, "its limits")[0]) for i in range(2))
-        count, first = _steps(start, stop, step.item()), start.astype(step.dtype.name)
+        count, first = step_count(start, stop, step.item()), start.astype(step.dtype.name)
     stride = tirx.const(step.item(), step.dtype.name)
     return context.compute([count], lambda i: first + i.astype(step.dtype.name) * stride)
 
 
-def _steps(start: Expr, stop: Expr, step: int) -> Size:
+def step_count(start: Expr, stop: Expr, step: int) -> Size:
     distance = stop - start if step > 0 else start - stop
     return simplified(tirx.max(tirx.ceildiv(distance, expression(min(abs(step), MAX_SIZE))), 0))
-
-
-@converts("Slice")
-def _slice(context: Context, node: ir.Node) -> Value:
-    if wired(node.inputs, 1) is None:
-        raise GqaError("its limits must be inputs, as they are from opset 10 on")
-    data = context.tensor(node, 0)
-    shape = shape_of(data)
-    starts, stops = (sizes_of(context, node, i, "its limits") for i in (1, 2))
-    axes = _axes(context, node, 3) or range(len(starts))
-    steps = context.constant(node, 4)
-    origin: list[tuple[Size, int]] = [(0, 1)] * len(shape)
-    for i, axis in enumerate(axes):
-        step, size = 1 if steps is None else int(steps[i]), expression(shape[axis])
-        if step == 0:
-            raise GqaError("a step is zero")
-        last = size if step > 0 else size - 1
-        start = _position(starts[i], size, 0, last)
-        shape[axis] = _steps(start, _position(stops[i], size, 0 if step > 0 else -1, last), step)
-        origin[axis] = simplified(start), step
-
-    def element(source: te.Tensor, *index: Expr) -> Expr:
-        return source(
-            *(start + i * expression(step) for i, (start, step) in zip(index, origin, strict=True))
-        )
-
-    return context.compute(shape, element, data)
-
-
-def _position(index: Size, size: Expr, lowest: int, highest: Expr) -> Expr:
-    at = expression(max(-MAX_SIZE - 1, min(index, MAX_SIZE)) if isinstance(index, int) else index)
-    return tirx.min(tirx.max(tirx.Select(at < 0, at + size, at), lowest), highest)

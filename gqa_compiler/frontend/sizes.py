@@ -11,13 +11,12 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 from tvm import tirx
-from tvm.ir import Var
 
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Sizes, Value
 from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.registry import converts, wired
-from gqa_compiler.shapes import Size, dtype_of, expression, shape_of, simplified
+from gqa_compiler.shapes import Size, dtype_of, expression, shape_of, signed_symbol, simplified
 
 Elements = NDArray[np.object_]
 
@@ -28,6 +27,9 @@ _ARITHMETIC: dict[str, Callable[..., Size]] = {
     "Mul": operator.mul,
     "Div": tirx.truncdiv,
     "Neg": operator.neg,
+    "Not": lambda flag: 1 - flag,
+    "And": operator.mul,
+    "Or": tirx.max,
     "Max": lambda *sizes: functools.reduce(tirx.max, sizes),
     "Min": lambda *sizes: functools.reduce(tirx.min, sizes),
     "Where": lambda condition, a, b: tirx.Select(tirx.NE(condition, expression(0)), a, b),
@@ -87,6 +89,10 @@ def fold_sizes(node: ir.Node, lookup: Callable[[ir.Value], Value | None]) -> Val
     if op in _ARITHMETIC:
         compute = _ARITHMETIC[op]
         return as_sizes(_mapped(lambda *n: compute(*map(expression, n)), *arrays), inputs[-1].dtype)
+    if op == "Mod" and all(isinstance(n, int) and n > 0 for n in arrays[1].flat):
+        if node.attributes.get_int("fmod") == 1:
+            return None
+        return as_sizes(_mapped(operator.mod, *arrays), inputs[0].dtype)
     if op in _COMPARISONS:
         compare = _COMPARISONS[op]
         return as_sizes(
@@ -117,9 +123,8 @@ def _rearranged(node: ir.Node, data: Elements, constants: list[NDArray[np.int64]
         case "Reshape" if constants[0].all():
             return data.reshape(constants[0])
         case "Slice" if data.ndim == 1 and len(constants) >= 2:
-            step = constants[3].item() if wired(node.inputs, 4) and len(constants) == 4 else 1
-            unambiguous = len(constants) == len(node.inputs)
-            return data[constants[0].item() : constants[1].item() : step] if unambiguous else None
+            step = 1 if wired(node.inputs, 4) is None else constants[-1].item()
+            return data[max(constants[0].item(), -len(data)) : constants[1].item() : step]
     return None
 
 
@@ -129,14 +134,29 @@ def sizes_of(context: Context, node: ir.Node, index: int, label: str) -> list[Si
     assert source is not None
     sizes = _symbolic(_read_as_sizes(context, source))
     if sizes is None:
-        raise GqaError(f"{label} must follow from constants, shapes or small integer inputs")
+        raise GqaError(
+            f"{label} must follow from constants, shapes or small integer inputs, so that sizes "
+            f"are known before a run, but {_data_behind(context, source)}"
+        )
     return list(sizes.elements.flat)
+
+
+def _data_behind(context: Context, source: ir.Value) -> str:
+    """Names the last step on the way to `source` that is not arithmetic on sizes."""
+    producer = source.producer()
+    if producer is None:
+        return f"{source.name!r} is not a small int32 or int64 tensor of static shape"
+    if producer.op_type in {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", *_ARITHMETIC}:
+        for value in producer.inputs:
+            if value is not None and _read_as_sizes(context, value) is None:
+                return _data_behind(context, value)
+    return f"{source.name!r} is computed from data by {producer.op_type}"
 
 
 def _read_as_sizes(context: Context, source: ir.Value) -> Value | None:
     """Small integer inputs of the graph are read before a run, but only if a shape needs them."""
-    value = context.values[source]
-    if isinstance(value, np.ndarray | Sizes):
+    value = context.values.get(source)
+    if value is None or isinstance(value, np.ndarray | Sizes):
         return value
     if (producer := source.producer()) is not None:
         return fold_sizes(producer, functools.partial(_read_as_sizes, context))
@@ -149,7 +169,7 @@ def _read_as_sizes(context: Context, source: ir.Value) -> Value | None:
     symbols = {where: symbol for symbol, where in interface.elements.items()}
     elements = np.empty(shape, object)
     for i, at in enumerate(np.ndindex(elements.shape)):
-        elements[at] = symbols.get((position, i), Var(source.name, "int64"))
+        elements[at] = symbols.get((position, i), signed_symbol(source.name or ""))
         interface.elements[elements[at]] = position, i
     return Sizes(elements, dtype_of(value))
 

@@ -9,13 +9,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from tvm import relax
 from tvm.ir import Expr
 
 from gqa_compiler.errors import GqaError
-from gqa_compiler.frontend import indexing  # noqa: F401
-from gqa_compiler.frontend.context import Context, Value
+from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.registry import MICROSOFT, converts, interface_faults
 from gqa_compiler.frontend.reshaping import broadcast_shape, expanded
@@ -24,22 +24,21 @@ from gqa_compiler.frontend.tvm_internals import convert_standard_operator
 from gqa_compiler.shapes import dtype_of, expression, provably_equal, shape_of
 
 UNARY = (
-    "Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Gelu", "IsNaN", "Log", "Neg", "Not", "Reciprocal",
-    "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", "Identity", "Transpose", "Softmax", "Trilu",
+    "Abs", "Ceil", "Cos", "Exp", "Floor", "Gelu", "IsNaN", "Log", "Neg", "Not", "Reciprocal",
+    "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", "Identity", "Transpose",
 )  # fmt: skip
 BROADCASTING = (
-    "Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "And", "Or", "Xor", "Where",
+    "Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Where",
     "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual",
 )  # fmt: skip
-# Their second input lists axes or sizes.
-ALONG_AXES = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "Split")
+_MULTIPLIED = (1, 2, 3, 4)  # exponents that become products
 
 
 def _inputs(context: Context, node: ir.Node) -> list[Expr]:
     return [context.tensor(node, i) for i in range(len(node.inputs))]
 
 
-def _through_tvm(context: Context, node: ir.Node, inputs: Sequence[Expr]) -> list[Value]:
+def through_tvm(context: Context, node: ir.Node, inputs: Sequence[Expr]) -> list[Value]:
     if any(tensor is not None and dtype_of(tensor).startswith("float8") for tensor in inputs):
         raise GqaError("it cannot compute with float8")
     attributes: dict[str, Any] = {
@@ -57,21 +56,30 @@ def _through_tvm(context: Context, node: ir.Node, inputs: Sequence[Expr]) -> lis
 
 @converts(*UNARY)
 def _as_it_is(context: Context, node: ir.Node) -> list[Value]:
-    return _through_tvm(context, node, _inputs(context, node))
+    return through_tvm(context, node, _inputs(context, node))
 
 
-@converts(*ALONG_AXES)
-def _along_axes(context: Context, node: ir.Node) -> list[Value]:
-    context.constant(node, 1)
-    return _through_tvm(context, node, _inputs(context, node))
+@converts("Erf")
+def _erf(context: Context, node: ir.Node) -> Value:
+    data = context.tensor(node, 0)
+    return cast(context, context.emit(relax.op.erf(widened(context, data))), dtype_of(data))
+
+
+def cast(context: Context, data: Expr, dtype: str) -> Expr:
+    if "float8" in dtype + dtype_of(data):
+        raise GqaError("it cannot compute with float8")
+    return data if dtype == dtype_of(data) else context.emit(relax.op.astype(data, dtype))
+
+
+def widened(context: Context, data: Expr) -> Expr:
+    """16-bit floats as float32. A float16 sum stops growing at 2,048 ones."""
+    return cast(context, data, "float32" if dtype_of(data).endswith("float16") else dtype_of(data))
 
 
 @converts("Cast")
 def _cast(context: Context, node: ir.Node) -> Value:
-    data, dtype = context.tensor(node, 0), numpy_name(ir.DataType(node.attributes["to"].as_int()))
-    if "float8" in dtype + dtype_of(data):
-        raise GqaError("it cannot compute with float8")
-    return data if dtype == dtype_of(data) else relax.op.astype(data, dtype)
+    dtype = numpy_name(ir.DataType(node.attributes["to"].as_int()))
+    return cast(context, context.tensor(node, 0), dtype)
 
 
 def _aligned(context: Context, tensors: Sequence[Expr], own_axes: int = 0) -> list[Expr]:
@@ -89,19 +97,59 @@ def _aligned(context: Context, tensors: Sequence[Expr], own_axes: int = 0) -> li
 @converts(*BROADCASTING)
 def _broadcasting(context: Context, node: ir.Node) -> list[Value]:
     if node.op_type == "Div" and "int" in dtype_of(context.tensor(node, 1)):
-        # Dividing an integer by zero would kill the process.
-        divisor = context.constant(node, 1)
-        if divisor is None or not divisor.all():
-            raise GqaError("it divides by zero")
-    return _through_tvm(context, node, _aligned(context, _inputs(context, node)))
+        _refuse_zero_divisor(context, node)
+    return through_tvm(context, node, _aligned(context, _inputs(context, node)))
+
+
+@converts("Max", "Min")
+def _extreme(context: Context, node: ir.Node) -> Value:
+    pick = relax.op.maximum if node.op_type == "Max" else relax.op.minimum
+    tensors = _aligned(context, _inputs(context, node))
+    result = functools.reduce(pick, tensors)
+    for tensor in tensors:
+        if "float" in dtype_of(tensor):  # TVM's comparison would drop a NaN
+            result = relax.op.where(relax.op.isnan(widened(context, tensor)), tensor, result)
+    return result
+
+
+@converts("Pow")
+def _pow(context: Context, node: ir.Node) -> Value:
+    (base, exponent), known = _aligned(context, _inputs(context, node)), context.value(node, 1)
+    if isinstance(known, np.ndarray) and known.size == 1:
+        if known.ndim <= len(shape_of(base)) and known.item() in _MULTIPLIED:
+            return functools.reduce(relax.op.multiply, [base] * int(known.item()))
+        # TVM prints a warning for each literal exponent from 3 up.
+        exponent = context.call(context.weights.add(known), [], known.shape, known.dtype.name)
+    wide = dtype_of(widened(context, base)) if "float" in dtype_of(base) else "float64"
+    power = relax.op.power(cast(context, base, wide), cast(context, exponent, wide))
+    return cast(context, context.emit(power), dtype_of(base))
 
 
 @converts("Mod")
-def _mod(context: Context, node: ir.Node) -> list[Value]:
-    if "int" in dtype_of(context.tensor(node, 1)):
-        for divisor in sizes_of(context, node, 1, "an integer divisor"):
-            context.refuse(expression(divisor) <= 0, "the divisor {} is not positive", divisor)
-    return _through_tvm(context, node, _aligned(context, _inputs(context, node)))
+def _mod(context: Context, node: ir.Node) -> Value:
+    dividend, divisor = _aligned(context, _inputs(context, node))
+    is_integer = "int" in dtype_of(divisor)
+    if is_integer and isinstance(context.value(node, 1), np.ndarray):
+        _refuse_zero_divisor(context, node)
+    elif is_integer:
+        for size in sizes_of(context, node, 1, "an integer divisor"):
+            context.refuse(expression(size) <= 0, "the divisor {} is not positive", size)
+    if is_integer or node.attributes.get_int("fmod") == 1:
+        return through_tvm(context, node, [dividend, divisor])[0]
+    # TVM's floor_mod divides first, which loses large quotients and infinite divisors.
+    op, zero = relax.op, relax.const(0, dtype_of(divisor))
+    rest = context.emit(op.mod(dividend, divisor))
+    wrong_sign = op.less(op.multiply(op.sign(rest), divisor), zero)
+    return op.where(wrong_sign, op.add(rest, divisor), rest)
+
+
+def _refuse_zero_divisor(context: Context, node: ir.Node) -> None:
+    """Dividing an integer by zero would kill the process."""
+    divisor = context.value(node, 1)
+    if not isinstance(divisor, np.ndarray):
+        raise GqaError("an integer divisor must be a constant")
+    if not divisor.all():
+        raise GqaError("it divides by zero")
 
 
 @converts("MatMul")
@@ -109,7 +157,11 @@ def _matmul(context: Context, node: ir.Node) -> list[Value]:
     left, right = _aligned(context, _inputs(context, node), own_axes=2)
     depth = shape_of(right)[-min(2, len(shape_of(right)))]
     left = context.conform(left, [*shape_of(left)[:-1], depth], "the left operand")
-    return _through_tvm(context, node, [left, right])
+    matrix = context.value(node, 1)
+    if isinstance(matrix, np.ndarray) and matrix.ndim == 2 and matrix.size > INLINE_ELEMENTS:
+        return through_tvm(context, node, [left, right])  # Linear sums in float32
+    (result,) = through_tvm(context, node, [widened(context, left), widened(context, right)])
+    return [cast(context, result, dtype_of(left))]
 
 
 @converts("Concat")
@@ -121,7 +173,7 @@ def _concat(context: Context, node: ir.Node) -> list[Value]:
     for i, tensor in enumerate(tensors):
         shape[axis] = shape_of(tensor)[axis]
         tensors[i] = context.conform(tensor, shape, f"input {i}")
-    return _through_tvm(context, node, tensors)
+    return through_tvm(context, node, tensors)
 
 
 @converts("FastGelu", domain=MICROSOFT, check=lambda node: interface_faults(node, {}, 2, [0], [0]))

@@ -35,13 +35,18 @@ def compact(value: Any, info: TensorInfo) -> Any:
     try:
         if is_foreign(value):
             tensor = tvm_ffi.from_dlpack(value)
-            dtype, usable = str(tensor.dtype), tensor.is_contiguous()
-            result = value if usable else np.require(np.from_dlpack(value), requirements=["C", "A"])
+            dtype = str(tensor.dtype)
+            usable = tensor.is_contiguous() and tensor.data_ptr() % tensor.dtype.itemsize == 0
+            result = value if usable else np.require(as_array(value), requirements=["C", "A"])
         else:
             # As in ONNX Runtime, only plain Python values are converted to the input's type.
             wanted = None if isinstance(value, np.ndarray | np.generic) else numpy_dtype(info.dtype)
             result = np.require(np.asarray(value, wanted), requirements=["C", "A"])
             dtype = str(result.dtype)
+            if not info.declared_shape and result.ndim != len(info.shape):
+                # ONNX Runtime checks no rank here, and reads lengths and scales as flat lists.
+                is_flat = len(info.shape) == 1 or (dtype == "int32" and result.size == 1)
+                result = result.reshape([-1] * len(info.shape)) if is_flat else result
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise GqaError(f"Input {info.name!r} cannot be read as a tensor: {error}") from error
     if dtype != info.dtype:
@@ -64,12 +69,21 @@ def exported(value: Any) -> Any:
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    return np.from_dlpack(value) if is_foreign(value) else np.asarray(value)
+    if not is_foreign(value):
+        return np.asarray(value)
+    name = str(tvm_ffi.from_dlpack(value).dtype)
+    if name in _RAW_BITS and (bits := getattr(_framework(value), _RAW_BITS[name].__name__, None)):
+        return np.from_dlpack(value.view(bits)).view(numpy_dtype(name))
+    return np.from_dlpack(value)
+
+
+def _framework(tensor: Any) -> Any:
+    return sys.modules[type(tensor).__module__.partition(".")[0]]
 
 
 def like(example: Any, array: NDArray[Any]) -> Any:
     """The array as a tensor of the example's framework, without a copy."""
-    framework = sys.modules[type(example).__module__.partition(".")[0]]
+    framework = _framework(example)
     if not hasattr(framework, "from_dlpack"):
         return array
     if (name := array.dtype.name) in _RAW_BITS:

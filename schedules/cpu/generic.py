@@ -33,6 +33,7 @@ _TO_LOOPS = Sequential(
     ]
 )
 _TO_MACHINE_TYPES = Sequential([tirx.transform.BF16StorageLegalize(), tirx.transform.LowerIntrin()])
+_MOST_INLINED_LOADS, _MOST_INLINED_CALLS = 8, 1
 _RETURN = tirx.Return(tirx.const(0, "int32"))
 
 
@@ -63,7 +64,7 @@ def _scheduled(function: PrimFunc) -> IRModule:
     schedule = s_tir.Schedule(IRModule({"main": function}))
     root = schedule.get_sblock("root")
     for block in schedule.get_child_blocks(root):
-        if schedule.get_consumers(block):
+        if schedule.get_consumers(block) and _is_cheap(schedule.get(block).body):
             with contextlib.suppress(s_tir.ScheduleError):
                 schedule.compute_inline(block)
     for block in schedule.get_child_blocks(root):
@@ -77,7 +78,18 @@ def _scheduled(function: PrimFunc) -> IRModule:
         if len(spatial) > 1 and len(loops) == len(axes) and not is_empty:
             # LLVM vectorises the innermost loop.
             schedule.parallel(schedule.fuse(*spatial[:-1]))
+        if schedule.get(block).init is not None and len(spatial) < len(loops):
+            # Inside the loop, an empty reduction would never set its result.
+            schedule.decompose_reduction(block, loops[len(spatial)])
     return schedule.mod
+
+
+def _is_cheap(body: tirx.Stmt) -> bool:
+    """Inlining copies a formula to each use, so a chain of them would grow exponentially."""
+    loads: list[Expr] = []
+    calls: list[Expr] = []
+    tvm_ffi.structural_walk(body, [(ir.TensorLoad, loads.append), (ir.Call, calls.append)])
+    return len(loads) <= _MOST_INLINED_LOADS and len(calls) <= _MOST_INLINED_CALLS
 
 
 def _announced(loop: tirx.For) -> tirx.Stmt:

@@ -1,0 +1,30 @@
+"""What GroupQueryAttention says about the axes of a graph input that feeds it."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from gqa_compiler.attention.spec import INPUTS, AttentionSpec
+from gqa_compiler.frontend.registry import MICROSOFT
+
+_ALL_INPUTS = AttentionSpec(
+    heads=1, kv_heads=1, head_size=2, rotary_size=2, positions="given", bias=True, sink="per_head",
+    quantization="int8", q_norm_epsilon=0.0, k_norm_epsilon=0.0, query_lengths=True,
+)  # fmt: skip
+_KEEPS_THE_SHAPE = ("Cast", "Identity")
+
+
+def operand_of(value: ir.Value) -> str | None:
+    """The operator's name for the input that this value feeds."""
+    for user, index in value.uses():
+        if (user.domain, user.op_type) == (MICROSOFT, "GroupQueryAttention"):
+            return INPUTS[index] if index < len(INPUTS) else None
+        if user.op_type in _KEEPS_THE_SHAPE and (name := operand_of(user.outputs[0])):
+            return name
+    return None
+
+
+def axis_roles(operand: str) -> list[str]:
+    """A name for each axis. Axes with one name must have one size."""
+    shape = _ALL_INPUTS.input_shapes[operand]
+    return [role if isinstance(role, str) else f"{operand}[{i}]" for i, role in enumerate(shape)]
