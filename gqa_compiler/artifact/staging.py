@@ -9,17 +9,27 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from gqa_compiler.artifact.manifest import FILE_NAME, PRODUCER
+from gqa_compiler.artifact.manifest import FILE_NAME, PRODUCER, FileInfo
 from gqa_compiler.errors import GqaError
+
+_EDITABLE = (".jinja", ".json")
 
 
 def own_files(folder: Path) -> set[str]:
-    """The files that an earlier compile, of any version, wrote there."""
+    """The files that an earlier compile, of any version, wrote there, and that nobody edited."""
     try:
         content = json.loads((folder / FILE_NAME).read_bytes())
-        return {FILE_NAME, *content["files"]} if content["producer"] == PRODUCER else set()
-    except (FileNotFoundError, ValueError, TypeError, KeyError):
+        if content["producer"] != PRODUCER:
+            return set()
+        listed = content["files"].items()
+        return {FILE_NAME} | {n for n, info in listed if not _is_edited(folder / n, info["sha256"])}
+    except (FileNotFoundError, AttributeError, ValueError, TypeError, KeyError):
         return set()
+
+
+def _is_edited(path: Path, checksum: str) -> bool:
+    """A changed binary is damage, but a changed chat template is someone's work."""
+    return path.suffix in _EDITABLE and path.is_file() and FileInfo.of(path).sha256 != checksum
 
 
 @contextmanager
@@ -44,8 +54,8 @@ def _replace_files(stage: Path, folder: Path) -> None:
     ours, new = own_files(folder), {path.name for path in stage.iterdir()}
     if clashes := [name for name in sorted(new - ours) if os.path.lexists(folder / name)]:
         raise GqaError(
-            f"{folder} holds files that are not from an earlier compile and would be overwritten: "
-            f"{', '.join(clashes)}. Choose another folder."
+            f"{folder} holds files that were edited or are not from an earlier compile, and would "
+            f"be overwritten: {', '.join(clashes)}. Move them, or choose another folder."
         )
     with ExitStack() as old_files:
         # While they are open, a rename need not free their blocks, so the swap takes an instant.

@@ -24,17 +24,27 @@ static int unwrap(const TVMFFIAny* argument, const gqa_tensor_info* info, int fl
   return 0;
 }
 
-static int call(const TVMFFIAny* arguments, int shapes_only) {
+static int wrong_manifest(void) {
+  return gqa_fail("manifest.json is damaged: it lists other tensors than the library has.");
+}
+
+static int call(const TVMFFIAny* arguments, int count, int shapes_only) {
   gqa_model* model = (gqa_model*)arguments[0].v_int64;
   const gqa_program* program = gqa_program_of(model);
   int flags = (int)arguments[1].v_int64;
   const TVMFFIAny* next = arguments + 2;
+  int expected = 2 + program->input_count + shapes_only;
+  for (int i = 0; !shapes_only && i < program->output_count; ++i) {
+    expected += !(flags & IN_PLACE && program->outputs[i].past >= 0);
+  }
+  if (count != expected) return wrong_manifest();
   DLTensor inputs[program->input_count + 1], outputs[program->output_count];
   for (int i = 0; i < program->input_count; ++i) {
     if (unwrap(next++, &program->inputs[i], flags, &inputs[i])) return GQA_MISMATCH;
   }
   if (shapes_only) {
     if (unwrap(next, program->outputs, 0, outputs)) return GQA_MISMATCH;
+    if (outputs->shape[0] != program->output_count) return wrong_manifest();
     return gqa_output_shapes(model, inputs, flags, (void*)gqa_data(outputs));
   }
   for (int i = 0; i < program->output_count; ++i) {
@@ -49,11 +59,11 @@ static int call(const TVMFFIAny* arguments, int shapes_only) {
 }
 
 TVM_FFI_DLL_EXPORT int __tvm_ffi_run(void* self, const TVMFFIAny* arguments, int count, TVMFFIAny* result) {
-  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = call(arguments, 0)};
+  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = call(arguments, count, 0)};
   return 0;
 }
 
 TVM_FFI_DLL_EXPORT int __tvm_ffi_output_shapes(void* self, const TVMFFIAny* arguments, int count, TVMFFIAny* result) {
-  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = call(arguments, 1)};
+  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = call(arguments, count, 1)};
   return 0;
 }
