@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,10 @@ from gqa_compiler.artifact.manifest import Manifest, Signature, TensorInfo
 from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import library, tensors
 from gqa_compiler.runtime.library import FAILED, IN_PLACE, LAST_TOKEN, OK, RAW_BITS
+from gqa_compiler.runtime.output_memory import OutputMemory
 
 MAX_THREADS = 1024
-_Layout = tuple[tuple[int, ...], np.dtype[Any]]
+_Allocator = Callable[[], Any]
 _ONNX_TYPES = {"float32": "float", "float64": "double", "float8_e4m3fn": "float8e4m3fn"}
 
 
@@ -66,8 +67,9 @@ class Model:
         self._direct = all(
             map(tensors.is_exportable, self.signature.inputs + self.signature.outputs)
         )
+        self._memory = OutputMemory()
         # By flags: the last call's new outputs, and where each output is among the arguments.
-        self._layouts: dict[int, tuple[list[_Layout], list[int]]] = {}
+        self._layouts: dict[int, tuple[list[_Allocator], list[int]]] = {}
 
     def get_inputs(self) -> list[NodeArg]:
         return [NodeArg.of(info) for info in self.signature.inputs]
@@ -117,8 +119,8 @@ class Model:
             arguments = [feeds[name] for name in self._names]
             if len(feeds) != len(arguments) or type(arguments[0]) is not np.ndarray:
                 return None
-            for shape, dtype in fresh:
-                arguments.append(np.empty(shape, dtype))
+            for allocate in fresh:
+                arguments.append(allocate())
             status = program.run(program.handle, flags, *arguments)
         except Exception:  # The checked call finds the cause.
             return None
@@ -143,14 +145,18 @@ class Model:
         if program.output_shapes(program.handle, flags | RAW_BITS, *arguments, shapes):
             raise program.last_error()
 
-        fresh: list[_Layout] = []
+        fresh: list[_Allocator] = []
         places = []
         for info, shape in zip(signature.outputs, shapes.tolist(), strict=True):
             places.append(pasts.get(info.name, len(inputs) + len(fresh)))
             if info.name not in pasts:
-                fresh.append((tuple(shape[: len(info.shape)]), tensors.numpy_dtype(info.dtype)))
+                fresh.append(
+                    self._memory.allocator(
+                        tuple(shape[: len(info.shape)]), tensors.numpy_dtype(info.dtype)
+                    )
+                )
         try:
-            outputs = [np.empty(*layout) for layout in fresh]
+            outputs = [allocate() for allocate in fresh]
         except (MemoryError, ValueError) as error:
             raise GqaError(f"Out of memory for the outputs: {error}") from error
         if program.run(
