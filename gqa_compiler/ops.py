@@ -10,12 +10,13 @@ import functools
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, get_args
+from typing import Any, get_args, get_type_hints
 
 from tvm import ir, relax
 from tvm.ir import Expr
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.block_layout import BlockFormat
 
 # An elementwise formula: ("product", i), ("operand", i), ("constant", value), or the name of a
 # function followed by the formulas of its arguments.
@@ -28,7 +29,7 @@ class Weight:
 
     key: int  # in the model's WeightTable
     transposed: bool = False
-    panel: int = 0  # if set, a (depth, width) matrix is stored as (width / panel, depth, panel)
+    panel: int = 0  # if set, each (depth, width) matrix is stored as (width / panel, depth, panel)
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,21 @@ class View:
 
 
 @dataclass(frozen=True)
-class Linear:
+class QuantizedWeight:
+    """A block-quantized matrix, stored as block_layout.py describes. No arguments."""
+
+    form: BlockFormat
+    keys: tuple[int, ...]  # of its codes, scales and any zero points
+    panel: int = 0
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of two weights. Arguments: a size that is not 0 to pick the first, and the weights."""
+
+
+@dataclass(frozen=True)
+class Product:
     """formula(x @ weights[0], x @ weights[1], ...). Arguments: x, weights, operands, rows."""
 
     depth: int
@@ -47,6 +62,43 @@ class Linear:
     products: int = 1
     formula: Formula = ("product", 0)
     operands: tuple[tuple[str, bool], ...] = ()  # dtype, and whether each row has its own
+    panel: int = 0
+
+
+@dataclass(frozen=True)
+class Linear(Product):
+    """The weights have the input's type."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizedLinear(Product):
+    form: BlockFormat
+    int8_input: bool  # the model allows rounding each block of x to int8
+
+
+@dataclass(frozen=True)
+class Experts:
+    """Each row goes through the few two-layer networks that its router logits favour.
+
+    Arguments: x, the logits, then the weights and biases of `up` and of `down`, each stacked by
+    expert, and rows.
+    """
+
+    count: int
+    chosen: int
+    normalize: bool  # the chosen experts' shares add up to 1
+    up: Linear
+    down: Linear
+
+
+@dataclass(frozen=True)
+class QuantizedLookup:
+    """Columns of a QuantizedWeight. Arguments: the weight, indices, their count."""
+
+    rows: int
+    width: int
+    index_dtype: str
+    form: BlockFormat
     panel: int = 0
 
 
@@ -92,7 +144,13 @@ class CheckPadding:
     mask_dtype: str
 
 
-Op = AttentionSpec | Weight | View | Linear | RmsNorm | Lookup | CheckIndices | CheckPadding
+Stored = Weight | QuantizedWeight
+# These only name memory, so they need no kernel.
+Alias = Stored | View | Choice
+Op = (
+    Alias | AttentionSpec | Linear | QuantizedLinear | Experts | RmsNorm | Lookup | QuantizedLookup
+    | CheckIndices | CheckPadding
+)  # fmt: skip
 
 _PREFIX = "gqa."
 _KINDS = {_PREFIX + kind.__name__: kind for kind in get_args(Op)}
@@ -130,7 +188,11 @@ def arguments_of(value: Expr) -> list[Expr]:
 
 @functools.cache
 def _parse(name: str, fields: str) -> Op:
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list) else value
+    return _restored(_KINDS[name], json.loads(fields))
 
-    return _KINDS[name](**{key: frozen(value) for key, value in json.loads(fields).items()})
+
+def _restored(kind: Any, value: Any) -> Any:
+    if isinstance(value, dict):
+        hints = get_type_hints(kind)
+        return kind(**{name: _restored(hints[name], field) for name, field in value.items()})
+    return tuple(_restored(None, item) for item in value) if isinstance(value, list) else value

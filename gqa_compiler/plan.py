@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 import tvm_ffi
-from tvm import ir, relax
+from tvm import ir, relax, tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler import ops
@@ -24,7 +24,7 @@ class Buffer:
     """index: of the input, output or workspace slot; for a weight, its offset in the file."""
 
     place: Literal["input", "output", "weights", "workspace"]
-    index: int = 0
+    index: Size = 0
     size: Size = 0  # bytes
 
 
@@ -78,8 +78,12 @@ def make_plan(program: Program, weights: WeightsFile) -> Plan:
         op = ops.op_of(value)
         if isinstance(value, ir.GenericConst):
             op = program.weights.add(value.value.numpy())
-        if isinstance(op, ops.Weight):
+        if isinstance(op, ops.Stored):
             return Buffer("weights", weights.offset(op))
+        if isinstance(op, ops.Choice):
+            first_is_picked, *options = ops.arguments_of(value)
+            offsets = (expression(tensor(option).index) for option in options)
+            return Buffer("weights", tirx.Select(tirx.NE(first_is_picked, expression(0)), *offsets))
         if isinstance(op, ops.View):
             return resolve(ops.arguments_of(value)[0])
         if isinstance(value, Var):

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gqa_compiler.ops import Weight
+from gqa_compiler.block_layout import BlockFormat, fitted, packed_panels
+from gqa_compiler.ops import QuantizedWeight, Stored, Weight
 
 Array = NDArray[Any]
 
@@ -22,8 +23,15 @@ class WeightTable:
         self._arrays: list[Array] = []
         self._keys_by_sample: dict[object, list[int]] = defaultdict(list)
 
-    def add(self, array: Array) -> Weight:
-        for transposed, candidate in [(False, array), (True, array.T)][: 1 + (array.ndim == 2)]:
+    def add_quantized(self, form: BlockFormat, *parts: Array) -> QuantizedWeight:
+        """The codes, scales and any zero points, each with one row a column of the matrix."""
+        return QuantizedWeight(
+            form, tuple(self.add(part, may_transpose=False).key for part in parts)
+        )
+
+    def add(self, array: Array, *, may_transpose: bool = True) -> Weight:
+        candidates = [array, array.T] if may_transpose and array.ndim == 2 else [array]
+        for transposed, candidate in zip((False, True), candidates, strict=False):
             for key in self._keys_by_sample[_sample(candidate)]:
                 if _same_bits(self._arrays[key], candidate):
                     return Weight(key, transposed)
@@ -31,18 +39,21 @@ class WeightTable:
         self._arrays.append(array)
         return Weight(len(self._arrays) - 1)
 
-    def pieces(self, weight: Weight) -> Iterator[Array]:
+    def pieces(self, weight: Stored) -> Iterator[Array]:
         """The stored elements in order, a little at a time so that no weight is held twice."""
+        if isinstance(weight, QuantizedWeight):
+            yield from packed_panels(
+                weight.form, weight.panel, *(self._arrays[key] for key in weight.keys)
+            )
+            return
         array = self._arrays[weight.key]
         array = np.atleast_1d(array.T if weight.transposed else array)
         if not weight.panel:
             yield from (array[row : row + _CHUNK_ROWS] for row in range(0, len(array), _CHUNK_ROWS))
             return
-        for column in range(0, array.shape[1], weight.panel):
-            panel = np.zeros((len(array), weight.panel), array.dtype)
-            columns = array[:, column : column + weight.panel]
-            panel[:, : columns.shape[1]] = columns
-            yield panel
+        for matrix in array if array.ndim == 3 else [array]:
+            for column in range(0, matrix.shape[1], weight.panel):
+                yield fitted(matrix[:, column : column + weight.panel], len(matrix), weight.panel)
 
 
 def _sample(array: Array) -> object:

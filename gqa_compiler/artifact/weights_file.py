@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from gqa_compiler.ops import Weight
+from gqa_compiler.ops import Stored
 from gqa_compiler.weights import WeightTable
 
 FILE_NAME = "weights.bin"
@@ -16,13 +16,13 @@ ALIGNMENT = 256
 class WeightsFile:
     def __init__(self, table: WeightTable, file: BinaryIO) -> None:
         self._table, self._file = table, file
-        self._offsets: dict[Weight, int] = {}
+        self._offsets: dict[Stored, int] = {}
 
     @property
     def size(self) -> int:
         return self._file.tell()
 
-    def offset(self, weight: Weight) -> int:
+    def offset(self, weight: Stored) -> int:
         """Writes the weight if it is new."""
         if weight not in self._offsets:
             self._offsets[weight] = self.size

@@ -15,8 +15,16 @@ from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, QK_OUTPUT_MODES
 from gqa_compiler.attention.spec import CODE_TYPES, INPUTS, OUTPUTS, AttentionSpec
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import Context, Value
-from gqa_compiler.frontend.padding import checked_lengths
-from gqa_compiler.frontend.registry import MICROSOFT, converts, interface_faults, is_needed, wired
+from gqa_compiler.frontend.padding import checked_lengths, longest_entry_bound
+from gqa_compiler.frontend.registry import (
+    MICROSOFT,
+    attribute_types,
+    attribute_values,
+    converts,
+    interface_faults,
+    is_needed,
+    wired,
+)
 from gqa_compiler.frontend.sizes import sizes_of
 from gqa_compiler.shapes import (
     Size,
@@ -35,11 +43,6 @@ _DEFAULTS: dict[str, Any] = {
     "kv_cache_bit_width": 0, "qk_norm_epsilon": 1e-6, "q_norm_epsilon": 0.0, "k_norm_epsilon": 0.0,
     EXACT_POSITIONS: 0,
 }  # fmt: skip
-_ATTRIBUTE_TYPES = {
-    int: ir.AttributeType.INT,
-    float: ir.AttributeType.FLOAT,
-    str: ir.AttributeType.STRING,
-}
 _CHOICES = {
     "causal": (0, 1),
     "sliding_window_cache": (0, 1),
@@ -52,14 +55,13 @@ _PAIRS = [("key", "value"), ("past_key", "past_value"), ("q_norm_weight", "k_nor
 _FLATTENED = ("seqlens_k", "query_seqlens", "k_scale", "v_scale")
 
 
-def _attributes(node: ir.Node) -> dict[str, Any]:
-    return _DEFAULTS | {name: attribute.value for name, attribute in node.attributes.items()}
-
-
 def _check(node: ir.Node) -> list[str]:
-    types = {name: _ATTRIBUTE_TYPES[type(default)] for name, default in _DEFAULTS.items()}
+    types = attribute_types(_DEFAULTS)
     faults = interface_faults(node, types, len(INPUTS), [0, 5, 6], range(len(OUTPUTS)))
-    given, has = _attributes(node), {name for i, name in enumerate(INPUTS) if wired(node.inputs, i)}
+    given, has = (
+        attribute_values(node, _DEFAULTS),
+        {name for i, name in enumerate(INPUTS) if wired(node.inputs, i)},
+    )
     quantized = given["k_quant_type"] != "NONE"
     rules = [
         *(
@@ -96,7 +98,7 @@ def _check(node: ir.Node) -> list[str]:
 
 def _head_size(node: ir.Node, tensors: dict[str, Expr]) -> int:
     """From the first static width. A builder leaves the cache's symbolic."""
-    given = _attributes(node)
+    given = attribute_values(node, _DEFAULTS)
     heads, kv_heads = given["num_heads"], given["kv_num_heads"]
     per_code = 2 if given["kv_cache_bit_width"] == 4 else 1
     shapes: dict[str, Sequence[Any]] = {name: shape_of(tensor) for name, tensor in tensors.items()}
@@ -141,7 +143,7 @@ def _quantization(given: dict[str, Any], tensors: dict[str, Expr]) -> Any:
 
 
 def _spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
-    given = _attributes(node)
+    given = attribute_values(node, _DEFAULTS)
     rotates, normalized = given["do_rotary"] == 1, "q_norm_weight" in tensors
     has_positions = rotates and "position_ids" in tensors
     records, head_size = is_needed(wired(node.outputs, 3)), _head_size(node, tensors)
@@ -199,6 +201,21 @@ def _bind_sizes(context: Context, spec: AttentionSpec, tensors: dict[str, Expr])
     return sizes
 
 
+def _total(context: Context, node: ir.Node, spec: AttentionSpec) -> Size:
+    index = INPUTS.index("total_sequence_length")
+    source = node.inputs[index]
+    # In these cases, any other bound than the node's own would change the result.
+    is_exact = (
+        not spec.has_past or spec.bias or spec.qk_output != "none" or spec.positions == "given"
+    )
+    if source and not is_exact and (bound := longest_entry_bound(context, source)) is not None:
+        return bound
+    totals = sizes_of(context, node, index, "total_sequence_length")
+    if len(totals) != 1:
+        raise GqaError(f"total_sequence_length has {len(totals)} elements, not 1")
+    return totals[0]
+
+
 @converts("GroupQueryAttention", domain=MICROSOFT, check=_check)
 def _attention(context: Context, node: ir.Node) -> list[Value]:
     wires = {name: wired(node.inputs, i) for i, name in enumerate(INPUTS)}
@@ -207,10 +224,7 @@ def _attention(context: Context, node: ir.Node) -> list[Value]:
     spec = _spec(node, tensors)
     context.attention.setdefault(spec, []).append(node.name or node.outputs[0].name or "")
     sizes = _bind_sizes(context, spec, tensors)
-    totals = sizes_of(context, node, INPUTS.index("total_sequence_length"), "total_sequence_length")
-    if len(totals) != 1:
-        raise GqaError(f"total_sequence_length has {len(totals)} elements, not 1")
-    sizes["total"] = total = totals[0]
+    sizes["total"] = total = _total(context, node, spec)
     batch, sequence, past_rows = sizes["batch"], sizes["sequence"], sizes.get("past_rows", 0)
     tensors["seqlens_k"] = checked_lengths(context, node, batch, sequence)
 

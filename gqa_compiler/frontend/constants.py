@@ -10,6 +10,7 @@ from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.registry import CONVERTERS, converts
+from gqa_compiler.weights import Array
 
 # A few bytes of these can describe any amount of memory, so they are left for run time.
 _EXPANDING = {"ConstantOfShape", "Expand", "Range", "Tile"}
@@ -29,6 +30,10 @@ def fold_constants(context: Context, node: ir.Node) -> list[Value] | None:
 
 @converts("Constant")
 def _constant(context: Context, node: ir.Node) -> Value:
+    return constant_of(node)
+
+
+def constant_of(node: ir.Node) -> Array:
     ((name, attribute),) = node.attributes.items()
     if name in _LITERAL_TYPES:
         return np.array(attribute.value, _LITERAL_TYPES[name])

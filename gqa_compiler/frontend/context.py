@@ -17,6 +17,7 @@ from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.elementwise import computed
 from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.registry import wired
 from gqa_compiler.program import Interface, Requirement
 from gqa_compiler.shapes import (
@@ -77,6 +78,7 @@ class Context:
             return self._tensor_of_sizes(value)
         if not isinstance(value, np.ndarray):
             return value
+        numpy_name(ir.DataType.from_numpy(value.dtype))
         if value.size <= INLINE_ELEMENTS and not value.dtype.name.startswith("float8"):
             return relax.const(np.array(value), value.dtype.name)
         return self.call(self.weights.add(value), [], value.shape, value.dtype.name)

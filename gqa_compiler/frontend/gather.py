@@ -36,6 +36,11 @@ def _gather(context: Context, node: ir.Node) -> Value:
         lookup = ops.Lookup(table.shape[0], table.shape[1], dtype_of(data), index_type(indices))
         arguments = [data, indices, product(shape_of(indices))]
         return context.call(lookup, arguments, [*shape_of(indices), lookup.width], lookup.dtype)
+    return gathered(context, data, indices, int(axis))
+
+
+def gathered(context: Context, data: Expr, indices: Expr, axis: int) -> Expr:
+    shape = shape_of(data)
     end = axis + len(shape_of(indices))
 
     def element(source: te.Tensor, picks: te.Tensor, *index: Expr) -> Expr:

@@ -12,15 +12,42 @@ from tvm.ir import Expr
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError, Problem
-from gqa_compiler.frontend import attention, indexing, norms, reductions, slicing  # noqa: F401
+from gqa_compiler.frontend import (
+    attention,
+    branches,
+    experts,
+    gather,
+    indexing,
+    norms,
+    quantized,
+    reductions,
+    reshaping,
+    slicing,
+    standard,
+)
 from gqa_compiler.frontend.constants import fold_constants
 from gqa_compiler.frontend.context import Context, Sizes, Value
-from gqa_compiler.frontend.declarations import Declarations, declared, element_type
+from gqa_compiler.frontend.declarations import Declarations, declared
 from gqa_compiler.frontend.registry import CONVERTERS, is_needed, node_faults
 from gqa_compiler.frontend.sizes import fold_sizes
 from gqa_compiler.program import Program
 from gqa_compiler.shapes import dtype_of, shape_of
 from gqa_compiler.weights import WeightTable
+
+# Importing these registers their converters.
+CONVERTER_MODULES = (
+    attention,
+    branches,
+    experts,
+    gather,
+    indexing,
+    norms,
+    quantized,
+    reductions,
+    reshaping,
+    slicing,
+    standard,
+)
 
 
 @dataclass(frozen=True)
@@ -60,10 +87,9 @@ class _Importer:
         context, parameters = self.context, []
         for name, value in self.graph.initializers.items():
             try:
-                element_type(value)
                 assert value.const_value is not None
                 context.values[value] = value.const_value.numpy()
-            except (GqaError, ValueError) as error:
+            except (TypeError, ValueError) as error:
                 self.problems.append(Problem(name, "initializer", str(error)))
         for value in self.inputs:
             try:

@@ -17,7 +17,7 @@ def checked_lengths(context: Context, node: ir.Node, batch: Size, sequence: Size
     """The node's seqlens_k. If it counts a mask, the mask is checked once for all layers."""
     source = node.inputs[INPUTS.index("seqlens_k")]
     assert source is not None
-    lengths, mask = context.tensor_of(source), _counted_mask(source)
+    lengths, mask = context.tensor_of(source), _counted_mask(source, ["ReduceSum"])
     if mask is None or mask not in context.values:
         return lengths
     if source not in context.checked_lengths:
@@ -30,15 +30,30 @@ def checked_lengths(context: Context, node: ir.Node, batch: Size, sequence: Size
     return context.checked_lengths[source]
 
 
-def _counted_mask(lengths: ir.Value) -> ir.Value | None:
-    value: ir.Value | None = lengths
-    sums = 0
-    while value is not None and (producer := value.producer()) is not None:
-        sums += producer.op_type == "ReduceSum"
-        if producer.op_type not in {*_KEEPS_THE_COUNT, "ReduceSum"}:
-            return None
+def longest_entry_bound(context: Context, total: ir.Value) -> Size | None:
+    """A graph-capture export's total is the mask's largest sum, which its width bounds."""
+    mask = _counted_mask(total, ["ReduceMax", "ReduceSum"])
+    return (
+        shape_of(context.tensor_of(mask))[1]
+        if mask is not None and mask in context.values
+        else None
+    )
+
+
+def _counted_mask(result: ir.Value, reductions: list[str]) -> ir.Value | None:
+    """The graph input from which these reductions, last one first, lead to the result."""
+    value: ir.Value | None = result
+    found = []
+    while value is not None and (producer := value.producer()) is not None and producer.inputs:
+        if producer.op_type not in _KEEPS_THE_COUNT:
+            found.append(producer.op_type)
         value = producer.inputs[0]
-    if value is None or sums != 1 or not value.is_graph_input() or len(value.shape or []) != 2:
+    if (
+        value is None
+        or found != reductions
+        or not value.is_graph_input()
+        or len(value.shape or []) != 2
+    ):
         return None
     return value if _is_only_counted(value) else None
 

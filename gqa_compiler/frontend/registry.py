@@ -68,6 +68,15 @@ def interface_faults(
     return faults
 
 
+def attribute_types(defaults: dict[str, Any]) -> dict[str, ir.AttributeType]:
+    kinds = {int: ir.AttributeType.INT, float: ir.AttributeType.FLOAT, str: ir.AttributeType.STRING}
+    return {name: kinds[type(default)] for name, default in defaults.items()}
+
+
+def attribute_values(node: ir.Node, defaults: dict[str, Any]) -> dict[str, Any]:
+    return defaults | {name: attribute.value for name, attribute in node.attributes.items()}
+
+
 def is_needed(value: ir.Value | None) -> bool:
     return value is not None and (bool(value.uses()) or value.is_graph_output())
 

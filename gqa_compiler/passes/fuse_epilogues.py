@@ -83,9 +83,11 @@ def _region(flow: Dataflow, order: dict[Var, int], root: Var) -> tuple[set[Var],
         if _is_elementwise(flow, variable, root):
             region.add(variable)
             candidates |= {x for x in flow.values[variable].args if x in order}
-        elif isinstance(flow.op(variable), ops.Linear) and len(products) < _MOST_PRODUCTS:
-            inputs = [ops.arguments_of(flow.values[p])[0] for p in [variable, *products]]
-            if inputs[0].same_as(inputs[-1]) and same_shape(shape_of(variable), shape_of(root)):
+        elif isinstance(flow.op(variable), ops.Product) and len(products) < _MOST_PRODUCTS:
+            first = [*products, variable][0]
+            x, other_x = (ops.arguments_of(flow.values[p])[0] for p in (variable, first))
+            alike = x.same_as(other_x) and flow.op(variable) == flow.op(first)
+            if alike and same_shape(shape_of(variable), shape_of(root)):
                 products.append(variable)
     return region, products
 
@@ -105,7 +107,7 @@ def _fused_call(flow: Dataflow, root: Var, region: set[Var], products: list[Var]
         return ("operand", operands.setdefault(tensor, len(operands)))
 
     linear, whole = flow.op(products[0]), formula(root)
-    assert isinstance(linear, ops.Linear)
+    assert isinstance(linear, ops.Linear | ops.QuantizedLinear)
     kinds = tuple((dtype_of(x), not _is_row(x, root)) for x in operands)
     op = replace(
         linear, output_dtype=dtype_of(root), products=len(products), formula=whole, operands=kinds

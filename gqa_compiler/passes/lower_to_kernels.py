@@ -23,7 +23,7 @@ def lower_to_kernels(program: Program, backend: Backend) -> IRModule:
             sizes = _implied_sizes(generic, [*(argument.ty for argument in arguments), *results])
             functions = [backend.generic_kernel(generic, len(arguments), list(sizes))]
             arguments += sizes.values()
-        elif op is None or isinstance(op, ops.Weight | ops.View):
+        elif op is None or isinstance(op, ops.Alias):
             return None
         else:
             functions, arguments = backend.kernel(op), ops.arguments_of(value)

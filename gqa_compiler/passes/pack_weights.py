@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from tvm import IRModule
 from tvm.ir import Expr, Var
@@ -22,27 +23,42 @@ def pack_weights(program: Program, panel: int) -> IRModule:
         for weight in ops.arguments_of(value)[1 : 1 + op.products]
     }
 
-    def packed(weight: ops.Weight, depth: int, width: int, dtype: str) -> Var:
-        stored = tensor_type([-(-width // panel), depth, panel], dtype)
-        return flow.emit(ops.call(replace(weight, panel=panel), [], stored))
+    def packed(weight: ops.Stored, dtype: str) -> Var:
+        # Only kernels read it, through a pointer, so its shape no longer matters.
+        return flow.emit(ops.call(replace(weight, panel=panel), [], tensor_type([], dtype)))
 
     def rewrite(variable: Var, value: Expr) -> Expr | None:
         op = ops.op_of(value)
-        if isinstance(op, ops.Linear):
+        if op is not None and (matrices := _matrices(op)):
             arguments = ops.arguments_of(value)
-            for i in range(1, 1 + op.products):
+            for i in matrices:
                 weight = flow.op(arguments[i])
-                assert isinstance(weight, ops.Weight)
-                arguments[i] = packed(weight, op.depth, op.width, dtype_of(arguments[i]))
-            return ops.call(replace(op, panel=panel), arguments, variable.ty)
+                assert isinstance(weight, ops.Stored)
+                arguments[i] = packed(weight, dtype_of(arguments[i]))
+            return ops.call(_with_panel(op, panel), arguments, variable.ty)
         if isinstance(op, ops.Lookup):
             table, *others = ops.arguments_of(value)
             weight = flow.op(table)
             if isinstance(weight, ops.Weight):
                 tied = replace(weight, transposed=not weight.transposed)
                 if tied in multiplied:
-                    table = packed(tied, op.width, op.rows, op.dtype)
+                    table = packed(tied, op.dtype)
                     return ops.call(replace(op, panel=panel), [table, *others], variable.ty)
         return None
 
     return flow.rewritten(rewrite)
+
+
+def _matrices(op: ops.Op) -> list[int]:
+    """The arguments that are stored in panels."""
+    if isinstance(op, ops.Product):
+        return list(range(1, 1 + op.products))
+    if isinstance(op, ops.Experts):
+        return [*range(2, 2 + op.up.products), 2 + 2 * op.up.products]
+    return [0] if isinstance(op, ops.QuantizedLookup) else []
+
+
+def _with_panel(op: Any, panel: int) -> ops.Op:
+    if isinstance(op, ops.Experts):
+        return replace(op, up=replace(op.up, panel=panel), down=replace(op.down, panel=panel))
+    return replace(op, panel=panel)

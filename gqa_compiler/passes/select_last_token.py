@@ -19,7 +19,7 @@ def select_last_token(program: Program) -> IRModule:
         return program.module
     logits = flow.outputs[names.index(LOGITS)]
     linear = flow.op(logits)
-    if not isinstance(linear, ops.Linear) or len(shape_of(logits)) != 3:
+    if not isinstance(linear, ops.Linear | ops.QuantizedLinear) or len(shape_of(logits)) != 3:
         return program.module
     if any(per_row for _, per_row in linear.operands):
         return program.module

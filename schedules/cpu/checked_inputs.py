@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.lengths import Fault
-from gqa_compiler.ops import CheckIndices, CheckPadding, Lookup
+from gqa_compiler.ops import CheckIndices, CheckPadding, Lookup, QuantizedLookup
 from gqa_compiler.schedules.cpu import host
+from gqa_compiler.schedules.cpu.block_reader import Block
+from gqa_compiler.schedules.cpu.simd import narrow
 from gqa_compiler.schedules.emit import (
     Index,
     Memory,
@@ -46,18 +50,20 @@ def check_indices(op: CheckIndices) -> PrimFunc:
     return function(kernel_name("check_indices", op), body)
 
 
+def _looked_up(
+    op: Lookup | QuantizedLookup, table_dtype: str, dtype: str
+) -> Iterator[tuple[Memory, Expr, Memory]]:
+    """Declares the parameters. Then, for each index: the table, the row, and where it goes."""
+    table, indices = Memory.parameter("table", table_dtype), Memory.parameter("ids", op.index_dtype)
+    count, output = size_parameter("count"), Memory.parameter("output", dtype)
+    _require_inside(indices, count, op.rows, "token id or index {} is outside a table of {} rows")
+    with host.parallel(count, count * op.width // host.TASK_ELEMENTS) as i:
+        yield table, _wrapped(indices[i], op.rows), output + i * op.width
+
+
 def lookup(op: Lookup) -> PrimFunc:
     def body() -> None:
-        table, indices = (
-            Memory.parameter("table", op.dtype),
-            Memory.parameter("ids", op.index_dtype),
-        )
-        count, output = size_parameter("count"), Memory.parameter("output", op.dtype)
-        _require_inside(
-            indices, count, op.rows, "token id or index {} is outside a table of {} rows"
-        )
-        with host.parallel(count, count * op.width // host.TASK_ELEMENTS) as i:
-            row, target = _wrapped(indices[i], op.rows), output + i * op.width
+        for table, row, target in _looked_up(op, op.dtype, op.dtype):
             if op.panel:
                 column = table + (row // op.panel * (op.width * op.panel) + row % op.panel)
                 with loop(op.width) as k:
@@ -66,6 +72,26 @@ def lookup(op: Lookup) -> PrimFunc:
                 host.copy(target, table + row * op.width, op.width)
 
     return function(kernel_name("lookup", op), body)
+
+
+def quantized_lookup(op: QuantizedLookup) -> PrimFunc:
+    form, size = op.form, op.form.block_bytes(op.panel)
+
+    def body() -> None:
+        for table, row, target in _looked_up(op, "uint8", form.dtype):
+            panel, column = table + row // op.panel * (form.blocks(op.width) * size), row % op.panel
+            with loop(-(-op.width // form.word_steps)) as word:
+                first = let(word * form.word_steps)
+                block = Block(panel + first // form.block * size, form, op.panel, lanes=1)
+                words = block.words(word % block.word_count, column)
+                scale, zero_point = block.scales(column), block.zero_points(column)
+                for step in range(form.word_steps):
+                    with when(first + step < op.width):
+                        target[first + step] = narrow(
+                            (block.codes(words, step) - zero_point) * scale, form.dtype
+                        )
+
+    return function(kernel_name("quantized_lookup", op), body)
 
 
 def check_padding(op: CheckPadding) -> PrimFunc:

@@ -39,6 +39,8 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "subtract": lambda _, a, b: a - b,
     "multiply": lambda _, a, b: a * b,
     "divide": lambda _, a, b: a / b,
+    "minimum": lambda _, a, b: tirx.Min(b, a),
+    "maximum": lambda _, a, b: tirx.Max(b, a),
     "sigmoid": _sigmoid,
     "tanh": Simd.tanh,
     "relu": lambda simd, x: tirx.Max(simd.zero, x),

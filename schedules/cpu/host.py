@@ -64,6 +64,14 @@ def heap(count: Index, dtype: str = "float32") -> Memory:
     return Memory.at(data, dtype)
 
 
+@contextmanager
+def borrowed_scratch() -> Iterator[None]:
+    """Takes back the scratch of the kernels that are called inside."""
+    in_use = let(tirx.call_extern("int64", "gqa_scratch_in_use"))
+    yield
+    call("gqa_take_back_scratch", in_use)
+
+
 def stack(count: int, dtype: str = "float32") -> Memory:
     """One task's scratch, aligned by hand because TVM aligns the stack to 16 bytes at most."""
     element = pointer_type(dtype).element_type.dtype

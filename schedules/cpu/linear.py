@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -10,7 +11,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Formula, Linear
+from gqa_compiler.ops import Formula, Linear, Product
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.formulas import evaluate
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
@@ -44,15 +45,33 @@ def panel_width(machine: Machine) -> int:
 
 def linear(op: Linear, machine: Machine, knobs: LinearKnobs) -> PrimFunc:
     return function(
-        kernel_name("linear", op, machine, knobs), lambda: _Kernel(op, machine, knobs).run()
+        kernel_name("linear", op, machine, knobs), lambda: LinearKernel(op, machine, knobs).run()
     )
 
 
-class _Kernel:
-    def __init__(self, op: Linear, machine: Machine, knobs: LinearKnobs) -> None:
+@dataclass(frozen=True)
+class Strip:
+    """Some rows of the input times one depth block of a panel."""
+
+    row: Expr
+    start: Expr  # of the block, along the depth
+    depth: Expr
+    weights: Memory
+    upcoming: Memory  # the weights that are used next
+    sums: Memory
+
+
+class LinearKernel:
+    """Quantized products override how the input is prepared and how a block is multiplied."""
+
+    weight_type: str | None = None  # if not the input's
+
+    def __init__(self, op: Product, machine: Machine, knobs: LinearKnobs) -> None:
         self.op, self.knobs, self.simd = op, knobs, Simd(machine.lanes)
         self.x = Memory.parameter("x", op.dtype)
-        self.weights = [Memory.parameter("weights", op.dtype) for _ in range(op.products)]
+        self.weights = [
+            Memory.parameter("weights", self.weight_type or op.dtype) for _ in range(op.products)
+        ]
         self.operands = [Memory.parameter("operand", dtype) for dtype, _ in op.operands]
         self.rows = size_parameter("rows")
         self.output = Memory.parameter("output", op.output_dtype)
@@ -62,8 +81,7 @@ class _Kernel:
 
     def run(self) -> None:
         op, knobs = self.op, self.knobs
-        if op.dtype != "float32":
-            self._widen_input()
+        self.prepare_input()
         panels = -(-op.width // op.panel)
         row_blocks = let(tirx.ceildiv(self.rows, knobs.task_rows))
         strips = tirx.ceildiv(self.rows, tirx.max(row_blocks, 1) * knobs.register_rows)
@@ -71,21 +89,30 @@ class _Kernel:
         worthwhile = self.rows * (op.depth * op.width * op.products) // host.TASK_ELEMENTS
         with host.parallel(row_blocks * panels, worthwhile) as task:
             first_row = let(task // panels * block_rows)
-            self._task(
-                let(task % panels), first_row, let(tirx.min(self.rows - first_row, block_rows))
-            )
+            rows = let(tirx.min(self.rows - first_row, block_rows))
+            self._task(let(task % panels), first_row, rows)
 
-    def _widen_input(self) -> None:
-        """Once, rather than at each broadcast."""
+    def prepare_input(self) -> None:
+        """Widens it once, rather than at each broadcast."""
+        if self.op.dtype == "float32":
+            return
         depth = self.op.depth
         narrow, self.x = self.x, host.heap(self.rows * depth)
         with host.parallel(self.rows, self.rows * depth // host.TASK_ELEMENTS) as row:
             self.simd.convert(self.x + row * depth, narrow + row * depth, let(depth))
 
+    def stored_size(self, depth: int) -> int:
+        """Elements that this much of a panel takes."""
+        return depth * self.op.panel
+
+    def fetched_per_strip(self) -> int:
+        """Bytes of the upcoming block that a whole strip prefetches."""
+        return self.block_depth * CACHE_LINE
+
     def _task(self, panel: Expr, first_row: Expr, rows: Expr) -> None:
         op, knobs = self.op, self.knobs
-        most_rows, block_size = knobs.task_rows + knobs.register_rows, self.block_depth * op.panel
-        sums = host.stack(op.products * most_rows * op.panel)
+        product_stride = (knobs.task_rows + knobs.register_rows) * op.panel
+        sums = host.stack(op.products * product_stride)
         steps = op.products * self.depth_blocks
 
         def block_at(step: Expr) -> Memory:
@@ -94,70 +121,71 @@ class _Kernel:
             weights = self.weights[0]
             for i, other in enumerate(self.weights[1:], 1):
                 weights = weights.unless(which == i, other)
-            start = (panel + step // steps) * (op.depth * op.panel)
-            return weights + (start + step % self.depth_blocks * block_size)
+            start = (panel + step // steps) * self.stored_size(op.depth)
+            return weights + (start + step % self.depth_blocks * self.stored_size(self.block_depth))
 
         with loop(steps) as step:
-            first = let(step % self.depth_blocks * self.block_depth)
-            depth = let(tirx.min(op.depth - first, self.block_depth))
-            block, upcoming = block_at(step), block_at(step + 1)
-            own_sums = sums + step // self.depth_blocks * (most_rows * op.panel)
-            with loop(tirx.ceildiv(rows, knobs.register_rows)) as strip:
-                row = let(strip * knobs.register_rows)
-                live = let(tirx.min(rows - row, knobs.register_rows))
-                x, target = (
-                    self.x + ((first_row + row) * op.depth + first),
-                    own_sums + row * op.panel,
-                )
-                # Each strip fetches a line of the next block per step, until it is all there.
-                share = self.block_depth * CACHE_LINE // block.itemsize
-                ahead = upcoming + tirx.min(strip * share, max(block_size - share, 0))
-                for count in range(knobs.register_rows, 0, -1):
-                    with when(live == count):
-                        fetched = ahead if count == knobs.register_rows else None
-                        self._multiply(count, x, block, depth, target, first > 0, fetched)
-                with when(step == steps - 1), loop(live) as i:
-                    self._finish_row(
-                        sums + (row + i) * op.panel,
-                        most_rows * op.panel,
-                        first_row + row + i,
-                        panel,
-                    )
+            start = let(step % self.depth_blocks * self.block_depth)
+            depth = let(tirx.min(op.depth - start, self.block_depth))
+            own_sums = sums + step // self.depth_blocks * product_stride
 
-    def _multiply(
-        self,
-        rows: int,
-        x: Memory,
-        block: Memory,
-        depth: Expr,
-        target: Memory,
-        resumes: Expr,
-        ahead: Memory | None,
+            def finish(first: Expr, count: Expr) -> None:
+                with when(step == steps - 1), loop(count) as i:
+                    row = let(first + i)
+                    self._finish_row(sums + row * op.panel, product_stride, first_row + row, panel)
+
+            strips = Strip(first_row, start, depth, block_at(step), block_at(step + 1), own_sums)
+            self.multiply_block(strips, rows, finish)
+
+    def multiply_block(
+        self, strips: Strip, rows: Expr, finish: Callable[[Expr, Expr], None]
     ) -> None:
-        op, simd, line = self.op, self.simd, CACHE_LINE // block.itemsize
+        """Calls `finish` with the first row and the row count of each strip that is done."""
+        most = self.knobs.register_rows
+        share = self.fetched_per_strip() // strips.upcoming.itemsize
+        last_share = max(self.stored_size(self.block_depth) - share, 0)
+        with loop(tirx.ceildiv(rows, most)) as index:
+            row = let(index * most)
+            live = let(tirx.min(rows - row, most))
+            strip = replace(
+                strips, row=let(strips.row + row), sums=strips.sums + row * self.op.panel
+            )
+            ahead = strips.upcoming + tirx.min(index * share, last_share)
+            for count in range(most, 0, -1):
+                with when(live == count):
+                    self.multiply(strip, count, ahead if count == most else None)
+            finish(row, live)
+
+    def multiply(self, strip: Strip, rows: int, ahead: Memory | None) -> None:
+        """A whole strip prefetches from `ahead`. A shorter one streams its own weights."""
+        op, simd, weights = self.op, self.simd, strip.weights
+        x = self.x + (strip.row * op.depth + strip.start)
         sums = {cell: Variable(simd.zero) for cell in product(range(rows), self.columns)}
 
         def step(k: Expr) -> None:
             if ahead is not None:
-                host.prefetch(ahead, k * line, level=2)
-            elif self.knobs.stream_ahead:
-                for offset in range(0, op.panel, line):
-                    host.prefetch(
-                        block, k * op.panel + offset + self.knobs.stream_ahead // block.itemsize
-                    )
-            vectors = {c: let(simd.load(block, k * op.panel + c)) for c in self.columns}
+                host.prefetch(ahead, k * (CACHE_LINE // ahead.itemsize), level=2)
+            elif distance := self.knobs.stream_ahead // weights.itemsize:
+                for offset in range(0, op.panel, CACHE_LINE // weights.itemsize):
+                    host.prefetch(weights, k * op.panel + offset + distance)
+            vectors = {c: let(simd.load(weights, k * op.panel + c)) for c in self.columns}
             for row in range(rows):
                 factor = let(simd.splat(x[row * op.depth + k]))
                 for column, vector in vectors.items():
                     simd.accumulate(sums[row, column], factor, vector)
 
-        unrolled(depth, self.knobs.unroll if ahead is not None else 1, step)
+        unrolled(strip.depth, self.knobs.unroll if ahead is not None else 1, step)
+        self.keep(strip, sums)
+
+    def keep(self, strip: Strip, sums: dict[tuple[int, int], Variable]) -> None:
+        """Adds a block's sums, by row and column, to those of the blocks before it."""
+        places = {row * self.op.panel + column: total for (row, column), total in sums.items()}
         if self.depth_blocks > 1:
-            with when(resumes):
-                for (row, column), total in sums.items():
-                    total.set(total.get() + simd.load(target, row * op.panel + column))
-        for (row, column), total in sums.items():
-            target[row * op.panel + column] = total.get()
+            with when(strip.start > 0):
+                for at, total in places.items():
+                    total.set(total.get() + self.simd.load(strip.sums, at))
+        for at, total in places.items():
+            strip.sums[at] = total.get()
 
     def _finish_row(self, sums: Memory, product_stride: int, row: Expr, panel: Expr) -> None:
         op, simd = self.op, self.simd

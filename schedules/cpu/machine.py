@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 CACHE_LINE = 64
 
@@ -11,6 +12,7 @@ CACHE_LINE = 64
 class Machine:
     lanes: int  # float32 values in a vector
     registers: int  # vector registers
+    integer_dot: Literal["none", "pmaddubs", "vnni", "sdot"] = "none"
 
     @property
     def accumulators(self) -> int:

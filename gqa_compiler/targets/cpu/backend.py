@@ -22,8 +22,10 @@ from gqa_compiler.schedules.cpu import checked_inputs
 from gqa_compiler.schedules.cpu.attention.cache_update import AppendKnobs
 from gqa_compiler.schedules.cpu.attention.defaults import default_schedule
 from gqa_compiler.schedules.cpu.attention.driver import attention
+from gqa_compiler.schedules.cpu.experts import experts
 from gqa_compiler.schedules.cpu.generic import generic_kernel
 from gqa_compiler.schedules.cpu.linear import LinearKnobs, linear, panel_width
+from gqa_compiler.schedules.cpu.quantized_linear import quantized_linear
 from gqa_compiler.schedules.cpu.rms_norm import rms_norm
 from gqa_compiler.targets.cpu.processor import find_processor
 from gqa_compiler.targets.cpu.program_source import program_source
@@ -54,6 +56,12 @@ class CpuBackend:
                 return attention(op, machine, default_schedule(op, machine), AppendKnobs())
             case ops.Linear():
                 return [linear(op, machine, LinearKnobs())]
+            case ops.QuantizedLinear():
+                return [quantized_linear(op, machine)]
+            case ops.QuantizedLookup():
+                return [checked_inputs.quantized_lookup(op)]
+            case ops.Experts():
+                return experts(op, machine, self.kernel(op.up), self.kernel(op.down))
             case ops.RmsNorm():
                 return [rms_norm(op, machine)]
             case ops.Lookup():

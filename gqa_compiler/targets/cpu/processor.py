@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm.target import Target, codegen
 
@@ -13,8 +13,8 @@ from gqa_compiler.schedules.cpu.machine import Machine
 _TRIPLES = {"x86_64": "x86_64-unknown-linux-gnu", "aarch64": "aarch64-unknown-linux-gnu"}
 # The x86 levels, widest first: the features that mark each, and its vectors.
 _X86_LEVELS = {
-    "x86-64-v4": (("avx512f", "avx512bw", "avx512dq", "avx512vl"), Machine(lanes=16, registers=32)),
-    "x86-64-v3": (("avx2", "fma", "bmi2"), Machine(lanes=8, registers=16)),
+    "x86-64-v4": (("avx512f", "avx512bw", "avx512dq", "avx512vl"), Machine(16, 32, "pmaddubs")),
+    "x86-64-v3": (("avx2", "fma", "bmi2"), Machine(8, 16, "pmaddubs")),
     "x86-64": ((), Machine(lanes=4, registers=16)),
 }
 _NEON = Machine(lanes=4, registers=32)
@@ -50,10 +50,14 @@ def find_processor(arch: str | None) -> Processor:
         )
     name = arch or str(codegen.llvm_get_system_cpu())
     family, name = ("aarch64", "generic") if name == "aarch64" else (_family(name, host), name)
-    if family == "aarch64":
-        return Processor(name, family, _NEON, ())
     has = set(codegen.llvm_get_cpu_features(_target(family, name)))
+    if family == "aarch64":
+        return Processor(
+            name, family, replace(_NEON, integer_dot="sdot" if "dotprod" in has else "none"), ()
+        )
     machine = next(machine for marks, machine in _X86_LEVELS.values() if has.issuperset(marks))
+    if has & {"avx512vnni", "avxvnni"}:
+        machine = replace(machine, integer_dot="vnni")
     return Processor(name, family, machine, tuple(f for f in _X86_FEATURES if f in has))
 
 

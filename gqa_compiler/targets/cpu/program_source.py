@@ -164,10 +164,9 @@ class _Program:
             f"  {step.kernel or 'gqa_copy'}({', '.join(arguments)}); if (gqa_end_step()) return 1;"
         )
 
-    @staticmethod
-    def _pointer(buffer: Buffer) -> str:
+    def _pointer(self, buffer: Buffer) -> str:
         if buffer.place == "weights":
-            return f"weights + {buffer.index}"
+            return f"weights + {self._size(buffer.index)}"
         if buffer.place == "workspace":
             return f"slots[{buffer.index}]"
         return f"gqa_data(&{buffer.place}s[{buffer.index}])"

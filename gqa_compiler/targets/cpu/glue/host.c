@@ -63,6 +63,13 @@ void* gqa_allocate(int64_t size) {
   return gqa_reserve(&current->scratch[current->blocks_in_use++], size);
 }
 
+int64_t gqa_scratch_in_use(void) { return current->blocks_in_use; }
+
+int gqa_take_back_scratch(int64_t in_use) {
+  current->blocks_in_use = (int)in_use;
+  return 0;
+}
+
 void gqa_free_scratch(gqa_host* host) {
   for (int i = 0; i < GQA_SCRATCH_BLOCKS; ++i) free(host->scratch[i].data);
 }
