@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,8 @@ from gqa_compiler.plan import make_plan
 from gqa_compiler.program import Program
 from gqa_compiler.rewrites.pipeline import rewrite_for_compiler
 from gqa_compiler.targets import make_backend
+from gqa_compiler.tuning.lookup import Lookup
+from gqa_compiler.tuning.stores import Location
 from gqa_compiler.weights import WeightTable
 
 # Text generation needs these, so they travel with the artifact.
@@ -75,15 +77,19 @@ def compile(
     target: str = "cpu",
     *,
     arch: str | None = None,
+    db: Location | Sequence[Location] = (),
+    shipped_records: bool = True,
     dump_ir: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Manifest:
     """Compiles an .onnx file, a folder that holds one, or a ModelProto into the folder `output`.
 
     arch defaults to this machine's. dump_ir names a folder that gets the IR after each pass.
+    db names databases of tuning records, as folders or fsspec URLs; the first one wins.
     """
     report = progress or (lambda _: None)
-    backend = make_backend(target, arch)
+    lookup = Lookup([db] if isinstance(db, str | os.PathLike) else db, shipped=shipped_records)
+    backend = make_backend(target, arch, lookup)
     report("Reading the model")
     source = load_model(model)
     rewrites = rewrite_for_compiler(source.model)
@@ -130,6 +136,7 @@ def compile(
             attention,
             rewrites,
             files,
+            lookup.matmuls(),
         )
         manifest.write(folder)
     return manifest

@@ -11,6 +11,10 @@ class GqaError(Exception):
     """A model, an input or a file is at fault. The message names the cause."""
 
 
+class GqaWarning(UserWarning):
+    """Something was passed over, and the result is still right."""
+
+
 @dataclass(frozen=True)
 class Problem:
     """One reason why a node, or an input or output of the graph, cannot be compiled."""

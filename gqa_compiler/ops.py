@@ -17,6 +17,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.block_layout import BlockFormat
+from gqa_compiler.tuning.workloads import MatMul
 
 # An elementwise formula: ("product", i), ("operand", i), ("constant", value), or the name of a
 # function followed by the formulas of its arguments.
@@ -68,6 +69,11 @@ class Product:
 @dataclass(frozen=True)
 class Linear(Product):
     """The weights have the input's type."""
+
+    @property
+    def matmul(self) -> MatMul:
+        """What its knobs are tuned for."""
+        return MatMul(self.depth, self.width, self.dtype)
 
 
 @dataclass(frozen=True, kw_only=True)

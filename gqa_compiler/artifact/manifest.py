@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,17 @@ class BucketInfo:
     bucket: Bucket
     knobs: dict[str, int | str]
     source: str  # where the knobs came from
+    record: str | None = None  # the id of the tuning record
+
+
+@dataclass(frozen=True)
+class MatMulInfo:
+    """The schedules of the products with a constant matrix of one shape."""
+
+    depth: int
+    width: int
+    dtype: str
+    buckets: list[BucketInfo]
 
 
 @dataclass(frozen=True)
@@ -76,6 +87,7 @@ class Manifest:
     attention: list[AttentionInfo]
     rewrites: list[str]  # what was fused, and what was left alone and why
     files: dict[str, FileInfo]
+    matmuls: list[MatMulInfo] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
         content = {"producer": PRODUCER, "format_version": FORMAT_VERSION} | asdict(self)
@@ -118,19 +130,24 @@ def _parse(content: dict[str, Any], path: Path) -> Manifest:
         AttentionInfo(
             AttentionSpec(**entry["spec"]),
             entry["nodes"],
-            [
-                BucketInfo(**info | {"bucket": Bucket(**info["bucket"])})
-                for info in entry["buckets"]
-            ],
+            _parse_buckets(entry["buckets"]),
             _parse_signature(entry["signature"]),
         )
         for entry in content["attention"]
+    ]
+    content["matmuls"] = [
+        MatMulInfo(**entry | {"buckets": _parse_buckets(entry["buckets"])})
+        for entry in content["matmuls"]
     ]
     content["files"] = {name: FileInfo(**info) for name, info in content["files"].items()}
     manifest = Manifest(**content)
     if manifest.library not in manifest.files or any(Path(n).name != n for n in manifest.files):
         raise ValueError("its list of files is wrong")
     return manifest
+
+
+def _parse_buckets(content: list[Any]) -> list[BucketInfo]:
+    return [BucketInfo(**info | {"bucket": Bucket(**info["bucket"])}) for info in content]
 
 
 def _parse_signature(content: dict[str, Any]) -> Signature:

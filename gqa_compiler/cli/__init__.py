@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from gqa_compiler.cli import cache_commands, terminal
+from gqa_compiler.cli import cache_commands, terminal, tuning_commands
 from gqa_compiler.cli.commands import GlobalOptions, app
 from gqa_compiler.errors import GqaError
 
+app.add_typer(tuning_commands.db, name="db")
 app.add_typer(cache_commands.app, name="cache")
 
 INTERRUPTED = 130  # the status that Typer turns Ctrl-C into
@@ -23,7 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         if sys.stdout is None:
             raise GqaError("Standard output is closed.")
-        app(arguments, prog_name="gqac", obj=options)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(arguments, prog_name="gqac", obj=options)
     except SystemExit as ending:
         if ending.code == INTERRUPTED:
             terminal.note("gqac: interrupted")
@@ -33,6 +37,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             raise
         terminal.note(f"gqac: {_describe(error)}")
     sys.exit(1)
+
+
+def _show_warning(message: Warning | str, *origin: object, **details: object) -> None:
+    terminal.note(f"gqac: warning: {message}")
 
 
 def _describe(error: Exception) -> str:

@@ -66,7 +66,7 @@ def _start(
     context.ensure_object(GlobalOptions).traceback = traceback
 
 
-def _report(report: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+def show_report(report: Any, as_json: bool, show: Callable[[Any], None]) -> None:
     if as_json:
         terminal.write_json(asdict(report))
     else:
@@ -80,7 +80,7 @@ def demo(threads: Threads = None, as_json: Json = False) -> None:
 
     with terminal.progress() as progress:
         report = demo(threads=threads, progress=progress)
-    _report(report, as_json, render.demo)
+    show_report(report, as_json, render.demo)
     render.raise_failures(report.verify)
 
 
@@ -93,7 +93,9 @@ def inspect(
     from gqa_compiler.tools.inspection import ModelReport, inspect
 
     report = inspect(path)
-    _report(report, as_json, render.model if isinstance(report, ModelReport) else render.artifact)
+    show_report(
+        report, as_json, render.model if isinstance(report, ModelReport) else render.artifact
+    )
 
 
 @app.command()
@@ -107,6 +109,13 @@ def compile(
             metavar="NAME", help="x86-64-v3, x86-64-v4 or an LLVM CPU name. Default: this machine."
         ),
     ] = None,
+    db: Annotated[
+        list[str] | None,
+        Option(metavar="LOCATION", help="Tuning records: a folder or URL. The first given wins."),
+    ] = None,
+    shipped_records: Annotated[
+        bool, Option(help="Use the tuning records that come with gqac.")
+    ] = True,
     dump_ir: Annotated[
         Path | None, Option(metavar="DIR", help="Write the IR there after each pass.")
     ] = None,
@@ -116,7 +125,14 @@ def compile(
     started = time.perf_counter()
     with terminal.progress() as progress:
         manifest = gqa_compiler.compile(
-            model, output, target, arch=arch, dump_ir=dump_ir, progress=progress
+            model,
+            output,
+            target,
+            arch=arch,
+            db=db or [],
+            shipped_records=shipped_records,
+            dump_ir=dump_ir,
+            progress=progress,
         )
     seconds = time.perf_counter() - started
     if as_json:
@@ -134,7 +150,7 @@ def verify(
 
     with terminal.progress() as progress:
         report = verify(folder, model, threads=threads, progress=progress)
-    _report(report, as_json, render.verification)
+    show_report(report, as_json, render.verification)
     render.raise_failures(report)
 
 
@@ -147,7 +163,7 @@ def bench(
 
     with terminal.progress() as progress:
         report = bench(folder, model, threads=threads, progress=progress)
-    _report(report, as_json, render.benchmark)
+    show_report(report, as_json, render.benchmark)
 
 
 @app.command()
@@ -207,7 +223,7 @@ def generate(
                 terminal.write(piece)
         finally:
             terminal.line()
-    _report(stream.finish(), as_json, render.generation_summary)
+    show_report(stream.finish(), as_json, render.generation_summary)
 
 
 @app.command()

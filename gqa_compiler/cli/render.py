@@ -11,7 +11,7 @@ from gqa_compiler.cli.terminal import line, note, table
 from gqa_compiler.errors import GqaError
 
 if TYPE_CHECKING:
-    from gqa_compiler.artifact.manifest import Manifest, TensorInfo
+    from gqa_compiler.artifact.manifest import BucketInfo, Manifest, TensorInfo
     from gqa_compiler.attention.spec import AttentionSpec
     from gqa_compiler.generation.stream import Completion
     from gqa_compiler.tools.demo import DemoReport
@@ -35,7 +35,7 @@ def model(report: ModelReport) -> None:
     if report.compilable:
         line("Every node is supported.")
     else:
-        line(f"The model cannot be compiled: {_count(len(report.problems), 'problem')}.")
+        line(f"The model cannot be compiled: {count(len(report.problems), 'problem')}.")
 
 
 def artifact(manifest: Manifest) -> None:
@@ -45,11 +45,9 @@ def artifact(manifest: Manifest) -> None:
     _tensors(manifest.signature.inputs, manifest.signature.outputs)
     for index, entry in enumerate(manifest.attention):
         _attention(index, entry.spec, entry.nodes)
-        table(
-            f"Schedules of attention {index}",
-            ["bucket", "when", "source", "knobs"],
-            [(b.bucket.name, b.bucket, b.source, _settings(b.knobs)) for b in entry.buckets],
-        )
+        _schedules(f"attention {index}", entry.buckets)
+    for product in manifest.matmuls:
+        _schedules(f"MatMul {product.depth} x {product.width}, {product.dtype}", product.buckets)
     _bullets("Rewrites", manifest.rewrites)
 
 
@@ -59,7 +57,7 @@ def compiled(manifest: Manifest, output: Path, seconds: float) -> None:
     _bullets("Rewrites", manifest.rewrites)
     line(
         f"Wrote {output} ({size}) for {manifest.target} ({manifest.arch}) in {seconds:.1f} s: "
-        f"{_count(nodes, 'attention node')}, {_count(len(manifest.attention), 'kernel')}."
+        f"{count(nodes, 'attention node')}, {count(len(manifest.attention), 'kernel')}."
     )
 
 
@@ -87,7 +85,7 @@ def verification(report: VerifyReport) -> None:
     )
     _bullets("Notes", report.notes)
     passed = sum(check.passed for check in report.checks)
-    line(f"{passed} of {_count(len(report.checks), 'check')} passed.")
+    line(f"{passed} of {count(len(report.checks), 'check')} passed.")
 
 
 def raise_failures(report: VerifyReport) -> None:
@@ -101,7 +99,7 @@ def benchmark(report: BenchReport) -> None:
     _timings("Whole model", report.model)
     _bullets("Notes", report.notes)
     peer = f"; ORT is ONNX Runtime {report.ort_version}" if report.ort_version else ""
-    line(f"Median times on {_count(report.threads, 'thread')}{peer}.")
+    line(f"Median times on {count(report.threads, 'thread')}{peer}.")
 
 
 def demo(report: DemoReport) -> None:
@@ -114,8 +112,8 @@ def demo(report: DemoReport) -> None:
 
 
 def generation_summary(completion: Completion) -> None:
-    summary = f"{_count(completion.prompt_tokens, 'prompt token')} in "
-    summary += f"{completion.prefill_seconds:.2f} s, {_count(len(completion.tokens), 'new token')}"
+    summary = f"{count(completion.prompt_tokens, 'prompt token')} in "
+    summary += f"{completion.prefill_seconds:.2f} s, {count(len(completion.tokens), 'new token')}"
     if completion.decode_steps:
         summary += f" at {completion.decode_steps / completion.decode_seconds:.1f} tokens/s"
     note(f"{summary}.{STOP_REASONS[completion.stop_reason]}")
@@ -155,6 +153,13 @@ def _attention(index: int, spec: AttentionSpec, nodes: Sequence[str]) -> None:
     _bullets(f"Attention {index}: {', '.join([geometry, *features])}", nodes)
 
 
+def _schedules(subject: str, buckets: Sequence[BucketInfo]) -> None:
+    rows = [
+        (b.bucket.name, b.bucket, b.source, b.record or "-", settings(b.knobs)) for b in buckets
+    ]
+    table(f"Schedules of {subject}", ["bucket", "when", "source", "record", "knobs"], rows)
+
+
 def _tensors(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
     """One row for each type and shape, since a model has two caches to a layer."""
     for title, tensors in (("Inputs", inputs), ("Outputs", outputs)):
@@ -174,11 +179,11 @@ def _bullets(title: str, items: Sequence[object]) -> None:
         line("\n  ".join([title, *map(str, items)]) + "\n")
 
 
-def _settings(values: Mapping[str, object]) -> str:
+def settings(values: Mapping[str, object]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 

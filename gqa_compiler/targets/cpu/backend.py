@@ -6,9 +6,9 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
@@ -16,26 +16,34 @@ from tvm.tirx import PrimFunc
 from gqa_compiler import ops
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.plan import Plan
-from gqa_compiler.schedules.cpu import checked_inputs
+from gqa_compiler.schedules.cpu import checked_inputs, spaces
 from gqa_compiler.schedules.cpu.attention.cache_update import AppendKnobs
-from gqa_compiler.schedules.cpu.attention.defaults import default_schedule
 from gqa_compiler.schedules.cpu.attention.driver import attention
 from gqa_compiler.schedules.cpu.experts import experts
 from gqa_compiler.schedules.cpu.generic import generic_kernel
-from gqa_compiler.schedules.cpu.linear import LinearKnobs, linear, panel_width
+from gqa_compiler.schedules.cpu.linear import linear, panel_width
+from gqa_compiler.schedules.cpu.linear_buckets import by_rows
 from gqa_compiler.schedules.cpu.quantized_linear import quantized_linear
 from gqa_compiler.schedules.cpu.rms_norm import rms_norm
 from gqa_compiler.targets.cpu.processor import find_processor
 from gqa_compiler.targets.cpu.program_source import program_source
 from gqa_compiler.targets.cpu.toolchain import DLPACK_HEADER, GLUE, CCompiler, kernel_object
+from gqa_compiler.tuning.space import Chooser, Space
+from gqa_compiler.tuning.workloads import Workload
 
 LIBRARY = "libgqa_model.so"
 
 
+def search_space(arch: str, workload: Workload) -> Space:
+    return spaces.space(workload, arch, find_processor(arch).machine)
+
+
 class CpuBackend:
-    def __init__(self, arch: str | None) -> None:
+    def __init__(self, arch: str | None, choose: Chooser) -> None:
+        self._choose = choose
         self._processor = find_processor(arch)
         self._machine = self._processor.machine
         self._cache = ArtifactCache()
@@ -53,9 +61,11 @@ class CpuBackend:
         machine = self._machine
         match op:
             case AttentionSpec():
-                return attention(op, machine, default_schedule(op, machine), AppendKnobs())
+                return attention(op, machine, self._schedule(op), AppendKnobs())
             case ops.Linear():
-                return [linear(op, machine, LinearKnobs())]
+                schedule = self._schedule(op.matmul)
+                kernels = {knobs: linear(op, machine, knobs) for knobs in {k for _, k in schedule}}
+                return by_rows([(bucket, kernels[knobs]) for bucket, knobs in schedule])
             case ops.QuantizedLinear():
                 return [quantized_linear(op, machine)]
             case ops.QuantizedLookup():
@@ -75,11 +85,11 @@ class CpuBackend:
     def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
         return generic_kernel(function, inputs, sizes)
 
-    def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
-        return [
-            BucketInfo(bucket, asdict(knobs), source="default")
-            for bucket, knobs in default_schedule(spec, self._machine)
-        ]
+    def buckets(self, spec: Workload) -> list[BucketInfo]:
+        return self._choose(spaces.space(spec, self.arch, self._machine))
+
+    def _schedule(self, workload: Workload) -> list[tuple[Bucket, Any]]:
+        return [(info.bucket, spaces.as_object(info.knobs)) for info in self.buckets(workload)]
 
     def export(
         self,

@@ -1,0 +1,210 @@
+"""Where a database's lines live. A store never parses a line, so it cannot lose a damaged one."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Protocol, TypeAlias
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from gqa_compiler.errors import GqaError, file_errors
+
+Location: TypeAlias = str | os.PathLike[str]
+Change: TypeAlias = Callable[[set[bytes]], set[bytes]]
+
+SUFFIX = ".jsonl"
+MAX_FILE_BYTES = 256 << 20
+_GIT_FILES = {".gitattributes": f"*{SUFFIX} merge=union\n", ".gitignore": ".gqac-*\n"}
+_READ_ATTEMPTS = 20
+
+
+class Store(Protocol):
+    name: str  # for messages
+
+    def read(self) -> dict[str, bytes] | None:
+        """The content of each file, or None if the location does not exist."""
+
+    def create(self) -> None:
+        """Raises if the location cannot be written."""
+
+    def update(self, stem: str, change: Change) -> None:
+        """Changes the lines of one file, whatever other writers do meanwhile."""
+
+
+def open_store(location: Location) -> Store:
+    text = os.fspath(location)
+    if not text:
+        raise GqaError("The database's location is empty.")
+    if text.startswith("file://"):
+        return _Folder(Path(url2pathname(urlsplit(text).path)))
+    return _Remote(text) if re.match(r"[\w+:]+://", text) else _Folder(Path(text).expanduser())
+
+
+def lines_of(content: bytes) -> list[bytes]:
+    return [line.removeprefix(codecs.BOM_UTF8).strip() for line in content.split(b"\n")]
+
+
+def stem_of(file: str) -> str:
+    return re.sub(r"(\.[0-9a-f]{32})?\.jsonl$", "", file)
+
+
+def _changed(files: dict[str, bytes], change: Change) -> bytes:
+    lines = {line for content in files.values() for line in lines_of(content) if line}
+    return b"".join(line + b"\n" for line in sorted(change(lines)))
+
+
+def _checked(file: str, content: bytes) -> bytes:
+    if len(content) > MAX_FILE_BYTES:
+        raise GqaError(f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise GqaError(f"{file} is UTF-16. Save it as UTF-8.")
+    return content
+
+
+class _Folder:
+    """File names are stable, for git. Writers take turns, and replace a file in one step."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self._only = path if path.suffix == SUFFIX and not path.is_dir() else None
+        self._folder = path.parent if self._only else path
+
+    def read(self) -> dict[str, bytes] | None:
+        with file_errors(f"read the database {self.name}"):
+            if not Path(self.name).exists():
+                return None
+            paths = [self._only] if self._only else sorted(self._folder.iterdir())
+            files = {}
+            for path in paths:
+                if path.suffix == SUFFIX and path.is_file():
+                    with suppress(FileNotFoundError):  # pruned a moment ago
+                        files[path.name] = self._content(path)
+            return files
+
+    def create(self) -> None:
+        with file_errors(f"write the database {self.name}"):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            # A folder that holds anything else is the user's to configure.
+            is_new = not self._only and not any(self._folder.iterdir())
+            for name, text in _GIT_FILES.items() if is_new else []:
+                (self._folder / name).write_text(text, encoding="utf-8")
+            if self._only and not self._only.exists():
+                self._only.touch()
+            with self._turn():
+                return
+
+    def update(self, stem: str, change: Change) -> None:
+        path = (self._only or self._folder / f"{stem}{SUFFIX}").resolve()
+        with file_errors(f"write {path}"), self._turn():
+            old = {path.name: self._content(path)} if path.exists() else {}
+            content = _changed(old, change)
+            if not content and not self._only:
+                path.unlink(missing_ok=True)
+            elif content != old.get(path.name):
+                aside = path.with_name(".gqac-partial")
+                with aside.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                if old:
+                    aside.chmod(path.stat().st_mode)
+                aside.replace(path)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        with FileLock(self._folder / ".gqac-lock"):
+            yield
+
+    @staticmethod
+    def _content(path: Path) -> bytes:
+        with path.open("rb") as file:
+            return _checked(str(path), file.read(MAX_FILE_BYTES + 1))
+
+
+class _Remote:
+    """Object stores have no locks, so a file is named after its content and is never changed.
+
+    A writer stores the union of the files that it saw, and only then removes those.
+    """
+
+    def __init__(self, url: str) -> None:
+        import fsspec
+
+        self._secrets = re.findall(r"://([^/]*@)", url) + re.findall(r"\?.+", url)
+        self.name = self._without_secrets(url)
+        self._is_file = self.name.endswith(SUFFIX)
+        self._read_only = self._is_file or url.startswith(("http:", "https:"))
+        with self._errors("open"):
+            self._fs, root = fsspec.url_to_fs(
+                url, use_listings_cache=False
+            )
+        self._root: str = root.rstrip("/")
+
+    def read(self) -> dict[str, bytes] | None:
+        with self._errors("read"):
+            if self._is_file:
+                return {self.name.rpartition("/")[2]: self._content(self._root)}
+            return self._snapshot(None)
+
+    def create(self) -> None:
+        if self._read_only:
+            raise GqaError(
+                f"{self.name} can only be read. Write to a folder or to a prefix such as "
+                "s3://bucket/tuning."
+            )
+        with self._errors("write"):
+            self._fs.makedirs(self._root, exist_ok=True)
+
+    def update(self, stem: str, change: Change) -> None:
+        with self._errors("write"):
+            old = self._snapshot(stem) or {}
+            content = _changed(old, change)
+            file = f"{stem}.{hashlib.sha256(content).hexdigest()[:32]}{SUFFIX}"
+            if old.get(file) == content and content == _changed(old, set):
+                return  # Tidying up here could race with a prune, which removes that very file.
+            if content:
+                self._fs.pipe_file(f"{self._root}/{file}", content)
+            for absorbed in old.keys() - {file}:
+                with suppress(FileNotFoundError):
+                    self._fs.rm_file(f"{self._root}/{absorbed}")
+
+    def _snapshot(self, stem: str | None) -> dict[str, bytes] | None:
+        for _ in range(_READ_ATTEMPTS):
+            try:
+                paths = self._fs.ls(f"{self._root}/", detail=False)
+            except FileNotFoundError:
+                return None
+            files = {path.rpartition("/")[2]: path for path in sorted(paths)}
+            with suppress(FileNotFoundError):  # a writer absorbed it into a newer file
+                return {
+                    file: self._content(path)
+                    for file, path in files.items()
+                    if file.endswith(SUFFIX) and stem in (None, stem_of(file))
+                }
+        raise OSError("files in its listing cannot be found")
+
+    def _content(self, path: str) -> bytes:
+        return _checked(self._without_secrets(path), self._fs.cat_file(path))
+
+    def _without_secrets(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "")
+        return text
+
+    @contextmanager
+    def _errors(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except GqaError:
+            raise
+        except Exception as error:  # each protocol's client has its own kinds
+            cause = self._without_secrets(f"{type(error).__name__}: {error.__cause__ or error}")
+            raise GqaError(f"Cannot {action} the database {self.name}: {cause}") from None

@@ -1,0 +1,126 @@
+"""`gqac db list`, `merge` and `prune`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, TypeAlias
+
+from gqa_compiler.attention.buckets import Bucket
+from gqa_compiler.errors import GqaError
+from gqa_compiler.tuning.database import Database
+from gqa_compiler.tuning.records import Key, Record, best_first
+from gqa_compiler.tuning.space import Task
+from gqa_compiler.tuning.stores import Location
+from gqa_compiler.tuning.workloads import Workload
+
+# "unknown" is a target, an architecture or a schedule version that this release does not have.
+Status: TypeAlias = Literal["current", "stale", "invalid", "unknown"]
+
+
+@dataclass(frozen=True)
+class Search:
+    """The records of one key."""
+
+    key: Key
+    status: Status
+    trials: int
+    winner: Record | None
+    winner_id: str | None  # as in a manifest
+
+
+@dataclass(frozen=True)
+class Listing:
+    records: int
+    searches: list[Search]
+    damaged: list[str]
+
+
+@dataclass(frozen=True)
+class Change:
+    """What happened to a database's records."""
+
+    location: str
+    added: int
+    removed: int
+    records: int  # afterwards
+    damaged: list[str]
+
+
+def list_records(location: Location) -> Listing:
+    contents = Database(location).read()
+    records, searches = contents.records, []
+    for key, group in _by_key(records).items():
+        winner = _winner(group)
+        trials = sum(record.kind != "winner" for record in group)
+        shown = winner or group[0]
+        searches.append(Search(key, status(shown), trials, winner, winner.id if winner else None))
+    return Listing(len(records), searches, contents.damaged)
+
+
+def merge(sources: Sequence[Location], output: Location) -> Change:
+    read = [Database(source).read() for source in sources]
+    database = Database(output)
+    database.create()
+    before = database.read(missing_ok=True)
+    records = [record for contents in read for record in contents.records]
+    database.add(records)
+    added = len({r.line for r in records} - {r.line for r in before.records})
+    damaged = [message for contents in [*read, before] for message in contents.damaged]
+    return Change(database.name, added, 0, len(before.records) + added, damaged)
+
+
+def prune(location: Location, *, stale: bool = False, dry_run: bool = False) -> Change:
+    """Keeps the best winner of each search, and the trials of searches that are unfinished."""
+    database = Database(location)
+    contents = database.read()
+    doomed = set()
+    for group in _by_key(contents.records).values():
+        winner, standing = _winner(group), {status(record) for record in group}
+        if stale and standing == {"stale"}:
+            doomed |= {record.line for record in group}
+        elif winner and "unknown" not in standing:
+            judged = max(record.trial for record in group if record.kind == "winner")
+            doomed |= {r.line for r in group if r is not winner and r.trial <= judged}
+    if not dry_run:
+        database.create()
+        database.remove(entry for entry in contents.entries if entry.record.line in doomed)
+    left = len(contents.records) - len(doomed)
+    return Change(database.name, 0, len(doomed), left, contents.damaged)
+
+
+def status(record: Record) -> Status:
+    key = record.key
+    tasks = _tasks(key.target, key.arch, key.spec)
+    version = next((task.space.version for task in tasks.values()), None)
+    if version is None or key.schedule_version > version:
+        return "unknown"
+    if key.schedule_version < version:
+        return "stale"
+    allowed = key.bucket in tasks and tasks[key.bucket].allows(record.knobs)
+    return "current" if allowed else "invalid"
+
+
+@cache
+def _tasks(target: str, arch: str, workload: Workload) -> dict[Bucket, Task]:
+    from gqa_compiler.targets import search_space  # imports TVM, which merging does not need
+
+    try:
+        space = search_space(target, arch, workload)
+    except GqaError:
+        return {}
+    return {task.bucket: task for task in space.tasks()} if space else {}
+
+
+def _by_key(records: Iterable[Record]) -> dict[Key, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[record.key].append(record)
+    return groups
+
+
+def _winner(records: Iterable[Record]) -> Record | None:
+    winners = [record for record in records if record.kind == "winner"]
+    return min(winners, key=lambda r: (status(r) == "invalid", best_first(r)), default=None)

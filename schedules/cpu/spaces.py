@@ -1,0 +1,121 @@
+"""The knobs that the tuner may try on a CPU, and those that arithmetic rules out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from gqa_compiler.attention.buckets import Bucket
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.cpu.attention.decode import DecodeKnobs
+from gqa_compiler.schedules.cpu.attention.defaults import _most_row_vectors, default_schedule
+from gqa_compiler.schedules.cpu.attention.prefill import PrefillKnobs
+from gqa_compiler.schedules.cpu.linear import LinearKnobs, panel_width
+from gqa_compiler.schedules.cpu.machine import Machine
+from gqa_compiler.tuning.records import Knobs
+from gqa_compiler.tuning.space import Choices, Space
+from gqa_compiler.tuning.workloads import MatMul, Workload
+
+ATTENTION_VERSION = 1
+MATMUL_VERSION = 1
+
+_KERNELS = {"decode": DecodeKnobs, "prefill": PrefillKnobs, "matmul": LinearKnobs}
+_MANY_ROWS = 1 << 20
+
+
+def space(workload: Workload, arch: str, machine: Machine) -> Space:
+    feasible = partial(_feasible, machine)
+    if isinstance(workload, MatMul):
+        buckets = [Bucket("decode", tokens=1), Bucket("prefill")]
+        defaults = [(bucket, _as_text(LinearKnobs())) for bucket in buckets]
+        return Space("cpu", arch, MATMUL_VERSION, workload, defaults, _matmul, feasible)
+    defaults = [(bucket, _as_text(knobs)) for bucket, knobs in default_schedule(workload, machine)]
+    generators = partial(_attention, workload, machine, dict(defaults))
+    return Space("cpu", arch, ATTENTION_VERSION, workload, defaults, generators, feasible)
+
+
+def as_object(knobs: Knobs) -> Any:
+    """The generator's own dataclass."""
+    return _KERNELS[str(knobs["kernel"])](**{k: v for k, v in knobs.items() if k != "kernel"})
+
+
+def _as_text(knobs: DecodeKnobs | PrefillKnobs | LinearKnobs) -> Knobs:
+    kernel = next(name for name, kind in _KERNELS.items() if isinstance(knobs, kind))
+    return {"kernel": kernel, **asdict(knobs)}
+
+
+def _attention(
+    spec: AttentionSpec, machine: Machine, defaults: dict[Bucket, Knobs], bucket: Bucket
+) -> list[Choices]:
+    rows = (bucket.tokens or _MANY_ROWS) * spec.group  # of one key/value head
+    generators = []
+    if rows <= 2 * machine.lanes:
+        generators.append(_decode(spec, machine, rows))
+    if 2 * rows >= machine.lanes:
+        generators.append(_prefill(spec, machine, rows))
+    return [_including(choices, defaults[bucket]) for choices in generators]
+
+
+def _decode(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
+    vectors = machine.padded(spec.head_size) // machine.lanes
+    return {
+        "kernel": ["decode"],
+        "block_rows": _even_shares(rows, machine.accumulators // 2)[-3:],
+        "qk_keys": [keys for keys in (2, 4, 8) if keys <= machine.lanes],
+        "pv_vectors": _even_shares(vectors, machine.accumulators)[-4:],
+        "key_tile": [32, 64, 128, 256],
+        "prefetch": [0, 4, 8, 16, 32, 64, 128],
+        "prefetch_level": [1, 2],
+        "tasks_per_thread": [1, 2, 4, 8],
+    }
+
+
+def _prefill(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
+    most_vectors = min(-(-rows // machine.lanes), _most_row_vectors(spec, machine))
+    return {
+        "kernel": ["prefill"],
+        "row_vectors": range(1, most_vectors + 1),
+        "qk_keys": [4, 6, 8, 12, 16],
+        "pv_channels": [4, 6, 8, 12, 16],
+        "qk_steps": [4, 6, 8, 12, 16, 24, 32],
+        "unroll": [1, 2, 4],
+        "tasks_per_thread": [2, 4, 8],
+    }
+
+
+def _matmul(bucket: Bucket) -> list[Choices]:
+    default = _as_text(LinearKnobs())
+    # Blocks deeper than the default would cost accuracy.
+    varied: dict[str, Sequence[int | str]] = {"depth_block": [64, 128, 256]}
+    if bucket.tokens == 1:
+        varied["stream_ahead"] = [0, 1024, 2048, 4096, 8192, 16384]
+    else:
+        varied |= {"register_rows": [4, 5, 6], "task_rows": [48, 96, 192, 384], "unroll": [1, 2, 4]}
+    return [_including({name: [value] for name, value in default.items()} | varied, default)]
+
+
+def _even_shares(total: int, most: int) -> list[int]:
+    """The block sizes that cover a total with the least waste for their number of blocks."""
+    return sorted({n for blocks in range(1, total + 1) if (n := -(-total // blocks)) <= most})
+
+
+def _including(choices: Choices, default: Knobs) -> Choices:
+    if default["kernel"] not in choices["kernel"]:
+        return choices
+    return {name: sorted({*values, default[name]}) for name, values in choices.items()}
+
+
+def _feasible(machine: Machine, text: Knobs) -> bool:
+    """Sums must fit the registers, and be enough to hide the latency of a product."""
+    match knobs := as_object(text):
+        case DecodeKnobs():
+            sums = knobs.block_rows * max(knobs.qk_keys, knobs.pv_vectors)
+            is_repeat = knobs.prefetch == 0 and knobs.prefetch_level != 1
+            return sums <= machine.accumulators and not is_repeat
+        case PrefillKnobs():
+            blocks = [knobs.row_vectors * n for n in (knobs.qk_keys, knobs.pv_channels)]
+            fits = all(8 <= sums <= machine.accumulators for sums in blocks)
+            return fits and 32 <= knobs.qk_keys * knobs.qk_steps <= 256
+    return knobs.register_rows * panel_width(machine) // machine.lanes <= machine.accumulators
