@@ -5,29 +5,35 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gqa_compiler.errors import GqaError, UnsupportedModelError
+from gqa_compiler.errors import GqaError, GqaWarning, UnsupportedModelError
 
 if TYPE_CHECKING:
     from gqa_compiler.compiler import compile
     from gqa_compiler.generation.generator import TextGenerator
     from gqa_compiler.generation.sampling import Sampling
     from gqa_compiler.runtime.model import Model, load
+    from gqa_compiler.tuning.tuner import SearchOptions, tune
 
 __version__ = "0.1.0"
 __all__ = [
     "GqaError",
+    "GqaWarning",
     "Model",
     "Sampling",
+    "SearchOptions",
     "TextGenerator",
     "UnsupportedModelError",
     "compile",
     "load",
+    "tune",
 ]
 
 # Imported on first use, so that a deployment host never loads TVM's compiler.
 _HOMES = {
     "compile": "compiler",
     "load": "runtime.model",
+    "tune": "tuning.tuner",
+    "SearchOptions": "tuning.tuner",
     "Model": "runtime.model",
     "Sampling": "generation.sampling",
     "TextGenerator": "generation.generator",

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
-from tvm.tirx import PrimFunc
 
 from gqa_compiler import __version__, pipeline
 from gqa_compiler.artifact import weights_file
@@ -105,12 +104,7 @@ def compile(
             pipeline.lower(main, backend, dumps),
             *(pipeline.lower(p, backend) for p in alone),
         ]
-    kernels = {
-        name.name_hint: function
-        for program in programs
-        for name, function in program.module.functions.items()
-        if isinstance(function, PrimFunc)
-    }
+    kernels = {name: kernel for program in programs for name, kernel in program.kernels.items()}
 
     with file_errors(f"write {output}"), staged(Path(output)) as folder:
         report("Packing weights")
@@ -126,7 +120,7 @@ def compile(
             AttentionInfo(spec, names, backend.buckets(spec), plan.signature())
             for (spec, names), plan in zip(nodes.items(), plans[1:], strict=True)
         ]
-        files = {path.name: FileInfo.of(path) for path in sorted(folder.iterdir())}
+        files = FileInfo.of_folder(folder)
         manifest = Manifest(
             __version__,
             target,

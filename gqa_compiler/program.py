@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import tvm_ffi
 from tvm import IRModule
 from tvm.ir import Var
+from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.lengths import Fault
@@ -49,3 +50,8 @@ class Program:
     module: IRModule
     interface: Interface
     weights: WeightTable
+
+    @property
+    def kernels(self) -> dict[str, PrimFunc]:
+        functions = self.module.functions.items()
+        return {name.name_hint: body for name, body in functions if isinstance(body, PrimFunc)}

@@ -93,3 +93,9 @@ def test_compiles_are_identical_and_the_second_builds_nothing(home, tmp_path):
     assert compile_in_a_new_process("second") == first
     assert entries(home) == built
     assert compile_in_a_new_process("uncached", GQAC_CACHE_DIR=str(tmp_path / "other")) == first
+
+
+def test_compiling_loads_nothing_of_the_search():
+    code = "import sys, gqa_compiler.compiler; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"xgboost", "gqa_compiler.tuning.search", "tvm.s_tir.tensor_intrin"} & set(loaded)

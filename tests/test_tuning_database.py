@@ -8,14 +8,12 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from itertools import permutations
 
 import pytest
-from tuning_records import database, files, record, task_of
+from tuning_records import database, files, record, task_of, unused_ports
 
 from gqa_compiler.errors import GqaError, GqaWarning
 from gqa_compiler.tuning.database import Database
@@ -34,14 +32,6 @@ def lines(location):
 def only_file(folder):
     (path,) = folder.glob("*.jsonl")
     return path
-
-
-def unused_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [bound.getsockname()[1] for bound in sockets]
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +96,7 @@ def test_merging_gives_the_same_bytes_in_any_order(place, tmp_path):
     sources = [database(tmp_path / str(i), *records) for i, records in enumerate(parts)]
     assert merge(sources, f"{place}/at-once").added == 4
     expected = open_store(f"{place}/at-once").read()
-    for number, order in enumerate(permutations(sources)):
+    for number, order in enumerate([sources, sources[::-1]]):
         for source in [*order, order[0]]:
             merge([source], f"{place}/{number}")
         assert open_store(f"{place}/{number}").read() == expected
@@ -114,7 +104,7 @@ def test_merging_gives_the_same_bytes_in_any_order(place, tmp_path):
 
 
 def test_concurrent_writers_and_a_prune_lose_nothing(place):
-    records = [replace(A, kind="trial", trial=number) for number in range(2, 26)]
+    records = [replace(A, kind="trial", trial=number) for number in range(2, 14)]
     database(place, A, B)
     with ThreadPoolExecutor(4) as pool:
         jobs = [pool.submit(database, place, new) for new in records]

@@ -1,5 +1,7 @@
 """Made-up records with valid knobs."""
 
+import socket
+from contextlib import ExitStack
 from dataclasses import replace
 
 from gqa_compiler.attention.spec import AttentionSpec
@@ -35,3 +37,11 @@ def database(location, *records):
 
 def files(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def unused_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [bound.getsockname()[1] for bound in sockets]

@@ -76,6 +76,10 @@ class FileInfo:
         with path.open("rb") as file:
             return FileInfo(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
 
+    @staticmethod
+    def of_folder(folder: Path) -> dict[str, FileInfo]:
+        return {path.name: FileInfo.of(path) for path in sorted(folder.iterdir())}
+
 
 @dataclass(frozen=True)
 class Manifest:

@@ -14,6 +14,7 @@ from gqa_compiler.cli.commands import GlobalOptions, app
 from gqa_compiler.errors import GqaError
 
 app.add_typer(tuning_commands.db, name="db")
+app.add_typer(tuning_commands.rpc, name="rpc")
 app.add_typer(cache_commands.app, name="cache")
 
 INTERRUPTED = 130  # the status that Typer turns Ctrl-C into

@@ -38,6 +38,11 @@ Source = Annotated[
 Threads = Annotated[
     int | None, Option(min=1, metavar="N", help="CPU threads. Default: every usable core.")
 ]
+Target = Annotated[str, Option(metavar="NAME", help="The kind of device.")]
+Arch = Annotated[
+    str | None,
+    Option(metavar="NAME", help="x86-64-v3, x86-64-v4 or an LLVM CPU name. Default: this machine."),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
@@ -102,13 +107,8 @@ def inspect(
 def compile(
     model: ModelPath,
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write.")],
-    target: Annotated[str, Option(metavar="NAME", help="The kind of device.")] = "cpu",
-    arch: Annotated[
-        str | None,
-        Option(
-            metavar="NAME", help="x86-64-v3, x86-64-v4 or an LLVM CPU name. Default: this machine."
-        ),
-    ] = None,
+    target: Target = "cpu",
+    arch: Arch = None,
     db: Annotated[
         list[str] | None,
         Option(metavar="LOCATION", help="Tuning records: a folder or URL. The first given wins."),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gqa_compiler.cli.render import count, settings
@@ -9,7 +10,33 @@ from gqa_compiler.cli.terminal import line, table
 
 if TYPE_CHECKING:
     from gqa_compiler.tuning.records import Record
+    from gqa_compiler.tuning.report import TuneReport
     from gqa_compiler.tuning.upkeep import Change, Listing
+
+
+def tuned(report: TuneReport) -> None:
+    from gqa_compiler.tuning.workloads import describe
+
+    rows = [
+        (
+            describe(bucket.key.spec),
+            bucket.key.bucket.name,
+            "the default" if bucket.keeps_default else settings(bucket.winner.knobs),
+            len(bucket.gains),
+            *_times(bucket.winner),
+        )
+        for bucket in report.buckets
+    ]
+    if rows:
+        table("Winners", ["spec", "bucket", "knobs", "trials", "ms", "gain"], rows, numbers=3)
+    line(
+        f"{count(report.trials, 'trial')} in {report.seconds:.1f} s, recorded in {report.database}."
+    )
+
+
+def exported(candidates: int, bundle: Path) -> None:
+    line(f"Wrote {count(candidates, 'candidate')} to {bundle}.")
+    line("Next, on the device: gqac measure BUNDLE -o RESULTS")
 
 
 def listing(report: Listing) -> None:

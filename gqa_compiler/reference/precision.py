@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx_ir as ir
 
 from gqa_compiler.reference.cache_format import Array
 from gqa_compiler.reference.compare import Difference, difference
+
+if TYPE_CHECKING:  # a host that only measures needs no ONNX
+    import onnx_ir as ir
 
 # As a share of a tensor's largest value. A quantised value that lies between two codes rounds
 # either way, so those entries are about one step of the code.
@@ -33,7 +36,7 @@ def graph_precisions(graph: ir.Graph) -> set[str]:
     for node in graph.all_nodes():
         found.add(ACCURACY_LEVELS.get(node.attributes.get_int("accuracy_level", 0), "float32"))
         for value in [*node.inputs, *node.outputs]:
-            if value is not None and value.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
+            if value is not None and value.dtype and value.dtype.name in ("FLOAT16", "BFLOAT16"):
                 found.add(value.dtype.numpy().name)
     return found
 

@@ -42,11 +42,11 @@ def race(calls: Mapping[str, Call], *, rounds: int = 5, burst: float = 0.05) -> 
     for _ in range(rounds):
         for name, call in calls.items():
             wait_until_idle()
-            seconds[name] += _burst(call, burst)
+            seconds[name] += burst_of(call, burst)
     return {name: Timing(statistics.median(s), min(s)) for name, s in seconds.items()}
 
 
-def _burst(call: Call, duration: float) -> list[float]:
+def burst_of(call: Call, duration: float) -> list[float]:
     marks = [time.perf_counter()]
     while len(marks) < 2 or marks[-1] - marks[0] < duration:
         call()

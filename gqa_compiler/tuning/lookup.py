@@ -9,7 +9,7 @@ from importlib import resources
 
 from gqa_compiler.artifact.manifest import BucketInfo, MatMulInfo
 from gqa_compiler.errors import GqaWarning
-from gqa_compiler.tuning.database import Database, Entry
+from gqa_compiler.tuning.database import Contents, Database, Entry
 from gqa_compiler.tuning.records import best_first
 from gqa_compiler.tuning.space import Space, Task
 from gqa_compiler.tuning.stores import Location
@@ -26,14 +26,11 @@ class Lookup:
         databases = {f"database {i}": Database(place) for i, place in enumerate(locations, 1)}
         if shipped:
             databases["shipped"] = shipped_database()
-        self._winners = {
-            source: sorted(
-                (entry for entry in database.read().entries if entry.record.kind == "winner"),
-                key=lambda entry: best_first(entry.record),
-            )
-            for source, database in databases.items()
-        }
+        self._winners = {source: _winners(db.read()) for source, db in databases.items()}
         self._chosen: dict[Workload, list[BucketInfo]] = {}
+
+    def put_first(self, source: str, contents: Contents) -> None:
+        self._winners = {source: _winners(contents)} | self._winners
 
     def __call__(self, space: Space) -> list[BucketInfo]:
         if space.workload not in self._chosen:
@@ -93,6 +90,11 @@ class Lookup:
                     f"{entry.place}: skipped a stale record of schedule version "
                     f"{key.schedule_version}. `gqac tune` renews it for version {space.version}."
                 )
+
+
+def _winners(contents: Contents) -> list[Entry]:
+    winners = (entry for entry in contents.entries if entry.record.kind == "winner")
+    return sorted(winners, key=lambda entry: best_first(entry.record))
 
 
 def _warn(message: str) -> None:

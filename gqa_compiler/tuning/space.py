@@ -71,6 +71,18 @@ class Task:
     def generators(self) -> Sequence[Choices]:
         return self.space.generators(self.parent)
 
+    def neighbours(self) -> list[Knobs]:
+        """The feasible knobs that are one step from the default in one knob."""
+        moved = [
+            self.default | {name: value}
+            for choices in self.generators
+            if lists(choices, self.default)
+            for name, values in choices.items()
+            for index, value in enumerate(values)
+            if abs(index - values.index(self.default[name])) == 1
+        ]
+        return list(filter(self.space.feasible, moved))
+
     def allows(self, knobs: Knobs) -> bool:
         listed = any(lists(choices, knobs) for choices in self.generators)
         return knobs == self.default or (listed and self.space.feasible(knobs))

@@ -143,9 +143,7 @@ class _Remote:
         self._is_file = self.name.endswith(SUFFIX)
         self._read_only = self._is_file or url.startswith(("http:", "https:"))
         with self._errors("open"):
-            self._fs, root = fsspec.url_to_fs(
-                url, use_listings_cache=False
-            )
+            self._fs, root = fsspec.url_to_fs(url, use_listings_cache=False)
         self._root: str = root.rstrip("/")
 
     def read(self) -> dict[str, bytes] | None:

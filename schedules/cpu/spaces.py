@@ -60,9 +60,10 @@ def _attention(
 
 def _decode(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
     vectors = machine.padded(spec.head_size) // machine.lanes
+    blocks = _even_shares(rows, machine.accumulators // 2)  # each block reads the cache again
     return {
         "kernel": ["decode"],
-        "block_rows": _even_shares(rows, machine.accumulators // 2)[-3:],
+        "block_rows": blocks[-2:] if rows > machine.accumulators // 4 else [rows],
         "qk_keys": [keys for keys in (2, 4, 8) if keys <= machine.lanes],
         "pv_vectors": _even_shares(vectors, machine.accumulators)[-4:],
         "key_tile": [32, 64, 128, 256],

@@ -1,0 +1,6 @@
+"""Defaults that the command line shows without importing the tuner."""
+
+DEFAULT_TRIALS = 64
+TIMEOUT_SECONDS = 60.0
+LOOPBACK = "127.0.0.1"
+TRACKER_PORT = 9190
