@@ -20,6 +20,7 @@ import numpy as np
 from markdown_table import print_header, print_row
 
 import gqa_compiler
+from gqa_compiler.generation.text import TextCodec
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.tools.language import LanguageFeeds
 from gqa_compiler.tools.ort_peer import OrtPeer, ort_version
@@ -35,8 +36,9 @@ def parse_arguments() -> argparse.Namespace:
     add("model", type=Path, help="an ONNX file, or a folder that holds one")
     add("--artifact", type=Path, help="its compiled form; by default it is compiled first")
     add("--context", type=int, nargs="+", default=[128, 2048])
-    add("--phase", nargs="+", choices=["prefill", "decode"], default=["prefill", "decode"])
+    add("--phase", nargs="*", choices=["prefill", "decode"], default=["prefill", "decode"])
     add("--greedy", type=int, default=16, help="tokens that each side generates; 0 skips the check")
+    add("--text", type=Path, help="the prompt of that check; by default, random tokens")
     add("--threads", type=int, default=2)
     add("--rounds", type=int, default=3)
     add("--untiled-ort", action="store_true", help="ONNX Runtime's other attention path")
@@ -59,11 +61,12 @@ def time_step(
 
 
 def generate(
-    model: gqa_compiler.Model, run: Callable[[Tensors, int], Tensors], context: int, count: int
+    model: gqa_compiler.Model, run: Callable[[Tensors, int], Tensors], prompt: Array, count: int
 ) -> tuple[Array, list[int]]:
-    """The logits of the context, and the greedy tokens that follow it."""
+    """The logits of the prompt, and the greedy tokens that follow it."""
+    context = len(prompt)
     sequence = LanguageFeeds(model, context + count)
-    outputs = run(sequence.step(sequence.random_tokens(context), 0), 0)
+    outputs = run(sequence.step(prompt, 0), 0)
     logits, tokens = outputs[sequence.logits][0], list[int]()
     for past in range(context, context + count):
         tokens.append(int(outputs[sequence.logits][0, -1].argmax()))
@@ -73,21 +76,24 @@ def generate(
 
 
 def print_agreement(
-    model: gqa_compiler.Model, source: SourceModel, peer: OrtPeer, context: int, count: int
+    model: gqa_compiler.Model, source: SourceModel, peers: list[OrtPeer], prompt: Array, count: int
 ) -> None:
     def run_ours(feeds: Tensors, past: int) -> Tensors:
         names = [output.name for output in model.signature.outputs]
         return dict(zip(names, model.run(None, feeds), strict=True))
 
-    def run_ort(feeds: Tensors, past: int) -> Tensors:
+    def run_ort(peer: OrtPeer, feeds: Tensors, past: int) -> Tensors:
         return peer.run(source.feeds(feeds, past))
 
-    ours, our_tokens = generate(model, run_ours, context, count)
-    theirs, their_tokens = generate(model, run_ort, context, count)
-    largest = np.abs(np.subtract(ours, theirs, dtype=np.float32)).max()
+    ours, our_tokens = generate(model, run_ours, prompt, count)
+    theirs, their_tokens = generate(model, partial(run_ort, peers[0]), prompt, count)
+    other_path, _ = generate(model, partial(run_ort, peers[1]), prompt, 0)
+    gaps = [np.abs(np.subtract(x, theirs, dtype=np.float32)).max() for x in (ours, other_path)]
     same_top = np.mean(ours.argmax(axis=1) == theirs.argmax(axis=1))
     same_start = np.cumprod(np.equal(our_tokens, their_tokens)).sum()
-    print_row(context, f"{largest:.1e}", f"{same_top:.1%}", f"{same_start} of {count}")
+    print_row(
+        len(prompt), *(f"{gap:.1e}" for gap in gaps), f"{same_top:.1%}", f"{same_start} of {count}"
+    )
 
 
 def run(options: argparse.Namespace, scratch: Path) -> None:
@@ -113,9 +119,15 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
             print_row(phase, context, f"{ours:.1f}", f"{ort:.1f}", f"{ours / ort:.2f}", last)
 
     if options.greedy:
-        print_header("Context", "Largest logit difference", "Same top token", "Same greedy tokens")
+        peers = [peer, OrtPeer(options.model, options.threads, tiled=options.untiled_ort)]
+        differences = "Largest logit difference", "Between ORT's two paths"
+        print_header("Context", *differences, "Same top token", "Same greedy tokens")
         for context in options.context:
-            print_agreement(model, source, peer, context, options.greedy)
+            prompt = LanguageFeeds(model, context).random_tokens(context)
+            if options.text:
+                text = options.text.read_text(encoding="utf-8")
+                prompt = np.array(TextCodec(model.folder).encode(text)[:context])
+            print_agreement(model, source, peers, prompt, options.greedy)
 
 
 if __name__ == "__main__":
