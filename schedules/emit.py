@@ -136,6 +136,13 @@ class Memory:
         base = self.base + offset
         return replace(self, base=base if isinstance(base, int) else let(base))
 
+    def rebased(self) -> Memory:
+        """The same memory, with its address computed once."""
+        return Memory.at(self.address, self.dtype)
+
+    def as_bytes(self) -> Memory:
+        return Memory.at(self.address, "uint8")
+
     def unless(self, condition: Expr, other: Memory) -> Memory:
         """This memory, or the other one where the condition holds."""
         address = choose(condition, other.number, self.number)

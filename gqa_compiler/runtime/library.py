@@ -1,4 +1,4 @@
-"""Opens an artifact's shared library. targets/cpu/glue/python.c is the other side."""
+"""Opens an artifact's shared library. targets/glue/python.c is the other side."""
 
 from __future__ import annotations
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.ops import CheckIndices, CheckPadding, Lookup, QuantizedLookup
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.block_reader import Block
@@ -16,7 +14,6 @@ from gqa_compiler.schedules.cpu.simd import narrow
 from gqa_compiler.schedules.emit import (
     Index,
     Memory,
-    choose,
     function,
     i64,
     kernel_name,
@@ -25,17 +22,19 @@ from gqa_compiler.schedules.emit import (
     size_parameter,
     when,
 )
+from gqa_compiler.schedules.input_rules import (
+    OUTSIDE_AXIS,
+    OUTSIDE_TABLE,
+    index_fault,
+    padding_fault,
+    padding_matters,
+    wrapped,
+)
 
 
 def _require_inside(indices: Memory, count: Expr, size: Index, message: str) -> None:
     with loop(count) as i:
-        index = let(i64(indices[i]))
-        outside = tirx.any(index < 0 - size, index >= size)
-        host.require([Fault(outside, message, (index, i64(size)))], "Gather")
-
-
-def _wrapped(index: Expr, size: Index) -> Expr:
-    return choose(index < 0, i64(index) + size, index)
+        host.require([index_fault(let(i64(indices[i])), size, message)], "Gather")
 
 
 def check_indices(op: CheckIndices) -> PrimFunc:
@@ -43,9 +42,9 @@ def check_indices(op: CheckIndices) -> PrimFunc:
         indices = Memory.parameter("indices", op.dtype)
         count, size = size_parameter("count"), size_parameter("size")
         output = Memory.parameter("output", "int64")
-        _require_inside(indices, count, size, "index {} is outside an axis of size {}")
+        _require_inside(indices, count, size, OUTSIDE_AXIS)
         with loop(count) as i:
-            output[i] = _wrapped(indices[i], size)
+            output[i] = wrapped(indices[i], size)
 
     return function(kernel_name("check_indices", op), body)
 
@@ -56,9 +55,9 @@ def _looked_up(
     """Declares the parameters. Then, for each index: the table, the row, and where it goes."""
     table, indices = Memory.parameter("table", table_dtype), Memory.parameter("ids", op.index_dtype)
     count, output = size_parameter("count"), Memory.parameter("output", dtype)
-    _require_inside(indices, count, op.rows, "token id or index {} is outside a table of {} rows")
+    _require_inside(indices, count, op.rows, OUTSIDE_TABLE)
     with host.parallel(count, count * op.width // host.TASK_ELEMENTS) as i:
-        yield table, _wrapped(indices[i], op.rows), output + i * op.width
+        yield table, wrapped(indices[i], op.rows), output + i * op.width
 
 
 def lookup(op: Lookup) -> PrimFunc:
@@ -95,11 +94,6 @@ def quantized_lookup(op: QuantizedLookup) -> PrimFunc:
 
 
 def check_padding(op: CheckPadding) -> PrimFunc:
-    message = (
-        "row {} has a token after padding, at column {}. This model only counts its mask, "
-        "so pad on the right"
-    )
-
     def body() -> None:
         mask, lengths = (
             Memory.parameter("mask", op.mask_dtype),
@@ -109,13 +103,7 @@ def check_padding(op: CheckPadding) -> PrimFunc:
         output = Memory.parameter("output", "int32")
         with loop(batch) as entry:
             output[entry], row = lengths[entry], mask + entry * columns
-            # Later steps rightly skip a prompt's right padding, which the cache has overwritten.
-            with (
-                when(columns > 0),
-                when(tirx.any(columns == sequence, i64(row[0]) == 0)),
-                loop(columns - 1) as i,
-            ):
-                resumes = tirx.all(i64(row[i]) == 0, i64(row[i + 1]) != 0)
-                host.require([Fault(resumes, message, (entry, i + 1))], "attention mask")
+            with when(padding_matters(row, columns, sequence)), loop(columns - 1) as i:
+                host.require([padding_fault(row, entry, i)], "attention mask")
 
     return function(kernel_name("check_padding", op), body)

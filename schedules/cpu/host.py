@@ -5,20 +5,21 @@ targets/cpu/glue/host.c provides the functions that are called here.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tvm import tirx
-from tvm.ir import Expr, Var
+from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE
-from gqa_compiler.schedules.emit import Index, Memory, call, i64, leave, let, pointer_type, when
+from gqa_compiler.schedules.emit import Index, Memory, call, i64, let, pointer_type
+from gqa_compiler.schedules.services import allocation as allocation
+from gqa_compiler.schedules.services import heap as heap
+from gqa_compiler.schedules.services import require as require
 
 # Elements of plain copying or arithmetic that are worth handing to another thread.
 TASK_ELEMENTS = 1 << 14
-_FAULT_VALUES = 4
 
 
 def thread_count() -> Expr:
@@ -37,31 +38,6 @@ def parallel(extent: Index, tasks: Index | None = None) -> Iterator[Expr]:
     T.evaluate(announcement(extent if tasks is None else tirx.min(i64(tasks), extent)))
     with T.parallel(i64(0), extent) as index:
         yield index
-
-
-def require(faults: Iterable[Fault], subject: str) -> None:
-    """Leaves the kernel at the first fault, and stops the run with its message."""
-    for fault in faults:
-        with when(fault.condition):
-            values = [*map(i64, fault.values), *[i64(0)] * _FAULT_VALUES][:_FAULT_VALUES]
-            call("gqa_refuse", f"{subject}: {fault.message.replace('{}', '%ld')}.", *values)
-            leave()
-
-
-def allocation(data: Var, size: Expr) -> tuple[Expr, Expr]:
-    """The call that gives `data` this many bytes, and the condition under which it failed."""
-    failed = tirx.all(size > 0, tirx.reinterpret("uint64", data) == 0)
-    return tirx.call_extern(data.ty, "gqa_allocate", size), failed
-
-
-def heap(count: Index, dtype: str = "float32") -> Memory:
-    """Scratch that all tasks share, until the kernel returns. A count of zero costs nothing."""
-    data = Var("scratch", pointer_type(dtype))
-    address, failed = allocation(data, let(i64(count) * data.ty.element_type.dtype.itemsize))
-    T.Bind(address, var=data)
-    with when(failed):
-        leave()
-    return Memory.at(data, dtype)
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.ops import Formula, Linear, Product
 from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.formulas import evaluate
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
 from gqa_compiler.schedules.cpu.simd import Simd
 from gqa_compiler.schedules.emit import (
@@ -28,6 +27,7 @@ from gqa_compiler.schedules.emit import (
     unrolled,
     when,
 )
+from gqa_compiler.schedules.formulas import evaluate
 
 
 @dataclass(frozen=True)

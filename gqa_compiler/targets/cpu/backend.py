@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,12 +26,10 @@ from gqa_compiler.schedules.cpu.linear_buckets import by_rows
 from gqa_compiler.schedules.cpu.quantized_linear import quantized_linear
 from gqa_compiler.schedules.cpu.rms_norm import rms_norm
 from gqa_compiler.targets.cpu.processor import find_processor
-from gqa_compiler.targets.cpu.program_source import program_source
-from gqa_compiler.targets.cpu.toolchain import DLPACK_HEADER, GLUE, CCompiler, kernel_object
+from gqa_compiler.targets.cpu.toolchain import CCompiler, kernel_object
+from gqa_compiler.targets.program_source import program_source
 from gqa_compiler.tuning.space import Chooser, Space
 from gqa_compiler.tuning.workloads import Workload
-
-LIBRARY = "libgqa_model.so"
 
 
 def search_space(arch: str, workload: Workload) -> Space:
@@ -98,16 +93,7 @@ class CpuBackend:
         weight_bytes: int,
         folder: Path,
     ) -> str:
-        programs = program_source(plans, weight_bytes, self._processor.features)
-        sources = {"programs.c": programs.encode()}
-        sources |= {path.name: path.read_bytes() for path in sorted(GLUE.glob("*.c"))}
+        programs = program_source(plans, weight_bytes) + self._processor.feature_check
         build = partial(kernel_object, processor=self._processor, cache=self._cache)
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            generated = pool.map(build, [kernels[name] for name in sorted(kernels)])
-            glue = pool.map(self._compiler.compile, sources, sources.values())
-            (folder / LIBRARY).touch(0o777)  # executable, as a linker leaves it
-            (folder / LIBRARY).write_bytes(self._compiler.link([*generated, *glue]))
-        self._cache.trim()
-        for header in (GLUE / "gqa_model.h", DLPACK_HEADER):
-            shutil.copyfile(header, folder / header.name)
-        return LIBRARY
+        jobs = [partial(build, kernels[name]) for name in sorted(kernels)]
+        return self._compiler.write_library(programs, jobs, folder)

@@ -36,6 +36,12 @@ class Processor:
     def target(self) -> Target:
         return _target(self.family, self.name)
 
+    @property
+    def feature_check(self) -> str:
+        """The C source of gqa_missing_feature."""
+        tests = (f'  if (!__builtin_cpu_supports("{f}")) return "{f}";\n' for f in self.features)
+        return f"const char* gqa_missing_feature(void) {{\n{''.join(tests)}  return NULL;\n}}\n"
+
 
 def _target(family: str, name: str | None = None) -> Target:
     return Target({"kind": "llvm", "mtriple": _TRIPLES[family]} | ({"mcpu": name} if name else {}))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import operator
 import os
 import platform
 import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -24,6 +26,8 @@ from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.errors import GqaError
 from gqa_compiler.targets.cpu.processor import Processor
 
+LIBRARY = "libgqa_model.so"
+COMMON_GLUE = Path(__file__).parents[1] / "glue"
 GLUE = Path(__file__).with_name("glue")
 DLPACK_HEADER = Path(libinfo.find_dlpack_include_path(), "dlpack", "dlpack.h")
 _VERSIONS = [__version__, tvm.__version__, tvm_ffi.__version__, str(codegen.llvm_version_major())]
@@ -68,7 +72,7 @@ def kernel_object(kernel: tirx.PrimFunc, processor: Processor, cache: ArtifactCa
 
 
 class CCompiler:
-    def __init__(self, processor: Processor, cache: ArtifactCache) -> None:
+    def __init__(self, processor: Processor, cache: ArtifactCache, glue: Path = GLUE) -> None:
         named = shlex.split(os.environ.get("CC", ""))
         if not named and processor.family != platform.machine():
             raise GqaError(
@@ -83,15 +87,35 @@ class CCompiler:
                 "`dnf install gcc`."
             )
         self._command, self._cache = found, cache
+        self._glue = [COMMON_GLUE, glue]
+
+    def write_library(
+        self, programs: str, jobs: Sequence[Callable[[], bytes]], folder: Path
+    ) -> str:
+        """Links the programs' C, the glue and each job's object file. Returns the file name."""
+        sources = {"programs.c": programs.encode()}
+        sources |= {path.name: path.read_bytes() for path in self._glue_files("*.c")}
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            generated = pool.map(operator.call, jobs)
+            glue = pool.map(self.compile, sources, sources.values())
+            (folder / LIBRARY).touch(0o777)  # executable, as a linker leaves it
+            (folder / LIBRARY).write_bytes(self.link([*generated, *glue]))
+        self._cache.trim()
+        for header in (COMMON_GLUE / "gqa_model.h", DLPACK_HEADER):
+            shutil.copyfile(header, folder / header.name)
+        return LIBRARY
+
+    def _glue_files(self, pattern: str) -> list[Path]:
+        return [path for folder in self._glue for path in sorted(folder.glob(pattern))]
 
     def compile(self, name: str, source: bytes) -> bytes:
-        includes = [GLUE, DLPACK_HEADER.parent, *libinfo.include_paths()]
+        includes = [*self._glue, DLPACK_HEADER.parent, *libinfo.include_paths()]
         options = ["-std=gnu11", "-O1", "-fPIC", "-fvisibility=hidden", "-pthread", "-c"]
         return self._build([*options, *(f"-I{path}" for path in includes)], {name: source})
 
     def link(self, objects: Sequence[bytes]) -> bytes:
         # Only the API is exported, so two libraries in one process never share a kernel's name.
-        exports = f"--version-script={GLUE / 'exports.map'}"
+        exports = f"--version-script={COMMON_GLUE / 'exports.map'}"
         options = [
             "-shared",
             "-pthread",
@@ -106,7 +130,7 @@ class CCompiler:
     @cached_property
     def _identity(self) -> list[str]:
         """What a result depends on, beside the options and the input files."""
-        included = [*sorted(GLUE.glob("*.h")), GLUE / "exports.map", DLPACK_HEADER]
+        included = [*self._glue_files("*.h"), COMMON_GLUE / "exports.map", DLPACK_HEADER]
         tools = [*self._command, self._run(["--version"]), platform.machine(), *platform.libc_ver()]
         return [*tools, *_VERSIONS, *(path.read_text("utf-8") for path in included)]
 

@@ -1,42 +1,23 @@
 /* The functions that schedules/cpu/host.py calls from kernels. */
 #include "host.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-#include "gqa_model.h"
+#include "program.h"
 
 enum { HUGE_PAGE = 2 << 20, PAGE = 4096 };
 
 static _Thread_local gqa_host* current;
-static _Thread_local char last_error[1024];
 
 void gqa_enter(gqa_host* host) {
-  if ((current = host)) host->failed = host->blocks_in_use = 0;
+  if ((current = host)) gqa_failed = host->blocks_in_use = 0;
 }
 
 int gqa_end_step(void) {
   current->blocks_in_use = 0;
-  return current->failed;
-}
-
-const char* gqa_last_error(void) { return last_error; }
-
-int gqa_fail(const char* format, ...) {
-  va_list values;
-  va_start(values, format);
-  vsnprintf(last_error, sizeof last_error, format, values);
-  va_end(values);
-  if (current) current->failed = 1;
-  return GQA_FAILED;
-}
-
-/* Kernels declare a function by the arguments they pass, so they cannot call a variadic one. */
-int gqa_refuse(const char* format, int64_t a, int64_t b, int64_t c, int64_t d) {
-  return gqa_fail(format, a, b, c, d);
+  return gqa_failed;
 }
 
 void* gqa_reserve(gqa_block* block, int64_t size) {

@@ -18,21 +18,18 @@ typedef struct {
   void (*run_tasks)(void* pool, gqa_task task, void* job, int64_t count);
   void* pool;
   int threads;
-  int failed, blocks_in_use;
+  int blocks_in_use;
   int64_t announced_tasks;
   gqa_block scratch[GQA_SCRATCH_BLOCKS];
 } gqa_host;
 
 /* Makes `host` serve the kernels that this thread calls. NULL ends that. */
 void gqa_enter(gqa_host* host);
-/* Takes back a kernel's scratch, and says whether the kernel failed. */
-int gqa_end_step(void);
 void gqa_free_scratch(gqa_host* host);
 
 /* The block's memory, grown to `size` bytes. Fails, and returns NULL, if there is not enough. */
 void* gqa_reserve(gqa_block* block, int64_t size);
-/* Records the message for gqa_last_error and returns 1. */
-int gqa_fail(const char* format, ...);
-int gqa_copy(void* target, const void* source, int64_t bytes);
+/* The first instruction set that the library uses and this processor lacks, or NULL. */
+const char* gqa_missing_feature(void);
 
 #endif

@@ -29,7 +29,7 @@ _CALLS = {
 }  # fmt: skip
 
 
-def program_source(plans: Sequence[Plan], weight_bytes: int, features: Sequence[str]) -> str:
+def program_source(plans: Sequence[Plan], weight_bytes: int) -> str:
     kernels = {step.kernel: step for plan in plans for step in plan.steps if step.kernel}
     lines = ['#include "program.h"']
     for name, step in kernels.items():
@@ -41,20 +41,13 @@ def program_source(plans: Sequence[Plan], weight_bytes: int, features: Sequence[
     lines += [
         f"const gqa_program* const gqa_programs[] = {programs};",
         f"const int gqa_program_count = {len(plans)};",
-        f"const char gqa_weights_file[] = {_string(WEIGHTS_FILE)};",
+        f"const char gqa_weights_file[] = {c_string(WEIGHTS_FILE)};",
         f"const int64_t gqa_weight_bytes = {weight_bytes};",
-        "const char* gqa_missing_feature(void) {",
-        *(
-            f'  if (!__builtin_cpu_supports("{feature}")) return "{feature}";'
-            for feature in features
-        ),
-        "  return NULL;",
-        "}",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _string(text: str) -> str:
+def c_string(text: str) -> str:
     data = text.encode(errors="replace")
     return (
         '"'
@@ -104,6 +97,9 @@ class _Program:
         yield from self._measure()
         yield from self._execute()
         names = [info.name for info in interface.inputs]
+        buffers = [x for step in self.plan.steps for x in step.arguments if isinstance(x, Buffer)]
+        sizing = {names[i] for i, _ in interface.elements.values()}
+        read = {names[buffer.index] for buffer in buffers if buffer.place == "input"}
         for side, infos, shapes in [
             ("inputs", interface.inputs, self.plan.input_shapes),
             ("outputs", interface.outputs, self.plan.output_shapes),
@@ -113,18 +109,22 @@ class _Program:
                 dtype, past = tvm_ffi.dtype(info.dtype), interface.caches.get(info.name)
                 bits = max(dtype.bits, 8)
                 fields = [
-                    _string(info.name),
-                    _string(info.dtype),
+                    c_string(info.name),
+                    c_string(info.dtype),
                     f"{{{dtype.type_code}, {bits}, 1}}",
                     len(shape),
+                    -1 if past is None else names.index(past),
+                    int(info.name in sizing),
+                    int(info.name in read),
                 ]
-                yield f"  {_list(map(str, [*fields, -1 if past is None else names.index(past)]))},"
+                yield f"  {_list(map(str, fields))},"
             yield "  {0}};"
         counts = (
             len(interface.inputs),
             len(interface.outputs),
             len(self.symbols),
             len(self.plan.slots),
+            int(any(buffer.place == "weights" for buffer in buffers)),
         )
         fields = [f"{name}_{part}" for part in ("inputs", "outputs", "measure", "execute")]
         yield f"static const gqa_program {name} = {_list(map(str, [*counts, *fields]))};"
@@ -134,8 +134,8 @@ class _Program:
         for i, source in enumerate(self.symbols.values()):
             yield f"  sizes[{i}] = {source};"
         for check in [*self.checks, *self.interface.requirements]:
-            message = _string(f"%s: {check.fault.message.replace('{}', '%ld')}.")
-            arguments = [message, _string(check.subject), *map(self._size, check.fault.values)]
+            message = c_string(f"%s: {check.fault.message.replace('{}', '%ld')}.")
+            arguments = [message, c_string(check.subject), *map(self._size, check.fault.values)]
             condition = self._size(check.fault.condition)
             yield f"  if ({condition}) return gqa_fail({', '.join(arguments)});"
         for i, shape in enumerate(self.plan.output_shapes):

@@ -1,0 +1,87 @@
+"""Lowers the blocks that TVM generates for an ordinary operator to loops over pointers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+import tvm_ffi
+from tvm import IRModule, ir, s_tir, tirx
+from tvm.ir import Expr, Var
+from tvm.ir.transform import Sequential
+from tvm.target import Target
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.schedules.emit import kernel_name
+from gqa_compiler.shapes import provably_equal
+
+_TO_LOOPS = Sequential(
+    [
+        s_tir.transform.CanonicalizeLoop(),
+        s_tir.transform.LowerInitBlock(),
+        s_tir.transform.ConvertBlocksToOpaque(),
+        s_tir.transform.LowerMatchBuffer(),
+        s_tir.transform.StmtSimplify(),
+        s_tir.transform.LowerOpaqueBlock(),
+        tirx.transform.FlattenBuffer(),
+        tirx.transform.BF16ComputeLegalize(),
+        tirx.transform.StmtSimplify(),
+        s_tir.transform.RewriteUnsafeSelect(),
+    ]
+)
+_TO_MACHINE_TYPES = Sequential([tirx.transform.BF16StorageLegalize(), tirx.transform.LowerIntrin()])
+_MOST_INLINED_LOADS, _MOST_INLINED_CALLS = 8, 1
+
+
+def lowered_loops(
+    function: PrimFunc, inputs: int, sizes: Sequence[Var], target: Target, *, serial_axes: int
+) -> PrimFunc:
+    """Its parameters become: the first `inputs` ones, these sizes, then the outputs.
+
+    Each nest starts with one parallel loop over its spatial axes, less the last `serial_axes`.
+    """
+    name = kernel_name("generic", tvm_ffi.structural_hash(function))
+    lowered = _TO_LOOPS(_scheduled(function, serial_axes))["main"]
+    parameters, prologue = [], []
+    for parameter in lowered.params:
+        if isinstance(parameter.ty, tirx.BufferType):
+            parameters.append(Var(parameter.name, ir.PointerType(parameter.ty.dtype, "global")))
+            prologue.append(tirx.DeclBuffer(parameter, data=parameters[-1]))
+        else:
+            parameters.append(parameter)
+    parameters[inputs:inputs] = sizes
+    result = PrimFunc(parameters, tirx.SeqStmt([*prologue, lowered.body]), ir.PrimType("int32"))
+    result = result.with_attr({"global_symbol": name, "s_tir": True, "tirx.noalias": True})
+    result = _TO_MACHINE_TYPES(IRModule({name: result.with_attr("target", target)}))[name]
+    return result.without_attr("target")
+
+
+def _scheduled(function: PrimFunc, serial_axes: int) -> IRModule:
+    schedule = s_tir.Schedule(IRModule({"main": function}))
+    root = schedule.get_sblock("root")
+    for block in schedule.get_child_blocks(root):
+        if schedule.get_consumers(block) and _is_cheap(schedule.get(block).body):
+            with contextlib.suppress(s_tir.ScheduleError):
+                schedule.compute_inline(block)
+    for block in schedule.get_child_blocks(root):
+        loops, axes = list(schedule.get_loops(block)), schedule.get(block).iter_vars
+        spatial = [
+            loop
+            for loop, axis in zip(loops, axes, strict=False)
+            if axis.iter_type == tirx.IterVar.DataPar
+        ]
+        is_empty = any(provably_equal(schedule.get(loop).extent, 0) for loop in loops)
+        if len(spatial) > serial_axes and len(loops) == len(axes) and not is_empty:
+            schedule.parallel(schedule.fuse(*spatial[: len(spatial) - serial_axes]))
+        if schedule.get(block).init is not None and len(spatial) < len(loops):
+            # Inside the loop, an empty reduction would never set its result.
+            schedule.decompose_reduction(block, loops[len(spatial)])
+    return schedule.mod
+
+
+def _is_cheap(body: tirx.Stmt) -> bool:
+    """Inlining copies a formula to each use, so a chain of them would grow exponentially."""
+    loads: list[Expr] = []
+    calls: list[Expr] = []
+    tvm_ffi.structural_walk(body, [(ir.TensorLoad, loads.append), (ir.Call, calls.append)])
+    return len(loads) <= _MOST_INLINED_LOADS and len(calls) <= _MOST_INLINED_CALLS
