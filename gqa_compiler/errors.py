@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+# In a node's `meta`: why the rewrites could not turn it into supported operators.
+REFUSAL = "gqac.refusal"
+
 
 class GqaError(Exception):
     """A model, an input or a file is at fault. The message names the cause."""

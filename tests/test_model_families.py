@@ -46,6 +46,7 @@ def test_experts_match_onnx_runtime(build, ort, settings, inner_rows):
     model, peer = gqa_compiler.load(build(graph)), session(ort, graph)
     for rows in [1, 3, 900]:
         feeds = {"x": normal(rows, WIDTH), "logits": normal(rows, 5)}
+        feeds["logits"][1::2] = feeds["logits"][1::2].round()  # ties, as 16-bit routers have
         assert_same(model.run(None, feeds), peer.run(None, feeds), 1e-4)
 
 

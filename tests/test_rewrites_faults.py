@@ -16,6 +16,9 @@ from attention_graphs import (
     graph,
     session,
 )
+from onnx import TensorProto, helper
+
+from gqa_compiler import UnsupportedModelError
 
 pytestmark = pytest.mark.usefixtures("ort")
 every_goal = pytest.mark.parametrize("goal", [*GOALS, "right_padded"])
@@ -92,19 +95,23 @@ def test_left_padding_is_kept(goal):
     fused(multi_head(), goal, paddings=["left", "right"], pads_too=False)
 
 
-@pytest.mark.parametrize("goal", [*GOALS, "right_padded"])
-def test_a_step_after_a_right_padded_prompt(goal):
-    model = multi_head()
+def after_a_right_padded_prompt(model, goal):
+    """The outputs of the next step: the original's, then the rewritten model's."""
     original, rewritten = session(model), Rewritten(model, goal)
     prompt, step = feeds_for(model, 2, 5, 0, "right"), feeds_for(model, 2, 1, 5, seed=3)
     step["mask"][:, :5] = prompt["mask"]
     step["positions"] = prompt["mask"].sum(1, keepdims=True)
 
     def second_call(run):
-        _, past_k, past_v = run(prompt)
+        _, past_k, past_v = run(prompt)[:3]
         return run(step | {"past_k": past_k, "past_v": past_v})
 
-    expected, actual = second_call(lambda f: original.run(None, f)), second_call(rewritten.run)
+    return second_call(lambda f: original.run(None, f)), second_call(rewritten.run)
+
+
+@every_goal
+def test_a_step_after_a_right_padded_prompt(goal):
+    expected, actual = after_a_right_padded_prompt(multi_head(), goal)
     # Only the promise lets the new token overwrite a pad in the cache.
     for ours, theirs in list(zip(actual, expected, strict=True))[
         : 1 if goal == "right_padded" else 3
@@ -148,3 +155,32 @@ def test_the_promise_folds_in_the_mask_and_the_rotation():
     assert result.nodes[0].inputs[9:11] == (None, None)
     outputs = result.run(feeds_for(result.model, 2, 7, 0, "right"))
     assert np.isfinite(outputs[0]).all()
+
+
+def test_the_promise_keeps_positions_where_a_bias_hides_the_pads():
+    model = multi_head(scores="extra", extra=", float[1, 1, S, T] extra")
+    expected, actual = after_a_right_padded_prompt(model, "right_padded")
+    assert_close(actual[0], expected[0])
+
+
+def test_the_promise_keeps_the_pads_in_a_cache_that_another_layer_reads():
+    model = multi_head()
+    inputs = ["y", "all_k", "all_v", "", "flags"]
+    model.graph.node.append(
+        helper.make_node("MultiHeadAttention", inputs, ["z"], domain="com.microsoft", num_heads=4)
+    )
+    model.graph.output.append(helper.make_tensor_value_info("z", TensorProto.FLOAT, None))
+    expected, actual = after_a_right_padded_prompt(model, "right_padded")
+    assert_close(actual[3], expected[3])
+
+
+def test_the_promise_allows_an_entry_that_is_all_pads():
+    def emptied(feeds):
+        return {"mask": feeds["mask"] * np.array([[0], [1]])}
+
+    fused(multi_head(), "right_padded", steps=STEPS[:2], pads_too=False, change=emptied)
+
+
+def test_compile_says_why_a_node_was_not_rewritten(build):
+    with pytest.raises(UnsupportedModelError, match="the attribute 'novelty' is not supported"):
+        build(multi_head("novelty=1"))

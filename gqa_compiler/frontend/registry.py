@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import onnx
 import onnx_ir as ir
 
+from gqa_compiler.errors import REFUSAL
+
 if TYPE_CHECKING:
     from gqa_compiler.frontend.context import Context, Value
 
@@ -85,7 +87,7 @@ def node_faults(node: ir.Node, opset: int) -> list[str]:
     """What is wrong with a node, as far as that shows without its inputs' types."""
     converter = CONVERTERS.get((node.domain, node.op_type))
     if converter is None:
-        return ["the operator is not supported"]
+        return [node.meta.get(REFUSAL, "the operator is not supported")]
     if converter.check is not None:
         return converter.check(node)
     if opset < MIN_OPSET:

@@ -149,7 +149,7 @@ def mixture_of_experts(
         raise NotImplementedError("MoE has a reference only for interleaved SwiGLU experts")
     tokens = _wide(x).reshape(-1, x.shape[-1])
     shares = softmax_with_sink(_wide(router_logits).reshape(len(tokens), -1))
-    np.put_along_axis(shares, np.argsort(-shares, kind="stable")[:, k:], 0, axis=1)
+    np.put_along_axis(shares, np.argsort(shares, kind="stable")[:, :-k], 0, axis=1)
     if normalize_routing_weights:
         shares /= shares.sum(axis=1, keepdims=True)
     output = np.zeros_like(tokens)

@@ -15,7 +15,7 @@ from gqa_compiler.rewrites.analysis.polynomial import Dims
 from gqa_compiler.rewrites.analysis.terms import Applied, Read, Term, number_in
 from gqa_compiler.rewrites.analysis.views import original
 from gqa_compiler.rewrites.call import Call
-from gqa_compiler.rewrites.rewriter import Rewriter
+from gqa_compiler.rewrites.rewriter import Rewriter, depends_on
 from gqa_compiler.rewrites.site import Site, scores_shape
 
 COPIED_CACHE = "a copy of the cache"
@@ -64,10 +64,9 @@ def candidate_calls(rewriter: Rewriter, site: Site, mask: Mask) -> Iterator[Call
         forms.append(Call("a borrowed cache", site.query, total, past=whole))
 
     for call in forms:
-        is_own_cache = bool(call.replaces) or not call.past
         if (
             rewriter.goal.right_padded
-            and is_own_cache
+            and _owns_cache(site, call)
             and _fold_padding(rewriter, call, mask, scores)
         ):
             yield call
@@ -77,6 +76,17 @@ def candidate_calls(rewriter: Rewriter, site: Site, mask: Mask) -> Iterator[Call
                 call.query_rows = build.expand(build.size(rows), [batch])
             yield call
     yield _behind_blank_keys(rewriter, site, scores)
+
+
+def _owns_cache(site: Site, call: Call) -> bool:
+    """Dropping the pads moves the cache's rows, which another layer would look for by the mask."""
+    if not call.replaces:
+        return not call.past
+    graph = site.output.graph
+    assert graph is not None
+    presents = {*call.replaces, *site.presents}
+    others = [value for value in graph.outputs if value not in presents]
+    return not depends_on(others, presents, unless_through={site.output})
 
 
 def _apply_mask(
@@ -134,11 +144,15 @@ def _fold_padding(rewriter: Rewriter, call: Call, mask: Mask, scores: Dims) -> b
     width = rewriter.tensors.shape(flags, 2)[1]
     # The width and not past + new, so that a caller can also bind a fixed cache.
     call.total = build.size(width if call.past else keys)
-    call.tokens = build.along("ReduceSum", flags, 1, keepdims=0)
+    tokens = build.along("ReduceSum", flags, 1, keepdims=0)
+    # ONNX Runtime refuses an entry that is all pads, so the first new one stands in for a token.
+    is_empty = build.op("Less", tokens, 1)
+    call.tokens = build.op("Where", is_empty, 1, tokens)
     call.causal, call.window = mask.causal, mask.window
     if rewriter.facts.possible(rows - 2, keys - rows - 1):
         latest = build.cut(flags, 1, width - rows, width)
-        call.query_rows = build.along("ReduceSum", latest, 1, keepdims=0)
+        new_tokens = build.along("ReduceSum", latest, 1, keepdims=0)
+        call.query_rows = build.op("Where", is_empty, 1, new_tokens)
         # ONNX Runtime leaves the rows of the pads unwritten.
         is_token = build.op("Greater", build.unsqueeze(latest, 2), 0)
         call.finish = functools.partial(build.zero_unless, is_token)

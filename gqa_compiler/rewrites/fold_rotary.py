@@ -100,11 +100,13 @@ def _for_stock_runtime(
     tensors, build = rewriter.tensors, rewriter.build
     if head_size(rewriter, attention) % 16 or rotary.pairs % 8:
         raise Unproven("ONNX Runtime turns only multiples of 16 channels")
-    if rotary.positions is not None and _are_callers(rewriter, rotary.positions):
+    # The node counts its own positions, and counts pads too if only a bias hides them.
+    counts_pads = all(optional(attention, SLOT[name]) for name in ("past_key", "attention_bias"))
+    if not counts_pads and rotary.positions and _are_callers(rewriter, rotary.positions):
         return {"cos_cache": rotary.cos, "sin_cache": rotary.sin}
     # With query_seqlens no call is a first prompt, so every position is read.
     if optional(attention, SLOT["query_seqlens"]) is None:
-        raise Unproven("the graph computes its positions, and ONNX Runtime would read only one")
+        raise Unproven("it needs its position_ids, and ONNX Runtime would read only one")
     tables = _with_positions(rewriter, rotary)
     tables["position_ids"] = build.expand(tables["position_ids"], tokens)
     total = sum(tensors.integers(attention.inputs[SLOT["total_sequence_length"]]), ZERO)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from gqa_compiler.errors import REFUSAL
 from gqa_compiler.rewrites.analysis.facts import Unproven
 from gqa_compiler.rewrites.analysis.masks import Mask, describe_mask
 from gqa_compiler.rewrites.analysis.nodes import is_used, operator
@@ -58,7 +59,7 @@ class Rewriter:
                     raise Unproven(self.tensors.malformed[node])
                 outcome = rewrite(node)
             except Unproven as reason:
-                outcome = f"{failure}: {reason}"
+                outcome, node.meta[REFUSAL] = f"{failure}: {reason}", str(reason)
             if outcome:
                 self.note(node.op_type, name, outcome)
         if nodes:
@@ -95,12 +96,18 @@ def set_inputs(node: ir.Node, inputs: dict[int, ir.Value | None]) -> None:
         node.replace_input_with(position, value)
 
 
-def depends_on(values: Iterable[ir.Value | None], sources: set[ir.Value]) -> bool:
+def depends_on(
+    values: Iterable[ir.Value | None],
+    sources: Set[ir.Value],
+    unless_through: Set[ir.Value] = frozenset(),
+) -> bool:
     pending, seen = list(values), set[ir.Node]()
     while pending:
         value = pending.pop()
         if value in sources:
             return True
+        if value in unless_through:
+            continue
         if value is not None and (node := value.producer()) and node not in seen:
             seen.add(node)
             pending += node.inputs

@@ -90,7 +90,7 @@ def _experts(op: Experts, simd: Simd, up_kernel: str, down_kernel: str) -> None:
 
 
 def _route(op: Experts, simd: Simd, logits: Memory, shares: Memory) -> None:
-    """Each chosen expert's softmax share. Of equal logits, the first is chosen."""
+    """Each chosen expert's softmax share. Of equal logits, ONNX Runtime chooses the last."""
     with loop(op.count) as expert:
         shares[expert] = tirx.const(_NOT_CHOSEN)
 
@@ -109,7 +109,7 @@ def _route(op: Experts, simd: Simd, logits: Memory, shares: Memory) -> None:
         with loop(op.count) as expert, when(shares[expert] == _NOT_CHOSEN):
             leader = logit(tirx.max(best.get(), 0))
             best.set(
-                tirx.Select(tirx.any(best.get() < 0, logit(expert) > leader), expert, best.get())
+                tirx.Select(tirx.any(best.get() < 0, logit(expert) >= leader), expert, best.get())
             )
         shares[best.get()] = weight(let(best.get()))
     total = Variable(tirx.const(0.0))
