@@ -116,6 +116,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=5, help="bursts of 50 ms for each side")
     add("--statistic", choices=["median", "best"], default="median")
     add("--arch", help="compile for this CPU instead of the host's")
+    add("--db", nargs="+", default=[], help="databases of tuning records")
+    add("--untuned", action="store_true", help="leave out the shipped records")
     return parser.parse_args()
 
 
@@ -186,7 +188,13 @@ def run(options: argparse.Namespace, scratch: Path) -> bool:
     @cache
     def kernel_for(spec: AttentionSpec) -> gqa_compiler.Model:
         folder = Path(mkdtemp(dir=scratch)) / "artifact"
-        gqa_compiler.compile(attention_model(spec), folder, arch=options.arch)
+        gqa_compiler.compile(
+            attention_model(spec),
+            folder,
+            arch=options.arch,
+            db=options.db,
+            shipped_records=not options.untuned,
+        )
         return gqa_compiler.load(folder, threads=options.threads)
 
     print(f"ONNX Runtime {ort_version()}, {options.threads} threads, {options.statistic} time.")

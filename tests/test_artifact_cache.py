@@ -1,5 +1,6 @@
 """The cache of built code, alone and under a compile."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.cli import main
 from gqa_compiler.tools.tiny_llama import tiny_llama
 
 SPEC = AttentionSpec(16, 1, 16)
@@ -99,3 +101,12 @@ def test_compiling_loads_nothing_of_the_search():
     code = "import sys, gqa_compiler.compiler; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"xgboost", "gqa_compiler.tuning.search", "tvm.s_tir.tensor_intrin"} & set(loaded)
+
+
+def test_the_commands_show_and_empty_the_cache(home, capsys):
+    ArtifactCache().get(["a"], lambda: b"built")
+    for command, held in [("info", 1), ("clear", 1), ("info", 0)]:
+        with pytest.raises(SystemExit, match="0"):
+            main(["cache", command, "--json"])
+        report = json.loads(capsys.readouterr().out)
+        assert (report["folder"], report["entries"]) == (str(home), held)

@@ -22,6 +22,7 @@ from gqa_compiler.tools.timing import Call, race
 # New tokens, and tokens before them.
 ATTENTION_STEPS = ((1, 512), (1, 4096), (128, 0), (1024, 0))
 CHUNK_PAST = 2048
+LONG_PAST = 16384
 MODEL_STEPS = ((128, 0), (1, 128), (1, 2047))
 ROUNDS = 3
 
@@ -63,7 +64,7 @@ def _bucket_steps(info: AttentionInfo) -> Iterator[tuple[str, int, int]]:
     for bucket in buckets:
         new = min(bucket.tokens or 128, bucket.length or 128)
         at_limits = [(new, bucket.length - new if bucket.length else CHUNK_PAST)]
-        for steps in (ATTENTION_STEPS, at_limits):
+        for steps in (ATTENTION_STEPS, at_limits, [(new, LONG_PAST)]):
             possible = dict.fromkeys((new, past * info.spec.has_past) for new, past in steps)
             if served := [step for step in possible if served_by(*step) == bucket]:
                 yield from ((bucket.name, *step) for step in served)

@@ -107,6 +107,9 @@ def workloads_of(model: ModelLike, backend: Backend) -> Counter[Workload]:
             calls[op] += 1
         elif isinstance(op, ops.Linear) and op.depth and op.width:
             calls[op.matmul] += op.products
+        elif isinstance(op, ops.Experts):
+            for layer in (op.up, op.down):
+                calls[layer.matmul] += layer.products * op.chosen
     return calls
 
 

@@ -18,6 +18,7 @@ from gqa_compiler.tuning.workloads import MatMul, Step, Workload
 
 # Several tiles with a ragged last one, yet quick for the float64 reference.
 _CHECKED_TOKENS, _CHECKED_PAST = 21, 301
+_ALIGNMENT = 256
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Probe:
 def probe(workload: Workload, step: Step, model: Model) -> Probe:
     if isinstance(workload, MatMul):
         x, weights = (_random(shape, workload.dtype) for shape in _shapes(model, step.tokens))
-        return Probe({"x": x, "weights": weights}, False, ("weights",))
+        return Probe({"x": placed(x, 0), "weights": placed(weights, 0)}, False, ("weights",))
     spec = workload
     shape = step_shape(spec, step.tokens, step.length - step.tokens, batch=step.batch)
     feeds = make_feeds(spec, shape, poison=False)
@@ -60,6 +61,15 @@ def against_peer(workload: Workload, actual: Array, expected: Array) -> Differen
     stored = "none" if isinstance(workload, MatMul) else workload.quantization
     tolerance = relative_tolerance(coarsest([workload.dtype, stored]))
     return peer_difference("output", actual, expected, tolerance)
+
+
+def placed(array: Array, address: int) -> Array:
+    """A copy that is aligned as the address is. A library aligns its weights; NumPy does not."""
+    raw = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = (address - raw.ctypes.data) % _ALIGNMENT
+    copy = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def _shapes(model: Model, rows: int) -> list[tuple[int, ...]]:

@@ -30,6 +30,10 @@ _WARM_UP = 6  # samples below which XGBoost predicts at random
 _FAILED_COST = 10.0  # as a multiple of the default's time
 _ATTEMPTS = 3
 
+# MetaSchedule reports a space that is used up as a failure.
+_LOG = logging.getLogger(__name__)
+_LOG.addHandler(logging.NullHandler())
+
 
 def propose(
     task: Task,
@@ -160,7 +164,7 @@ def _context(stand_in: _StandIn, taken: list[Knobs], strategy: Strategy, rng: Ra
         else ms.search_strategy.ReplayTrace()
     )
     # TuneContext.__init__ would also import every tensor intrinsic, which takes 15 seconds.
-    log = ms.logging.get_logging_func(logging.getLogger(__name__))
+    log = ms.logging.get_logging_func(_LOG)
     seed, threads = rng.randrange(1, 1 << 31), 1
     context = ms._ffi_api.TuneContext(
         stand_in.module, Target("llvm"), space, search, "knobs", threads, seed, log

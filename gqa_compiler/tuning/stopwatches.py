@@ -13,7 +13,7 @@ from typing import Protocol
 
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.tools.timing import burst_of
-from gqa_compiler.tuning.probes import Probe
+from gqa_compiler.tuning.probes import Probe, placed
 
 
 class Stopwatch(Protocol):
@@ -36,7 +36,10 @@ class CpuStopwatch:
         size = max(sum(array.nbytes for array in streamed.values()), 1)
         wanted = int(3 * _last_level_cache() / (size * probe.share_read))
         copies = min(wanted, self._MAX_BYTES // size, self._MAX_COPIES) if streamed else 0
-        others = [{name: array.copy() for name, array in streamed.items()} for _ in range(copies)]
+        others = [
+            {name: placed(array, array.ctypes.data) for name, array in streamed.items()}
+            for _ in range(copies)
+        ]
         self._feeds = cycle([probe.feeds, *({**probe.feeds, **other} for other in others)])
         self._inplace = probe.inplace
 

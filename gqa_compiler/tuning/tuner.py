@@ -44,6 +44,7 @@ class SearchOptions:
     only: Literal["attention", "matmul"] | None = None
     strategy: Strategy = "xgboost"
     seed: int | None = None
+    shipped_records: bool = True  # their knobs are tried first
 
 
 def tune(
@@ -132,7 +133,7 @@ def _bundled(item: Item, candidates: Candidates, say: Progress) -> bundle.Entry:
 
 def _agenda(model: ModelLike, db: Location, options: SearchOptions, say: Progress) -> list[Item]:
     say("Reading the model")
-    lookup = Lookup()
+    lookup = Lookup(shipped=options.shipped_records)
     backend = make_backend(options.target, options.arch, lookup)
     calls = workloads_of(model, backend)
     tasks = [
