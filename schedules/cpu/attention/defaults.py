@@ -21,11 +21,11 @@ _BLOCK_ELEMENTS = 1 << 15
 def default_schedule(spec: AttentionSpec, machine: Machine) -> list[tuple[Bucket, Knobs]]:
     lanes, tallest = machine.lanes, _most_row_vectors(spec, machine)
     schedule = [(Bucket("decode", tokens=1), knobs_for_rows(spec, machine, spec.group))]
-    for vectors in range(1, tallest):
-        tokens = vectors * lanes // spec.group
+    for rows in [lanes // 4, lanes // 2, *range(lanes, tallest * lanes, lanes)]:
+        tokens = rows // spec.group
         if tokens > (schedule[-1][0].tokens or 0):
-            bucket = Bucket(f"chunk of {tokens}", tokens)
-            schedule.append((bucket, knobs_for_rows(spec, machine, vectors * lanes)))
+            knobs = knobs_for_rows(spec, machine, tokens * spec.group)
+            schedule.append((Bucket(f"chunk of {tokens}", tokens), knobs))
     if tallest > 2:
         short = Bucket("short prompt", length=max(_SHORT_PROMPT_ROWS // spec.group, 2))
         schedule.append((short, knobs_for_rows(spec, machine, 2 * lanes)))
