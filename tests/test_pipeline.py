@@ -11,6 +11,7 @@ import gqa_compiler
 from gqa_compiler.pipeline import passes
 from gqa_compiler.targets import make_backend
 from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.tuning.lookup import Lookup
 
 PROMPTS = [[5, 9, 319, 0, 44], [7, 7, 1, 200, 3]]
 
@@ -67,7 +68,7 @@ def dumps(build, tmp_path_factory):
 
 
 def test_the_ir_is_dumped_after_each_pass(dumps):
-    names = [name for name, _ in passes(make_backend("cpu", None))]
+    names = [name for name, _ in passes(make_backend("cpu", None, Lookup()))]
     assert [path.stem.partition("_")[2] for path in dumps] == names
     assert dumps[0].read_text().count("gqa.AttentionSpec") == 4
     assert "gqa.AttentionSpec" not in dumps[-1].read_text()
