@@ -4,6 +4,7 @@ Both sides share past and present if they can, and compute the logits of every p
 reads the whole context of random tokens in one call, and decode adds one token to it.
 
     python benchmarks/whole_model.py smollm2-fp32 --context 128 2048
+    python benchmarks/whole_model.py smollm2-int4 --attention-only --context 150 7900
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from markdown_table import print_header, print_row
 import gqa_compiler
 from gqa_compiler.generation.text import TextCodec
 from gqa_compiler.reference.cache_format import Array, Tensors
+from gqa_compiler.tools.hosted_model import repeatable_call, whole_model
 from gqa_compiler.tools.language import LanguageFeeds
 from gqa_compiler.tools.ort_peer import OrtPeer, ort_version
 from gqa_compiler.tools.source_model import SourceModel
@@ -35,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("model", type=Path, help="an ONNX file, or a folder that holds one")
     add("--artifact", type=Path, help="its compiled form; by default it is compiled first")
+    add("--attention-only", action="store_true", help="time our attention inside ONNX Runtime")
     add("--context", type=int, nargs="+", default=[128, 2048])
     add("--phase", nargs="*", choices=["prefill", "decode"], default=["prefill", "decode"])
     add("--greedy", type=int, default=16, help="tokens that each side generates; 0 skips the check")
@@ -52,11 +55,13 @@ def time_step(
     sequence = LanguageFeeds(model, past + new)
     sequence.pretend(past)
     feeds = sequence.step(sequence.random_tokens(new), past)
-    ours = partial(model.run, None, feeds, inplace=bool(sequence.shared))
+    ours = repeatable_call(model, feeds, sequence.shared)
     ort = peer.bind(source.feeds(feeds, past), source.shared(sequence.shared))
     calls: dict[str, Call] = {"ours": ours, "ort": ort}
     if new > 1 and model.signature.last_token:
-        calls["last token"] = partial(ours, last_token=True)
+        calls["last token"] = partial(
+            model.run, None, feeds, inplace=bool(sequence.shared), last_token=True
+        )
     return {name: new / t.median for name, t in race(calls, rounds=rounds, burst=0.5).items()}
 
 
@@ -100,9 +105,9 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     artifact = options.artifact or scratch / "artifact"
     if not options.artifact:
         start = time.perf_counter()
-        gqa_compiler.compile(options.model, artifact)
+        gqa_compiler.compile(options.model, artifact, attention_only=options.attention_only)
         print(f"Compiled in {time.perf_counter() - start:.0f} s.")
-    model = gqa_compiler.load(artifact, threads=options.threads)
+    model = whole_model(gqa_compiler.load(artifact, threads=options.threads), options.model)
     source = SourceModel(model, options.model)
     if not LanguageFeeds.suit(model):
         sys.exit(f"{options.model} is not a language model.")

@@ -15,9 +15,11 @@ from gqa_compiler import __version__, pipeline
 from gqa_compiler.artifact import weights_file
 from gqa_compiler.artifact.manifest import AttentionInfo, FileInfo, Manifest, TensorInfo
 from gqa_compiler.artifact.staging import staged
+from gqa_compiler.attention.node_form import as_ort_may_pass
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import Problem, UnsupportedModelError, file_errors
+from gqa_compiler.frontend.attention_only import names_by_spec, read_attention_nodes
 from gqa_compiler.frontend.declarations import declared
 from gqa_compiler.frontend.importer import import_model
 from gqa_compiler.frontend.source import ModelLike, load_model
@@ -25,6 +27,7 @@ from gqa_compiler.plan import make_plan
 from gqa_compiler.program import Program
 from gqa_compiler.rewrites.pipeline import rewrite_for_compiler
 from gqa_compiler.targets import make_backend
+from gqa_compiler.targets.backend import OrtBackend
 from gqa_compiler.tuning.lookup import Lookup
 from gqa_compiler.tuning.stores import Location
 from gqa_compiler.weights import WeightTable
@@ -78,6 +81,7 @@ def compile(
     arch: str | None = None,
     db: Location | Sequence[Location] = (),
     shipped_records: bool = True,
+    attention_only: bool = False,
     dump_ir: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Manifest:
@@ -85,15 +89,23 @@ def compile(
 
     arch defaults to this machine's. dump_ir names a folder that gets the IR after each pass.
     db names databases of tuning records, as folders or fsspec URLs; the first one wins.
+    attention_only compiles just the GroupQueryAttention nodes, for use inside another runtime.
     """
     report = progress or (lambda _: None)
     lookup = Lookup([db] if isinstance(db, str | os.PathLike) else db, shipped=shipped_records)
     backend = make_backend(target, arch, lookup)
     report("Reading the model")
     source = load_model(model)
-    rewrites = rewrite_for_compiler(source.model)
     weights = WeightTable()
-    main, nodes = _import(source.model, weights)
+    if attention_only:
+        # Nothing is rewritten, because another runtime will run the graph as it is.
+        found = read_attention_nodes(source.model)
+        forms = as_ort_may_pass(found.values()) if isinstance(backend, OrtBackend) else []
+        nodes, rewrites = {form.spec: list[str]() for form in forms} | names_by_spec(found), []
+        main = _import(ir.from_proto(attention_model(next(iter(nodes)))), weights)[0]
+    else:
+        rewrites = rewrite_for_compiler(source.model)
+        main, nodes = _import(source.model, weights)
     # Each attention kernel is also a program of its own, to be checked and timed alone.
     alone = [_import(ir.from_proto(attention_model(spec)), weights)[0] for spec in nodes]
 
@@ -113,6 +125,9 @@ def compile(
             plans, weight_bytes = [make_plan(program, stored) for program in programs], stored.size
         report(f"Building {len(kernels)} kernels")
         library = backend.export(plans, kernels, weight_bytes, folder)
+        if attention_only and isinstance(backend, OrtBackend):
+            numbers = {form: 1 + list(nodes).index(form.spec) for form in forms}
+            backend.export_for_ort(plans, kernels, numbers, folder)
         report("Writing the manifest")
         if source.path is not None:
             _copy_companions(source.path, folder)
@@ -131,6 +146,7 @@ def compile(
             rewrites,
             files,
             lookup.matmuls(),
+            attention_only=attention_only,
         )
         manifest.write(folder)
     return manifest

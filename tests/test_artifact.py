@@ -116,10 +116,16 @@ def test_a_full_disk_leaves_the_old_artifact_whole(folder, monkeypatch):
     assert contents(folder.parent) == before
 
 
-def test_a_missing_c_compiler_says_what_to_install(tmp_path, monkeypatch):
+def test_a_machine_without_a_c_compiler_can_compile(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
-    with pytest.raises(GqaError, match="apt install build-essential"):
+    gqa_compiler.compile(small(), tmp_path / "build")
+    assert gqa_compiler.load(tmp_path / "build").get_inputs()
+
+
+def test_a_missing_c_compiler_in_cc_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler -O2")
+    with pytest.raises(GqaError, match="no-such-compiler, which was not found"):
         gqa_compiler.compile(small(), tmp_path / "build")
     assert not contents(tmp_path)
 

@@ -15,6 +15,7 @@ from gqa_compiler.errors import GqaError, file_errors
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
 PRODUCER = "gqa_compiler"
+ORT_LIBRARY = "libgqa_ort.so"
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ class Manifest:
     rewrites: list[str]  # what was fused, and what was left alone and why
     files: dict[str, FileInfo]
     matmuls: list[MatMulInfo] = field(default_factory=list)
+    # If so, the signature and program 0 are those of the first attention kernel.
+    attention_only: bool = field(default=False, kw_only=True)
 
     def write(self, folder: Path) -> None:
         content = {"producer": PRODUCER, "format_version": FORMAT_VERSION} | asdict(self)

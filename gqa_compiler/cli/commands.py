@@ -41,7 +41,10 @@ Threads = Annotated[
 Target = Annotated[str, Option(metavar="NAME", help="The kind of device.")]
 Arch = Annotated[
     str | None,
-    Option(metavar="NAME", help="x86-64-v3, x86-64-v4 or an LLVM CPU name. Default: this machine."),
+    Option(
+        metavar="NAME",
+        help="x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name. Default: this machine.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
@@ -116,6 +119,10 @@ def compile(
     shipped_records: Annotated[
         bool, Option(help="Use the tuning records that come with gqac.")
     ] = True,
+    attention_only: Annotated[
+        bool,
+        Option("--attention-only", help="Compile only the GQA nodes, for use in another runtime."),
+    ] = False,
     dump_ir: Annotated[
         Path | None, Option(metavar="DIR", help="Write the IR there after each pass.")
     ] = None,
@@ -131,6 +138,7 @@ def compile(
             arch=arch,
             db=db or [],
             shipped_records=shipped_records,
+            attention_only=attention_only,
             dump_ir=dump_ir,
             progress=progress,
         )

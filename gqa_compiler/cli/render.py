@@ -7,6 +7,7 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gqa_compiler.artifact.manifest import ORT_LIBRARY
 from gqa_compiler.cli.terminal import line, note, table
 from gqa_compiler.errors import GqaError
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from gqa_compiler.tools.inspection import ModelReport
     from gqa_compiler.tools.reports import BenchReport, Measurement, VerifyReport
 
+_NO_NODES = "for float16 nodes that ONNX Runtime runs as float32"
 STOP_REASONS = {
     "end_token": "",
     "max_tokens": " Stopped at --max-tokens.",
@@ -59,6 +61,8 @@ def compiled(manifest: Manifest, output: Path, seconds: float) -> None:
         f"Wrote {output} ({size}) for {manifest.target} ({manifest.arch}) in {seconds:.1f} s: "
         f"{count(nodes, 'attention node')}, {count(len(manifest.attention), 'kernel')}."
     )
+    if ORT_LIBRARY in manifest.files:
+        line(f"Pass {output / ORT_LIBRARY} to SessionOptions.register_custom_ops_library.")
 
 
 def fused(rewrites: Sequence[str], output: Path) -> None:
@@ -150,7 +154,7 @@ def _attention(index: int, spec: AttentionSpec, nodes: Sequence[str]) -> None:
         and (value := getattr(spec, field.name)) != field.default
     ]
     geometry = f"{spec.heads} heads over {spec.kv_heads}, head size {spec.head_size}, {spec.dtype}"
-    _bullets(f"Attention {index}: {', '.join([geometry, *features])}", nodes)
+    _bullets(f"Attention {index}: {', '.join([geometry, *features])}", nodes or [_NO_NODES])
 
 
 def _schedules(subject: str, buckets: Sequence[BucketInfo]) -> None:

@@ -36,7 +36,7 @@ from gqa_compiler.shapes import (
     tensor_type,
 )
 
-_DEFAULTS: dict[str, Any] = {
+DEFAULTS: dict[str, Any] = {
     "num_heads": 0, "kv_num_heads": 0, "scale": 0.0, "softcap": 0.0, "causal": 1,
     "local_window_size": -1, "sliding_window_cache": 0, "do_rotary": 0, "rotary_interleaved": 0,
     "smooth_softmax": -1, "qk_output": 0, "k_quant_type": "NONE", "v_quant_type": "NONE",
@@ -56,10 +56,10 @@ _FLATTENED = ("seqlens_k", "query_seqlens", "k_scale", "v_scale")
 
 
 def _check(node: ir.Node) -> list[str]:
-    types = attribute_types(_DEFAULTS)
+    types = attribute_types(DEFAULTS)
     faults = interface_faults(node, types, len(INPUTS), [0, 5, 6], range(len(OUTPUTS)))
     given, has = (
-        attribute_values(node, _DEFAULTS),
+        attribute_values(node, DEFAULTS),
         {name for i, name in enumerate(INPUTS) if wired(node.inputs, i)},
     )
     quantized = given["k_quant_type"] != "NONE"
@@ -98,7 +98,7 @@ def _check(node: ir.Node) -> list[str]:
 
 def _head_size(node: ir.Node, tensors: dict[str, Expr]) -> int:
     """From the first static width. A builder leaves the cache's symbolic."""
-    given = attribute_values(node, _DEFAULTS)
+    given = attribute_values(node, DEFAULTS)
     heads, kv_heads = given["num_heads"], given["kv_num_heads"]
     per_code = 2 if given["kv_cache_bit_width"] == 4 else 1
     shapes: dict[str, Sequence[Any]] = {name: shape_of(tensor) for name, tensor in tensors.items()}
@@ -142,8 +142,8 @@ def _quantization(given: dict[str, Any], tensors: dict[str, Expr]) -> Any:
     return "fp8" if is_fp8 else "int8"
 
 
-def _spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
-    given = attribute_values(node, _DEFAULTS)
+def read_spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
+    given = attribute_values(node, DEFAULTS)
     rotates, normalized = given["do_rotary"] == 1, "q_norm_weight" in tensors
     has_positions = rotates and "position_ids" in tensors
     records, head_size = is_needed(wired(node.outputs, 3)), _head_size(node, tensors)
@@ -221,7 +221,7 @@ def _attention(context: Context, node: ir.Node) -> list[Value]:
     wires = {name: wired(node.inputs, i) for i, name in enumerate(INPUTS)}
     del wires["total_sequence_length"]
     tensors = {name: context.tensor_of(wire) for name, wire in wires.items() if wire is not None}
-    spec = _spec(node, tensors)
+    spec = read_spec(node, tensors)
     context.attention.setdefault(spec, []).append(node.name or node.outputs[0].name or "")
     sizes = _bind_sizes(context, spec, tensors)
     sizes["total"] = total = _total(context, node, spec)

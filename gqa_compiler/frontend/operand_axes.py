@@ -7,7 +7,7 @@ import onnx_ir as ir
 from gqa_compiler.attention.spec import INPUTS, AttentionSpec
 from gqa_compiler.frontend.registry import MICROSOFT
 
-_ALL_INPUTS = AttentionSpec(
+ALL_INPUTS = AttentionSpec(
     heads=1, kv_heads=1, head_size=2, rotary_size=2, positions="given", bias=True, sink="per_head",
     quantization="int8", q_norm_epsilon=0.0, k_norm_epsilon=0.0, query_lengths=True,
 )  # fmt: skip
@@ -26,5 +26,5 @@ def operand_of(value: ir.Value) -> str | None:
 
 def axis_roles(operand: str) -> list[str]:
     """A name for each axis. Axes with one name must have one size."""
-    shape = _ALL_INPUTS.input_shapes[operand]
+    shape = ALL_INPUTS.input_shapes[operand]
     return [role if isinstance(role, str) else f"{operand}[{i}]" for i, role in enumerate(shape)]

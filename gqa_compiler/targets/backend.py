@@ -4,15 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from gqa_compiler import ops
 from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.attention.node_form import NodeForm
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.plan import Plan
+
+
+@runtime_checkable
+class OrtBackend(Protocol):
+    """A target whose attention kernels can replace ONNX Runtime's."""
+
+    def export_for_ort(
+        self,
+        plans: Sequence[Plan],
+        kernels: Mapping[str, PrimFunc],
+        nodes: Mapping[NodeForm, int],
+        folder: Path,
+    ) -> None:
+        """Writes the custom operator's library. `nodes` gives the index of each form's plan."""
 
 
 class Backend(Protocol):

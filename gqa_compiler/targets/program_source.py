@@ -5,7 +5,7 @@ glue/program.h describes the result. Text from the model appears only in string 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import tvm_ffi
 from tvm import ir, tirx
@@ -37,7 +37,7 @@ def program_source(plans: Sequence[Plan], weight_bytes: int) -> str:
         lines.append(f"int {name}({', '.join(types)});")
     for number, plan in enumerate(plans):
         lines += _Program(plan, f"program{number}").lines()
-    programs = _list(f"&program{number}" for number in range(len(plans)))
+    programs = c_list(f"&program{number}" for number in range(len(plans)))
     lines += [
         f"const gqa_program* const gqa_programs[] = {programs};",
         f"const int gqa_program_count = {len(plans)};",
@@ -56,7 +56,7 @@ def c_string(text: str) -> str:
     )
 
 
-def _list(items: Iterator[str]) -> str:
+def c_list(items: Iterable[str]) -> str:
     return "{" + (", ".join(items) or "0") + "}"
 
 
@@ -117,7 +117,7 @@ class _Program:
                     int(info.name in sizing),
                     int(info.name in read),
                 ]
-                yield f"  {_list(map(str, fields))},"
+                yield f"  {c_list(map(str, fields))},"
             yield "  {0}};"
         counts = (
             len(interface.inputs),
@@ -127,7 +127,7 @@ class _Program:
             int(any(buffer.place == "weights" for buffer in buffers)),
         )
         fields = [f"{name}_{part}" for part in ("inputs", "outputs", "measure", "execute")]
-        yield f"static const gqa_program {name} = {_list(map(str, [*counts, *fields]))};"
+        yield f"static const gqa_program {name} = {c_list(map(str, [*counts, *fields]))};"
 
     def _measure(self) -> Iterator[str]:
         yield f"static int {self.name}_measure(GQA_MEASURE_PARAMETERS) {{"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from functools import partial
 
 from gqa_compiler.artifact.manifest import AttentionInfo
 from gqa_compiler.attention.buckets import Bucket
@@ -13,6 +12,7 @@ from gqa_compiler.frontend.source import ModelLike
 from gqa_compiler.reference.feeds import make_feeds, step_shape
 from gqa_compiler.runtime.model import Model, load
 from gqa_compiler.tools.attention_race import race_attention
+from gqa_compiler.tools.hosted_model import repeatable_call, whole_model
 from gqa_compiler.tools.language import LanguageFeeds
 from gqa_compiler.tools.ort_peer import OrtPeer, OrtUnavailableError, ort_version
 from gqa_compiler.tools.reports import BenchReport, Measurement, Progress, describe_step, phase
@@ -37,7 +37,10 @@ def bench(
     """With `model`, the artifact's source, ONNX Runtime is also timed end to end."""
     say = progress or (lambda line: None)
     compiled = load(folder, threads=threads)
-    source = None if model is None else SourceModel(compiled, model)
+    source = None
+    if model is not None:
+        compiled = whole_model(compiled, model)
+        source = SourceModel(compiled, model)
     notes: list[str] = []
     attention = [
         measurement
@@ -47,6 +50,8 @@ def bench(
     whole = []
     if LanguageFeeds.suit(compiled):
         whole = list(_time_model(compiled, source, say, notes))
+    elif compiled.manifest.attention_only and source is None:
+        notes.append("Give the source model to time it inside ONNX Runtime, end to end.")
     else:
         notes.append("It is not a language model, so only attention was timed.")
     return BenchReport(
@@ -117,11 +122,8 @@ def _time_model(
         say(f"Timing the model: {label}")
         sequence.pretend(past)
         feeds = sequence.step(sequence.random_tokens(new), past)
-        calls: dict[str, Call] = {
-            "ours": partial(compiled.run, None, feeds, inplace=bool(sequence.shared))
-        }
         try:
-            calls["ours"]()
+            calls: dict[str, Call] = {"ours": repeatable_call(compiled, feeds, sequence.shared)}
         except GqaError as error:  # most often a context shorter than the step
             notes.append(f"The model was not timed on {label}: {error}")
             continue

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -43,9 +44,19 @@ def _refusals() -> Iterator[None]:
 
 
 class OrtPeer:
-    """One session. `tiled` chooses between its two implementations of GroupQueryAttention."""
+    """One session. `tiled` chooses between its two implementations of GroupQueryAttention.
 
-    def __init__(self, model: ModelLike, threads: int | None = None, *, tiled: bool = True) -> None:
+    `library` names a library of custom operators.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        threads: int | None = None,
+        *,
+        tiled: bool = True,
+        library: Path | None = None,
+    ) -> None:
         ort = _onnxruntime()
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads or 0
@@ -58,6 +69,8 @@ class OrtPeer:
         # ONNX Runtime has no other switch for this, and reads it when the session is created.
         switch = {"ORT_GQA_DISABLE_FLASH_ATTENTION": str(int(not tiled))}
         with patch.dict(os.environ, switch), _refusals():
+            if library is not None:
+                options.register_custom_ops_library(os.fspath(library))
             self._session = ort.InferenceSession(source, options, ["CPUExecutionProvider"])
         self._output_names = [output.name for output in self._session.get_outputs()]
 
@@ -89,9 +102,12 @@ class BoundCall:
     def __call__(self) -> None:
         self._session.run_with_iobinding(self._binding)
 
-    def output(self, name: str) -> Array:
+    def outputs(self) -> dict[str, Array]:
         """Runs once, with a refusal reported as such."""
         with _refusals():
             self()
-            names = [output.name for output in self._session.get_outputs()]
-            return self._binding.get_outputs()[names.index(name)].numpy().copy()
+            pairs = zip(self._session.get_outputs(), self._binding.get_outputs(), strict=True)
+            return {output.name: value.numpy() for output, value in pairs}
+
+    def output(self, name: str) -> Array:
+        return self.outputs()[name].copy()

@@ -15,6 +15,7 @@ from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import worst
 from gqa_compiler.reference.feeds import Shape, step_shape
 from gqa_compiler.runtime.model import Model, load
+from gqa_compiler.tools.hosted_model import whole_model
 from gqa_compiler.tools.reports import Check, Progress, VerifyReport, describe_step
 from gqa_compiler.tools.verify_graph import GraphVerifier
 
@@ -34,7 +35,7 @@ def verify(
     if not all(check.passed for check in checks):
         return VerifyReport(False, checks, ["Nothing was run, because a file is damaged."])
     compiled = load(folder, threads=threads)
-    graph = None if model is None else GraphVerifier(compiled, model, threads)
+    graph = None if model is None else GraphVerifier(whole_model(compiled, model), model, threads)
     for index in range(len(compiled.manifest.attention)):
         checks += _check_kernel(compiled, index, say)
     notes = ["The whole graph was not compared, because its source model was not given."]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler import ops
 from gqa_compiler.artifact.cache import ArtifactCache
-from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.artifact.manifest import ORT_LIBRARY, BucketInfo
 from gqa_compiler.attention.buckets import Bucket
+from gqa_compiler.attention.node_form import NodeForm
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.plan import Plan
 from gqa_compiler.schedules.cpu import checked_inputs, spaces
@@ -25,8 +26,10 @@ from gqa_compiler.schedules.cpu.linear import linear, panel_width
 from gqa_compiler.schedules.cpu.linear_buckets import by_rows
 from gqa_compiler.schedules.cpu.quantized_linear import quantized_linear
 from gqa_compiler.schedules.cpu.rms_norm import rms_norm
+from gqa_compiler.targets.cpu.features import feature_source
+from gqa_compiler.targets.cpu.ort.node_source import node_source
 from gqa_compiler.targets.cpu.processor import find_processor
-from gqa_compiler.targets.cpu.toolchain import CCompiler, kernel_object
+from gqa_compiler.targets.cpu.toolchain import GLUE, CCompiler, kernel_object
 from gqa_compiler.targets.program_source import program_source
 from gqa_compiler.tuning.space import Chooser, Space
 from gqa_compiler.tuning.workloads import Workload
@@ -93,7 +96,25 @@ class CpuBackend:
         weight_bytes: int,
         folder: Path,
     ) -> str:
-        programs = program_source(plans, weight_bytes) + self._processor.feature_check
-        build = partial(kernel_object, processor=self._processor, cache=self._cache)
-        jobs = [partial(build, kernels[name]) for name in sorted(kernels)]
+        programs, jobs = self._parts(plans, kernels, weight_bytes)
         return self._compiler.write_library(programs, jobs, folder)
+
+    def export_for_ort(
+        self,
+        plans: Sequence[Plan],
+        kernels: Mapping[str, PrimFunc],
+        nodes: Mapping[NodeForm, int],
+        folder: Path,
+    ) -> None:
+        assert not any(plan.slots for plan in plans), "ort/compute.c provides no workspace"
+        programs, jobs = self._parts(plans, kernels, 0)
+        compiler = CCompiler(self._processor, self._cache, GLUE, GLUE.with_name("ort"))
+        compiler.write_library(programs + node_source(nodes), jobs, folder, ORT_LIBRARY)
+
+    def _parts(
+        self, plans: Sequence[Plan], kernels: Mapping[str, PrimFunc], weight_bytes: int
+    ) -> tuple[str, list[Callable[[], bytes]]]:
+        """The generated C, and a job that builds each kernel."""
+        programs = program_source(plans, weight_bytes) + feature_source(self._processor.features)
+        build = partial(kernel_object, processor=self._processor, cache=self._cache)
+        return programs, [partial(build, kernels[name]) for name in sorted(kernels)]

@@ -9,6 +9,7 @@ from tvm.target import Target, codegen
 
 from gqa_compiler.errors import GqaError
 from gqa_compiler.schedules.cpu.machine import Machine
+from gqa_compiler.targets.cpu.features import FEATURES, Feature, host_has
 
 _TRIPLES = {"x86_64": "x86_64-unknown-linux-gnu", "aarch64": "aarch64-unknown-linux-gnu"}
 # The x86 levels, widest first: the features that mark each, and its vectors.
@@ -18,11 +19,7 @@ _X86_LEVELS = {
     "x86-64": ((), Machine(lanes=4, registers=16)),
 }
 _NEON = Machine(lanes=4, registers=32)
-# LLVM may use any of these that the named processor has. The library checks them when it loads.
-_X86_FEATURES = (
-    "sse4.2", "avx", "avx2", "fma", "bmi", "bmi2", "avx512f", "avx512bw", "avx512dq", "avx512vl",
-    "avx512cd", "avx512vbmi", "avx512vbmi2", "avx512vnni", "avx512bf16", "avx512bitalg", "gfni",
-)  # fmt: skip
+_BASELINES = {"x86_64": list(_X86_LEVELS), "aarch64": ["aarch64"]}
 
 
 @dataclass(frozen=True)
@@ -30,17 +27,11 @@ class Processor:
     name: str
     family: str
     machine: Machine
-    features: tuple[str, ...]
+    features: tuple[Feature, ...]
 
     @property
     def target(self) -> Target:
         return _target(self.family, self.name)
-
-    @property
-    def feature_check(self) -> str:
-        """The C source of gqa_missing_feature."""
-        tests = (f'  if (!__builtin_cpu_supports("{f}")) return "{f}";\n' for f in self.features)
-        return f"const char* gqa_missing_feature(void) {{\n{''.join(tests)}  return NULL;\n}}\n"
 
 
 def _target(family: str, name: str | None = None) -> Target:
@@ -54,17 +45,24 @@ def find_processor(arch: str | None) -> Processor:
         raise GqaError(
             f"Compiling needs Linux on {' or '.join(_TRIPLES)}, not {platform.system()} on {host}."
         )
-    name = arch or str(codegen.llvm_get_system_cpu())
+    if arch:
+        return _named(arch, host)
+    # A virtual machine may hide some of what its processor's model has.
+    names = [str(codegen.llvm_get_system_cpu()), *_BASELINES[host]]
+    return next(p for name in names if host_has((p := _named(name, host)).features))
+
+
+def _named(name: str, host: str) -> Processor:
     family, name = ("aarch64", "generic") if name == "aarch64" else (_family(name, host), name)
     has = set(codegen.llvm_get_cpu_features(_target(family, name)))
+    features = tuple(feature for feature in FEATURES[family] if feature.name in has)
     if family == "aarch64":
-        return Processor(
-            name, family, replace(_NEON, integer_dot="sdot" if "dotprod" in has else "none"), ()
-        )
+        machine = replace(_NEON, integer_dot="sdot" if "dotprod" in has else "none")
+        return Processor(name, family, machine, features)
     machine = next(machine for marks, machine in _X86_LEVELS.values() if has.issuperset(marks))
     if has & {"avx512vnni", "avxvnni"}:
         machine = replace(machine, integer_dot="vnni")
-    return Processor(name, family, machine, tuple(f for f in _X86_FEATURES if f in has))
+    return Processor(name, family, machine, features)
 
 
 def _family(name: str, host: str) -> str:

@@ -9,6 +9,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,8 @@ COMMON_GLUE = Path(__file__).parents[1] / "glue"
 GLUE = Path(__file__).with_name("glue")
 DLPACK_HEADER = Path(libinfo.find_dlpack_include_path(), "dlpack", "dlpack.h")
 _VERSIONS = [__version__, tvm.__version__, tvm_ffi.__version__, str(codegen.llvm_version_major())]
+_COMPILERS = ("cc", "gcc", "clang")
+_OLDEST_GLIBC = "2.28"
 _INTRINSICS = {"tirx.sqrt": "llvm.sqrt", "tirx.nearbyint": "llvm.nearbyint"}
 
 
@@ -71,26 +74,36 @@ def kernel_object(kernel: tirx.PrimFunc, processor: Processor, cache: ArtifactCa
     return cache.get([tvm.ir.save_json(module), str(target), *_VERSIONS], build)
 
 
+def _run(command: Sequence[str], arguments: Sequence[str]) -> str:
+    result = subprocess.run(
+        [*command, *arguments], capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode:
+        raise GqaError(f"The C compiler ({shlex.join(command)}) failed:\n{result.stderr.strip()}")
+    return result.stdout
+
+
+def _find_compiler(family: str) -> list[str]:
+    """CC, else the system's compiler, else Zig's, which comes as a package and has every target."""
+    native = family == platform.machine()
+    if named := shlex.split(os.environ.get("CC", "")):
+        if not shutil.which(named[0]):
+            raise GqaError(f"CC names the C compiler {named[0]}, which was not found.")
+        # Environments such as conda's set CC to a compiler for this machine.
+        if native or _run(named, ["-dumpmachine"]).startswith(family):
+            return named
+    elif native and (found := next(filter(shutil.which, _COMPILERS), None)):
+        return [found]
+    return [sys.executable, "-m", "ziglang", "cc", f"--target={family}-linux-gnu.{_OLDEST_GLIBC}"]
+
+
 class CCompiler:
-    def __init__(self, processor: Processor, cache: ArtifactCache, glue: Path = GLUE) -> None:
-        named = shlex.split(os.environ.get("CC", ""))
-        if not named and processor.family != platform.machine():
-            raise GqaError(
-                f"Compiling for {processor.family} needs a cross compiler. Name it in CC."
-            )
-        candidates = [named] if named else [["cc"], ["gcc"], ["clang"]]
-        found = next((command for command in candidates if shutil.which(command[0])), None)
-        if found is None:
-            raise GqaError(
-                f"No C compiler ({candidates[0][0]}) was found, and one is needed to link the "
-                "library. Install one, for example with `apt install build-essential` or "
-                "`dnf install gcc`."
-            )
-        self._command, self._cache = found, cache
-        self._glue = [COMMON_GLUE, glue]
+    def __init__(self, processor: Processor, cache: ArtifactCache, *glue: Path) -> None:
+        self._command, self._cache = _find_compiler(processor.family), cache
+        self._glue = [COMMON_GLUE, *(glue or [GLUE])]
 
     def write_library(
-        self, programs: str, jobs: Sequence[Callable[[], bytes]], folder: Path
+        self, programs: str, jobs: Sequence[Callable[[], bytes]], folder: Path, name: str = LIBRARY
     ) -> str:
         """Links the programs' C, the glue and each job's object file. Returns the file name."""
         sources = {"programs.c": programs.encode()}
@@ -98,12 +111,12 @@ class CCompiler:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             generated = pool.map(operator.call, jobs)
             glue = pool.map(self.compile, sources, sources.values())
-            (folder / LIBRARY).touch(0o777)  # executable, as a linker leaves it
-            (folder / LIBRARY).write_bytes(self.link([*generated, *glue]))
+            (folder / name).touch(0o777)  # executable, as a linker leaves it
+            (folder / name).write_bytes(self.link([*generated, *glue]))
         self._cache.trim()
         for header in (COMMON_GLUE / "gqa_model.h", DLPACK_HEADER):
             shutil.copyfile(header, folder / header.name)
-        return LIBRARY
+        return name
 
     def _glue_files(self, pattern: str) -> list[Path]:
         return [path for folder in self._glue for path in sorted(folder.glob(pattern))]
@@ -122,7 +135,7 @@ class CCompiler:
             "-Wl,--strip-debug",
             "-Xlinker",
             exports,
-            "-Wl,--no-undefined,-z,noexecstack",
+            "-Wl,--no-undefined,-z,noexecstack,-Bsymbolic",
         ]
         files = {f"{number}.o": content for number, content in enumerate(objects)}
         return self._build(options, files, libraries=["-lm"])
@@ -131,7 +144,12 @@ class CCompiler:
     def _identity(self) -> list[str]:
         """What a result depends on, beside the options and the input files."""
         included = [*self._glue_files("*.h"), COMMON_GLUE / "exports.map", DLPACK_HEADER]
-        tools = [*self._command, self._run(["--version"]), platform.machine(), *platform.libc_ver()]
+        tools = [
+            *self._command,
+            _run(self._command, ["--version"]),
+            platform.machine(),
+            *platform.libc_ver(),
+        ]
         return [*tools, *_VERSIONS, *(path.read_text("utf-8") for path in included)]
 
     def _build(
@@ -142,16 +160,8 @@ class CCompiler:
                 output, paths = Path(folder, "output"), [Path(folder, name) for name in files]
                 for path in paths:
                     path.write_bytes(files[path.name])
-                self._run([*options, *map(str, paths), *libraries, "-o", str(output)])
+                _run(self._command, [*options, *map(str, paths), *libraries, "-o", str(output)])
                 return output.read_bytes()
 
         digests = [hashlib.sha256(content).hexdigest() for content in files.values()]
         return self._cache.get([*self._identity, *options, *files, *digests, *libraries], build)
-
-    def _run(self, arguments: list[str]) -> str:
-        result = subprocess.run(
-            [*self._command, *arguments], capture_output=True, text=True, errors="replace"
-        )
-        if result.returncode:
-            raise GqaError(f"The C compiler ({self._command[0]}) failed:\n{result.stderr.strip()}")
-        return result.stdout

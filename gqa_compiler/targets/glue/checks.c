@@ -48,6 +48,17 @@ int gqa_map_weights(const char* folder, char** weights) {
   return failed;
 }
 
+int gqa_input_count(const gqa_model* model) { return gqa_program_of(model)->input_count; }
+int gqa_output_count(const gqa_model* model) { return gqa_program_of(model)->output_count; }
+
+const char* gqa_input_name(const gqa_model* model, int index) {
+  return index < 0 || index >= gqa_input_count(model) ? NULL : gqa_program_of(model)->inputs[index].name;
+}
+
+const char* gqa_output_name(const gqa_model* model, int index) {
+  return index < 0 || index >= gqa_output_count(model) ? NULL : gqa_program_of(model)->outputs[index].name;
+}
+
 int64_t gqa_byte_count(const DLTensor* tensor) {
   int64_t bytes = tensor->dtype.bits / 8;
   for (int axis = 0; axis < tensor->ndim; ++axis) bytes = gqa_multiply(bytes, tensor->shape[axis]);

@@ -26,6 +26,12 @@ typedef struct gqa_model gqa_model;
  * Returns NULL on failure. */
 gqa_model* gqa_create(const char* folder, int program, int threads);
 
+/* The tensors that gqa_run takes, in order. A name is NULL if there is no such tensor. */
+int gqa_input_count(const gqa_model* model);
+int gqa_output_count(const gqa_model* model);
+const char* gqa_input_name(const gqa_model* model, int index);
+const char* gqa_output_name(const gqa_model* model, int index);
+
 /* Fills one row of `shapes` for each output. */
 int gqa_output_shapes(gqa_model* model, const DLTensor* inputs, int flags,
                       int64_t shapes[][GQA_MAX_RANK]);

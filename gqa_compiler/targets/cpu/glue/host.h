@@ -29,7 +29,5 @@ void gqa_free_scratch(gqa_host* host);
 
 /* The block's memory, grown to `size` bytes. Fails, and returns NULL, if there is not enough. */
 void* gqa_reserve(gqa_block* block, int64_t size);
-/* The first instruction set that the library uses and this processor lacks, or NULL. */
-const char* gqa_missing_feature(void);
 
 #endif

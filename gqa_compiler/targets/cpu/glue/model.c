@@ -6,6 +6,7 @@
 
 #include "host.h"
 #include "pool.h"
+#include "processor.h"
 #include "program.h"
 
 /* Threads and memory for one run. Concurrent runs each take their own. */
@@ -30,11 +31,9 @@ static void count_fork(void) { ++forks; }
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
 gqa_model* gqa_create(const char* folder, int program, int threads) {
-  const char* missing = gqa_missing_feature();
+  if (gqa_check_processor()) return NULL;
   gqa_model* model = NULL;
-  if (missing) {
-    gqa_fail("This processor lacks %s, which the library uses. Compile it with another --arch.", missing);
-  } else if (program < 0 || program >= gqa_program_count) {
+  if (program < 0 || program >= gqa_program_count) {
     gqa_fail("The library has no program %d.", program);
   } else if (threads < 1 || threads > 1024) {
     gqa_fail("threads is %d, outside 1 to 1024.", threads);

@@ -1,0 +1,125 @@
+"""Reads a model's GroupQueryAttention nodes as they stand, whatever the other operators are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import onnx_ir as ir
+from tvm import relax
+from tvm.ir import Expr, Var
+
+from gqa_compiler.attention.node_form import Attribute, NodeForm
+from gqa_compiler.attention.spec import INPUTS, OUTPUTS, AttentionSpec
+from gqa_compiler.errors import GqaError, Problem, UnsupportedModelError
+from gqa_compiler.frontend.attention import DEFAULTS, read_spec
+from gqa_compiler.frontend.declarations import numpy_name
+from gqa_compiler.frontend.operand_axes import axis_roles
+from gqa_compiler.frontend.registry import attribute_values, node_faults
+from gqa_compiler.rewrites.analysis.nodes import operator
+from gqa_compiler.rewrites.analysis.polynomial import Dims
+from gqa_compiler.rewrites.analysis.tensors import Tensors
+from gqa_compiler.rewrites.pipeline import DEFAULT_OPSET
+from gqa_compiler.rewrites.rewriter import GQA
+from gqa_compiler.shapes import tensor_type
+
+
+def read_attention_nodes(model: ir.Model) -> dict[ir.Node, NodeForm]:
+    """Includes the nodes of subgraphs. Raises unless every one can be compiled."""
+    nodes = [node for node in model.graph.all_nodes() if operator(node) == GQA]
+    if not nodes:
+        raise GqaError(
+            "The model has no GroupQueryAttention node to compile. `gqac fuse` rewrites other "
+            "forms of attention as one."
+        )
+    model.opset_imports.setdefault("", DEFAULT_OPSET)
+    tensors = _NestedTensors(model, inputs_may_be_fed=False)
+    forms, problems = {}, []
+    for node in nodes:
+        faults = node_faults(node, tensors.opset)
+        try:
+            if not faults:
+                forms[node] = _form(node, tensors)
+        except GqaError as error:
+            faults.append(str(error))
+        problems += [Problem(_name(node), GQA, fault) for fault in faults]
+    if problems:
+        raise UnsupportedModelError(problems)
+    return forms
+
+
+def names_by_spec(forms: Mapping[ir.Node, NodeForm]) -> dict[AttentionSpec, list[str]]:
+    names: dict[AttentionSpec, list[str]] = {}
+    for node, form in forms.items():
+        names.setdefault(form.spec, []).append(_name(node))
+    return names
+
+
+def _name(node: ir.Node) -> str:
+    return node.name or node.outputs[0].name or ""
+
+
+def _wires(roles: Iterable[str], values: Iterable[ir.Value | None]) -> dict[str, ir.Value]:
+    return {role: v for role, v in zip(roles, values, strict=False) if v is not None and v.name}
+
+
+def _form(node: ir.Node, tensors: Tensors) -> NodeForm:
+    inputs, outputs = _wires(INPUTS, node.inputs), _wires(OUTPUTS, node.outputs)
+    # An operator that nobody knows may leave the query without a type. These share it.
+    alike = [(inputs | outputs).get(role) for role in ("query", "key", "cos_cache", "output")]
+    float_type = next(filter(None, (_dtype(value, tensors) for value in alike if value)), None)
+    if float_type is None:
+        raise GqaError("the type of query is unknown: declare it, or that of the output")
+    operands = {
+        role: _operand(role, _dtype(value, tensors) or float_type, _dims(role, value, tensors))
+        for role, value in inputs.items()
+    }
+    given = attribute_values(node, DEFAULTS)
+    attributes = tuple(Attribute(name, given[name], x) for name, x in DEFAULTS.items())
+    return NodeForm(read_spec(node, operands), attributes, frozenset(inputs), frozenset(outputs))
+
+
+def _dtype(value: ir.Value, tensors: Tensors) -> ir.DataType | None:
+    return tensors.known(value)[0] or value.dtype
+
+
+def _dims(role: str, value: ir.Value, tensors: Tensors) -> list[int | None]:
+    """The static sizes: as inferred, or else as declared."""
+    declared = [dim if isinstance(dim, int) and dim >= 0 else None for dim in value.shape or []]
+    inferred = [size.constant for size in tensors.known(value)[1] or ()]
+    if len(inferred) != len(declared):
+        return inferred or declared
+    pairs = zip(inferred, declared, strict=True)
+    return [a if a is not None else b for a, b in pairs] or [None] * len(axis_roles(role))
+
+
+def _operand(role: str, dtype: ir.DataType, dims: list[int | None]) -> Expr:
+    shape = [Var("unknown", "int64") if dim is None else dim for dim in dims]
+    return relax.Var(role, tensor_type(shape, numpy_name(dtype)))
+
+
+class _NestedTensors(Tensors):
+    """Also follows subgraphs. Phi-3 picks its rotary tables with an If."""
+
+    def add(self, node: ir.Node) -> None:
+        graphs = [
+            a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH
+        ]
+        for graph in graphs:
+            for value in (*graph.inputs, *graph.initializers.values()):
+                self.add_leaf(value)
+            for inner in graph:
+                self.add(inner)
+        super().add(node)
+        if operator(node) == "If":
+            for output, *results in zip(node.outputs, *(g.outputs for g in graphs), strict=False):
+                self._merge(output, results)
+
+    def _merge(self, output: ir.Value, results: list[ir.Value]) -> None:
+        known = [self.known(result) for result in results]
+        shapes: list[Dims] = [shape for _, shape in known if shape is not None]
+        if len(shapes) == len(results) and len(set(map(len, shapes))) == 1:
+            shape = tuple(
+                sizes[0] if len(set(sizes)) == 1 else self.facts.unknown((output, axis))
+                for axis, sizes in enumerate(zip(*shapes, strict=True))
+            )
+            self._record(output, known[0][0], shape)

@@ -1,0 +1,40 @@
+/* __builtin_cpu_supports would do, but each compiler knows other names, and few know Arm's. */
+#include "processor.h"
+
+#include "program.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+/* Returns the registers that the operating system saves. */
+static unsigned read_words(uint64_t* words) {
+  unsigned a, b, c, d;
+  if (__get_cpuid(1, &a, &b, &c, &d)) words[GQA_CPUID_1_ECX] = c;
+  if (__get_cpuid(0x80000001, &a, &b, &c, &d)) words[GQA_CPUID_EXTENDED_ECX] = c;
+  if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) {
+    words[GQA_CPUID_7_EBX] = b, words[GQA_CPUID_7_ECX] = c, words[GQA_CPUID_7_EDX] = d;
+    if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d)) words[GQA_CPUID_7_1_EAX] = a, words[GQA_CPUID_7_1_EDX] = d;
+  }
+  if (!(words[GQA_CPUID_1_ECX] & bit_OSXSAVE)) return 0;
+  __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
+  return a;
+}
+#else
+#include <sys/auxv.h>
+
+static unsigned read_words(uint64_t* words) {
+  words[GQA_HWCAP] = getauxval(AT_HWCAP);
+  words[GQA_HWCAP2] = getauxval(AT_HWCAP2);
+  return 0;
+}
+#endif
+
+int gqa_check_processor(void) {
+  uint64_t words[GQA_WORDS] = {0};
+  unsigned saved = read_words(words);
+  for (const gqa_feature* f = gqa_features; f->name; ++f) {
+    if (words[f->word] >> f->bit & 1 && !(f->registers & ~saved)) continue;
+    return gqa_fail("This processor lacks %s, which the library uses. Compile it with another --arch.", f->name);
+  }
+  return 0;
+}

@@ -1,0 +1,1 @@
+"""libgqa_ort.so: the attention kernels as a custom operator of ONNX Runtime."""

@@ -1,0 +1,129 @@
+"""examples/generate.c on this machine, and under qemu-user as other processors."""
+
+import platform
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gqa_compiler
+from gqa_compiler import GqaError
+from gqa_compiler.targets.cpu import processor
+from gqa_compiler.tools.ort_peer import OrtPeer
+from gqa_compiler.tools.tiny_llama import tiny_llama
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "generate.c"
+PROMPT, NEW_TOKENS = list(range(3, 300, 7)), 6
+ARM_LIBC = Path("/usr/aarch64-linux-gnu")
+
+
+@pytest.fixture(scope="module")
+def expected(ort):
+    """ONNX Runtime's greedy tokens."""
+    model, tokens = tiny_llama(tied=True), list(PROMPT)
+    peer = OrtPeer(model)
+    pasts = {past.name: np.zeros((1, 2, 0, 32), np.float32) for past in model.graph.input[2:]}
+    for _ in range(NEW_TOKENS):
+        ids = np.array([tokens])
+        outputs = peer.run(pasts | {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+        tokens.append(int(outputs["logits"][0, -1].argmax()))
+    return tokens[len(PROMPT) :]
+
+
+@pytest.fixture(scope="module")
+def example(build):
+    """Runs the example, built for an architecture."""
+
+    @cache
+    def program(arch):
+        folder, family = (
+            build(tiny_llama(tied=True), arch=arch),
+            processor.find_processor(arch).family,
+        )
+        compiler = ["cc"]
+        if family != platform.machine() or not shutil.which("cc"):
+            compiler = [sys.executable, "-m", "ziglang", "cc", f"--target={family}-linux-gnu.2.28"]
+        options = ["-std=c99", "-O1", "-Wall", "-Wextra", "-Werror", "-I", folder, "-L", folder]
+        options += ["-lgqa_model", f"-Wl,-rpath,{folder}", "-o", folder / "generate"]
+        subprocess.run([*compiler, EXAMPLE, *options], check=True)
+        return [folder / "generate", folder]
+
+    def example(arch=None, emulator=(), sizes=(2, 2, 32), prompt=PROMPT):
+        command = [*emulator, *program(arch), *map(str, [*sizes, NEW_TOKENS, *prompt])]
+        return subprocess.run(command, capture_output=True, text=True, env={}, timeout=120)
+
+    return example
+
+
+def qemu(family, cpu):
+    if platform.machine() != "x86_64" or not (program := shutil.which(f"qemu-{family}")):
+        pytest.skip(f"needs qemu-{family} (Debian's qemu-user) on an x86-64 host")
+    if family == "aarch64" and not (ARM_LIBC / "lib" / "libc.so.6").exists():
+        pytest.skip("needs Arm's C library (Debian's libc6-arm64-cross)")
+    return [program, "-cpu", cpu, *(["-L", ARM_LIBC] if family == "aarch64" else [])]
+
+
+def tokens(result):
+    assert result.returncode == 0, result.stderr
+    return list(map(int, result.stdout.split()))
+
+
+def test_the_example_gives_the_tokens_of_onnx_runtime(example, expected):
+    assert tokens(example()) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"prompt": [5, 320]}, "320"),
+        ({"sizes": (2, 2, 16)}, "past_key"),
+        ({"sizes": (3, 2, 32)}, "other inputs or outputs"),
+    ],
+)
+def test_the_example_reports_errors(change, message, example):
+    result = example(**change)
+    assert result.returncode == 1 and message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arch", "family", "cpu"),
+    [
+        ("aarch64", "aarch64", "cortex-a53"),
+        ("neoverse-n1", "aarch64", "neoverse-n1"),
+        ("x86-64-v3", "x86_64", "Haswell"),
+    ],
+)
+def test_a_cross_compiled_model_gives_the_same_tokens(arch, family, cpu, example, expected):
+    assert tokens(example(arch, qemu(family, cpu))) == expected
+
+
+@pytest.mark.parametrize(
+    ("arch", "family", "cpu", "missing"),
+    [
+        ("neoverse-n1", "aarch64", "cortex-a53", "dotprod"),
+        ("x86-64-v3", "x86_64", "Nehalem", "avx2"),
+        ("x86-64-v3", "x86_64", "Haswell,-f16c", "f16c"),
+        ("x86-64-v3", "x86_64", "Haswell,-xsave", "avx2"),
+    ],
+)
+def test_missing_instructions_are_reported(arch, family, cpu, missing, example):
+    result = example(arch, qemu(family, cpu))
+    assert result.returncode == 1 and f"This processor lacks {missing}," in result.stderr
+
+
+def test_a_library_for_another_family_is_refused_by_name(build, monkeypatch):
+    monkeypatch.setenv("CC", "cc" if shutil.which("cc") else "")  # which cannot build it
+    other = "aarch64" if platform.machine() == "x86_64" else "x86-64-v3"
+    with pytest.raises(GqaError, match=f"compiled for {other}"):
+        gqa_compiler.load(build(tiny_llama(tied=True), arch=other))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
+def test_the_default_is_what_this_machine_really_has(monkeypatch):
+    """Only processors of 2011 to 2015 have XOP."""
+    monkeypatch.setattr(processor.codegen, "llvm_get_system_cpu", lambda: "bdver4")
+    assert processor.find_processor(None).name.startswith("x86-64")
