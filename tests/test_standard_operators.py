@@ -22,11 +22,11 @@ CASES_PER_BUILD = 80
 BFLOAT16_RTOL = 2**-6  # what ONNX's own test runner allows for this type
 # From this input on, the node tests feed what a real model holds as constants.
 FIRST_CONSTANT = {"Range": 0, "ConstantOfShape": 0} | dict.fromkeys(
-    ["Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Tile", "Expand"]
+    ["Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Tile", "Expand", "CumSum", "Pad"]
     + [name for name in OPERATORS if name.startswith("Reduce")],
     1,
 )
-REFUSALS = ("the element type", "cannot compute with float8", "not a tensor")
+REFUSALS = ("the element type", "cannot compute with float8", "not a tensor", "constant mode")
 
 
 def with_constants(case):

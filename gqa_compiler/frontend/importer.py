@@ -13,11 +13,13 @@ from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError, Problem
 from gqa_compiler.frontend import (
+    activations,
     attention,
     branches,
     experts,
     gather,
     indexing,
+    layer_norm,
     norms,
     quantized,
     reductions,
@@ -36,11 +38,13 @@ from gqa_compiler.weights import WeightTable
 
 # Importing these registers their converters.
 CONVERTER_MODULES = (
+    activations,
     attention,
     branches,
     experts,
     gather,
     indexing,
+    layer_norm,
     norms,
     quantized,
     reductions,

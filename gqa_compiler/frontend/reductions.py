@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +14,9 @@ from gqa_compiler.frontend.context import Context, Value
 from gqa_compiler.frontend.registry import converts
 from gqa_compiler.frontend.reshaping import axes_of
 from gqa_compiler.frontend.standard import cast, through_tvm, widened
-from gqa_compiler.shapes import dtype_of, product, shape_of
+from gqa_compiler.shapes import dtype_of, expression, product, shape_of
+
+_CHUNK = 32  # elements of a running sum
 
 
 @converts("ReduceSum", "ReduceMean")
@@ -72,3 +75,43 @@ def _softmax(context: Context, node: ir.Node) -> Value:
         source = context.view(source, [*shape[:axis], product(shape[axis:])])
     result = context.emit(relax.op.nn.softmax(source, axis))
     return context.view(cast(context, result, dtype_of(data)), shape)
+
+
+@converts("CumSum")
+def _running_sum(context: Context, node: ir.Node) -> Value:
+    """Sums whole chunks first, so that no element waits for the one before it."""
+    data, given = context.tensor(node, 0), context.constant(node, 1)
+    assert given is not None
+    axis = int(np.lib.array_utils.normalize_axis_index(given.item(), len(shape_of(data))))
+    exclusive, reverse = (node.attributes.get_int(n, 0) != 0 for n in ("exclusive", "reverse"))
+
+    def running_sum(x: te.Tensor) -> te.Tensor:
+        length, zero = x.shape[axis], tirx.const(0, str(x.dtype))
+        chunks = tirx.ceildiv(length, expression(_CHUNK))
+
+        def at(index: Sequence[Expr], position: Expr) -> list[Expr]:
+            return [*index[:axis], position, *index[axis + 1 :]]
+
+        def step(position: Expr) -> Expr:
+            return length - 1 - position if reverse else position
+
+        def in_chunk(index: Sequence[Expr], chunk: Expr, end: Expr) -> Expr:
+            k = te.reduce_axis((0, expression(_CHUNK)))
+            position = chunk * _CHUNK + k
+            value = tirx.if_then_else(position < end, x(*at(index, step(position))), zero)
+            return te.sum(value, axis=k)
+
+        def before_chunk(*index: Expr) -> Expr:
+            k = te.reduce_axis((0, chunks))
+            return te.sum(tirx.Select(k.var < index[axis], totals(*at(index, k)), zero), axis=k)
+
+        def own_chunk(*index: Expr) -> Expr:
+            position = step(index[axis])
+            return in_chunk(index, position // _CHUNK, position + int(not exclusive))
+
+        totals = te.compute(at(list(x.shape), chunks), lambda *i: in_chunk(i, i[axis], length))
+        earlier, own = te.compute(totals.shape, before_chunk), te.compute(x.shape, own_chunk)
+        return te.compute(x.shape, lambda *i: earlier(*at(i, step(i[axis]) // _CHUNK)) + own(*i))
+
+    result = context.builder.emit_te(running_sum, widened(context, data))
+    return cast(context, result, dtype_of(data))

@@ -94,3 +94,27 @@ def _trilu(context: Context, node: ir.Node) -> Value:
         return tirx.Select(kept, source(*index), tirx.const(0, dtype_of(data)))
 
     return context.compute(shape_of(data), element, data, context.view(offset, []))
+
+
+@converts("Pad")
+def _pad(context: Context, node: ir.Node) -> Value:
+    if node.attributes.get_string("mode", "constant") != "constant":
+        raise GqaError("only the constant mode is supported")
+    if wired(node.inputs, 1) is None:
+        raise GqaError("its pads must be an input, as they are from opset 11 on")
+    data, fill = context.tensor(node, 0), context.tensor(node, 2)
+    fill = context.materialized(np.zeros((), dtype_of(data))) if fill is None else fill
+    context.require_equal(product(shape_of(fill)), 1, "the value has {} elements, not {}")
+    shape, pads = shape_of(data), sizes_of(context, node, 1, "its pads")
+    axes, before = axes_of(context, node, 3) or range(len(shape)), [expression(0)] * len(shape)
+    for axis, first, last in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        before[axis] = expression(first)
+        shape[axis] = simplified(before[axis] + shape[axis] + last)
+        context.refuse(expression(shape[axis]) < 0, "the size {} is negative", shape[axis])
+
+    def element(source: te.Tensor, value: te.Tensor, *index: Expr) -> Expr:
+        inner = [i - first for i, first in zip(index, before, strict=True)]
+        inside = (tirx.all(i >= 0, i < size) for i, size in zip(inner, source.shape, strict=True))
+        return tirx.if_then_else(tirx.all(tirx.const(True), *inside), source(*inner), value())
+
+    return context.compute(shape, element, data, context.view(fill, []))

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from tvm import relax
+from tvm import relax, tirx
 from tvm.ir import Expr
 
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
-from gqa_compiler.frontend.registry import MICROSOFT, converts, interface_faults
+from gqa_compiler.frontend.registry import converts
 from gqa_compiler.frontend.reshaping import broadcast_shape, expanded
 from gqa_compiler.frontend.sizes import sizes_of
 from gqa_compiler.frontend.tvm_internals import convert_standard_operator
@@ -79,6 +79,14 @@ def widened(context: Context, data: Expr) -> Expr:
 @converts("Cast")
 def _cast(context: Context, node: ir.Node) -> Value:
     dtype = numpy_name(ir.DataType(node.attributes["to"].as_int()))
+    return cast(context, context.tensor(node, 0), dtype)
+
+
+@converts("CastLike")
+def _cast_like(context: Context, node: ir.Node) -> Value:
+    dtype, data = dtype_of(context.tensor(node, 1)), context.value(node, 0)
+    if isinstance(data, np.ndarray) and "float8" not in dtype + data.dtype.name:
+        return data.astype(dtype)
     return cast(context, context.tensor(node, 0), dtype)
 
 
@@ -153,15 +161,67 @@ def _refuse_zero_divisor(context: Context, node: ir.Node) -> None:
 
 
 @converts("MatMul")
-def _matmul(context: Context, node: ir.Node) -> list[Value]:
+def _matmul(context: Context, node: ir.Node) -> Value:
     left, right = _aligned(context, _inputs(context, node), own_axes=2)
+    return _product(context, left, right, context.value(node, 1))
+
+
+def _product(context: Context, left: Expr, right: Expr, matrix: Value | None) -> Expr:
+    """`matrix` is the right operand as the graph holds it."""
     depth = shape_of(right)[-min(2, len(shape_of(right)))]
     left = context.conform(left, [*shape_of(left)[:-1], depth], "the left operand")
-    matrix = context.value(node, 1)
     if isinstance(matrix, np.ndarray) and matrix.ndim == 2 and matrix.size > INLINE_ELEMENTS:
-        return through_tvm(context, node, [left, right])  # Linear sums in float32
-    (result,) = through_tvm(context, node, [widened(context, left), widened(context, right)])
-    return [cast(context, result, dtype_of(left))]
+        return context.emit(relax.op.matmul(left, right))  # Linear sums in float32
+    result = context.emit(relax.op.matmul(widened(context, left), widened(context, right)))
+    return cast(context, result, dtype_of(left))
+
+
+@converts("Gemm")
+def _gemm(context: Context, node: ir.Node) -> Value:
+    def operand(index: int, flag: str) -> Expr:
+        value = context.value(node, index)
+        rank = value.ndim if isinstance(value, np.ndarray) else context.tensor(node, index).ty.ndim
+        if rank < 2 or not node.attributes.get_int(flag, 0):
+            return context.tensor(node, index)
+        axes = [*range(rank - 2), rank - 1, rank - 2]
+        if isinstance(value, np.ndarray):  # stays a weight, so that it is packed
+            return context.materialized(value.transpose(axes))
+        return context.emit(relax.op.permute_dims(context.tensor(node, index), axes))
+
+    left, right, addend = operand(0, "transA"), operand(1, "transB"), context.tensor(node, 2)
+    if len(shape_of(right)) != 2 or "float" not in dtype_of(right):
+        raise GqaError("B must be a floating-point matrix")
+    alpha, beta = (node.attributes.get_float(name, 1.0) for name in ("alpha", "beta"))
+    result = scaled(context, _product(context, left, right, context.value(node, 1)), alpha)
+    if addend is None or beta == 0:
+        return result
+    return relax.op.add(result, broadcast_onto(context, scaled(context, addend, beta), result))
+
+
+def scaled(context: Context, data: Expr, factor: float) -> Expr:
+    if factor == 1:
+        return data
+    return context.emit(
+        relax.op.multiply(data, context.materialized(np.array(factor, dtype_of(data))))
+    )
+
+
+def broadcast_onto(context: Context, operand: Expr, data: Expr) -> Expr:
+    """The operand, ready to be combined with data whose shape it may not enlarge."""
+    shape, own = shape_of(data), shape_of(operand)
+    if len(own) > len(shape):
+        raise GqaError(f"an operand has rank {len(own)}, above {len(shape)}")
+    wanted = []
+    for have, want in zip(own, shape[len(shape) - len(own) :], strict=True):
+        misfit = tirx.all(expression(have) != expression(want), expression(have) != 1)
+        context.refuse(misfit, "the size {} does not broadcast to {}", have, want)
+        wanted.append(have if provably_equal(have, 1) else want)
+    return expanded(context, operand, wanted)
+
+
+@converts("Sum")
+def _sum(context: Context, node: ir.Node) -> Value:
+    return functools.reduce(relax.op.add, _aligned(context, _inputs(context, node)))
 
 
 @converts("Concat")
@@ -174,11 +234,3 @@ def _concat(context: Context, node: ir.Node) -> list[Value]:
         shape[axis] = shape_of(tensor)[axis]
         tensors[i] = context.conform(tensor, shape, f"input {i}")
     return through_tvm(context, node, tensors)
-
-
-@converts("FastGelu", domain=MICROSOFT, check=lambda node: interface_faults(node, {}, 2, [0], [0]))
-def _fast_gelu(context: Context, node: ir.Node) -> Value:
-    data, bias = context.tensor(node, 0), context.tensor(node, 1)
-    if bias is not None:
-        data = relax.op.add(data, context.conform(bias, shape_of(data)[-1:], "the bias"))
-    return relax.op.nn.gelu_tanh(data)
