@@ -54,4 +54,6 @@ def _decode_knobs(spec: AttentionSpec, machine: Machine, rows: int) -> DecodeKno
     # With more rows a line is used for longer, so more of them must be under way.
     ahead = min(max((8192 if rows > 2 else 4096) // (4 * spec.head_size), 4), 32)
     ahead *= 4 // np.dtype(spec.cache_dtype).itemsize
+    if spec.quantized:
+        ahead = max(ahead, DecodeKnobs.key_tile)
     return DecodeKnobs(rows, 4 if most >= 4 else 2, -(-vectors // passes), prefetch=ahead)
