@@ -18,7 +18,7 @@ from attention_graphs import (
 )
 from onnx import TensorProto, helper
 
-from gqa_compiler import UnsupportedModelError
+from gqa_compiler import GqaError, UnsupportedModelError, load
 
 pytestmark = pytest.mark.usefixtures("ort")
 every_goal = pytest.mark.parametrize("goal", [*GOALS, "right_padded"])
@@ -184,3 +184,23 @@ def test_the_promise_allows_an_entry_that_is_all_pads():
 def test_compile_says_why_a_node_was_not_rewritten(build):
     with pytest.raises(UnsupportedModelError, match="the attribute 'novelty' is not supported"):
         build(multi_head("novelty=1"))
+
+
+def test_past_sequence_length_counts_the_rows_of_a_fixed_cache(build):
+    model = graph(
+        """(float[B, S, 64] x, float[B, 4, P, 16] past_k, float[B, 4, P, 16] past_v, int32[1] n)
+        => (float[B, S, 64] y, float[B, 4, P, 16] all_k, float[B, 4, P, 16] all_v)""",
+        """y, all_k, all_v = com.microsoft.MultiHeadAttention<num_heads=4, unidirectional=1>(
+            x, x, x, "", "", "", past_k, past_v, n)""",
+    )
+    compiled, original = load(build(model)), session(model)
+    for rows, filled in [(3, 0), (1, 4), (3, 5)]:
+        feeds = feeds_for(model, 2, rows, 8) | {"n": np.array([filled], np.int32)}
+        (y, *caches), (expected, *others) = compiled.run(None, feeds), original.run(None, feeds)
+        assert_close(y, expected)
+        for ours, theirs, past in zip(caches, others, ("past_k", "past_v"), strict=True):
+            assert_close(ours[:, :, : filled + rows], theirs[:, :, : filled + rows])
+            assert_close(ours[:, :, filled + rows :], feeds[past][:, :, filled + rows :])
+    for filled in (-5, 6):
+        with pytest.raises(GqaError):
+            compiled.run(None, feeds | {"n": np.array([filled], np.int32)})

@@ -262,7 +262,7 @@ def test_packed_multi_head_inputs():
     ("model", "reason"),
     [
         (cross(", novelty=1"), "the attribute 'novelty' is not supported"),
-        (cross(inputs=', "", "", "", k, v, i1'), "past_sequence_length"),
+        (cross(inputs=', "", "", "", k, v, i1, i1'), "cache_indirection"),
         (cross(value_width=30), "not a constant multiple of 4 heads"),
     ],
 )

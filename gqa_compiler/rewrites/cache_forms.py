@@ -191,9 +191,16 @@ def believe_declared_rows(rewriter: Rewriter, site: Site, presents: Sequence[ir.
             declared = tensors.declared(present, 2)
             # A careless export may give the present the past's name, or a constant.
             is_new = declared.symbols and declared.symbols.isdisjoint(keys.symbols)
+            holders = tensors.axes_of_size(declared)
+            # The keys may be only a part of a cache input whose rows have that name.
+            is_capacity = any(
+                value.is_graph_input() and (len(tensors.shape(value)), axis) == (4, 2)
+                for value, axis in holders
+            )
             if (
                 is_new
-                and tensors.axes_of_size(declared)
+                and holders
+                and not is_capacity
                 and rewriter.facts.possible(*equals(declared, keys))
             ):
                 rewriter.facts.require(equals(declared, keys), "the declared sizes")

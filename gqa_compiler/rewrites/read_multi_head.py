@@ -28,13 +28,17 @@ def read_multi_head(rewriter: Rewriter, node: ir.Node) -> Site:
     tensors, build, attributes = rewriter.tensors, rewriter.build, node.attributes
     refuse_other_attributes(node, "num_heads", "scale", "unidirectional", "mask_filter_value")
     padding, bias, past_key, past_value = (optional(node, k) for k in range(4, 8))
-    if any(node.inputs[8:]):
-        raise Unproven("past_sequence_length and cache_indirection are not supported")
+    if any(node.inputs[9:]):
+        raise Unproven("cache_indirection is not supported")
     if any(map(is_used, node.outputs[3:])):
         raise Unproven("the qk output is not supported")
     if (past_key is None) != (past_value is None):
         raise Unproven("past_key and past_value go together")
     query, new_key, new_value = _heads(rewriter, node)
+    buffers = []
+    if (filled := optional(node, 8)) is not None:
+        buffers = [operand(node, k) for k in (6, 7)]
+        past_key, past_value = (_filled_rows(rewriter, buffer, filled) for buffer in buffers)
     key, value = with_past(rewriter, past_key, new_key), with_past(rewriter, past_value, new_value)
     scores, dtype = scores_shape(rewriter, query, key), tensors.dtype(query)
 
@@ -56,6 +60,9 @@ def read_multi_head(rewriter: Rewriter, node: ir.Node) -> Site:
                 equals(size, needed), "the sizes of attention_bias and the scores"
             )
         parts.append(bias)
+    presents = [key, value]
+    for k, buffer in enumerate(buffers):
+        presents[k] = _written_over(rewriter, buffer, presents[k])
     return Site(
         query,
         key,
@@ -64,8 +71,29 @@ def read_multi_head(rewriter: Rewriter, node: ir.Node) -> Site:
         merged=True,
         bias=total_bias(rewriter, parts),
         scale=attributes.get_float("scale") or None,
-        presents=dict(zip(node.outputs[1:], (key, value), strict=False)),
+        presents=dict(zip(node.outputs[1:], presents, strict=False)),
     )
+
+
+def _filled_rows(rewriter: Rewriter, buffer: ir.Value, filled: ir.Value) -> ir.Value:
+    if rewriter.goal.stock_runtime:
+        raise Unproven("with past_sequence_length it already writes its cache in place")
+    build, capacity = rewriter.build, rewriter.tensors.shape(buffer, 4)[2]
+    end = build.op("Reshape", build.cast(filled, ir.DataType.INT64), [1])
+    # A negative count would wrap around. As a full buffer, it is refused like any overflow.
+    end = build.op("Where", build.op("Less", end, 0), [capacity], end)
+    return build.op("Slice", buffer, [0], end, [2])
+
+
+def _written_over(rewriter: Rewriter, buffer: ir.Value, rows: ir.Value) -> ir.Value:
+    """Selects by index: TVM's simplifier stalls on the sizes of a Slice and a Concat here."""
+    build = rewriter.build
+    capacity, count = (rewriter.tensors.shape(value, 4)[2] for value in (buffer, rows))
+    index = build.count(capacity)
+    last = build.op("Gather", index, count - 1)  # fails if the rows do not fit
+    is_spare = build.op("Greater", index, last)
+    written = build.op("Gather", rows, build.op("Where", is_spare, last, index), axis=2)
+    return build.op("Where", build.unsqueeze(is_spare, 1), buffer, written)
 
 
 def _heads(rewriter: Rewriter, node: ir.Node) -> list[ir.Value]:
