@@ -10,7 +10,7 @@ from typing import Any
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cpu.attention.decode import DecodeKnobs
-from gqa_compiler.schedules.cpu.attention.defaults import _most_row_vectors, default_schedule
+from gqa_compiler.schedules.cpu.attention.defaults import default_schedule, most_row_vectors
 from gqa_compiler.schedules.cpu.attention.prefill import PrefillKnobs
 from gqa_compiler.schedules.cpu.linear import LinearKnobs, panel_width
 from gqa_compiler.schedules.cpu.machine import Machine
@@ -67,14 +67,14 @@ def _decode(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
         "qk_keys": [keys for keys in (2, 4, 8) if keys <= machine.lanes],
         "pv_vectors": _even_shares(vectors, machine.accumulators)[-4:],
         "key_tile": [32, 64, 128, 256],
-        "prefetch": [0, 4, 8, 16, 32, 64, 128],
+        "prefetch": [0, 4, 8, 16, 24, 32, 48, 64, 128],
         "prefetch_level": [1, 2],
         "tasks_per_thread": [1, 2, 4, 8],
     }
 
 
 def _prefill(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
-    most_vectors = min(-(-rows // machine.lanes), _most_row_vectors(spec, machine))
+    most_vectors = min(-(-rows // machine.lanes), most_row_vectors(spec, machine))
     return {
         "kernel": ["prefill"],
         "row_vectors": range(1, most_vectors + 1),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from gqa_compiler.attention.buckets import Bucket
@@ -19,7 +21,7 @@ _BLOCK_ELEMENTS = 1 << 15
 
 
 def default_schedule(spec: AttentionSpec, machine: Machine) -> list[tuple[Bucket, Knobs]]:
-    lanes, tallest = machine.lanes, _most_row_vectors(spec, machine)
+    lanes, tallest = machine.lanes, most_row_vectors(spec, machine)
     schedule = [(Bucket("decode", tokens=1), knobs_for_rows(spec, machine, spec.group))]
     for rows in [lanes // 4, lanes // 2, *range(lanes, tallest * lanes, lanes)]:
         tokens = rows // spec.group
@@ -32,7 +34,7 @@ def default_schedule(spec: AttentionSpec, machine: Machine) -> list[tuple[Bucket
     return [*schedule, (Bucket("prefill"), knobs_for_rows(spec, machine, tallest * lanes))]
 
 
-def _most_row_vectors(spec: AttentionSpec, machine: Machine) -> int:
+def most_row_vectors(spec: AttentionSpec, machine: Machine) -> int:
     fitting = _BLOCK_ELEMENTS // (spec.head_size * machine.lanes)
     return max(min(machine.registers // 8, fitting), 1)
 
@@ -41,7 +43,7 @@ def knobs_for_rows(spec: AttentionSpec, machine: Machine, rows: int) -> Knobs:
     """Knobs for calls with this many (token, query head) rows for each key/value head."""
     if rows <= machine.lanes // 2 + 1:
         return _decode_knobs(spec, machine, rows)
-    vectors = min(-(-rows // machine.lanes), _most_row_vectors(spec, machine))
+    vectors = min(-(-rows // machine.lanes), most_row_vectors(spec, machine))
     scalars = min(machine.accumulators // vectors, 16)
     tile = 96 if spec.head_size <= 512 else 32
     return PrefillKnobs(vectors, scalars, scalars, qk_steps=tile // scalars)
@@ -56,4 +58,8 @@ def _decode_knobs(spec: AttentionSpec, machine: Machine, rows: int) -> DecodeKno
     ahead *= 4 // np.dtype(spec.cache_dtype).itemsize
     if spec.quantized:
         ahead = max(ahead, DecodeKnobs.key_tile)
-    return DecodeKnobs(rows, 4 if most >= 4 else 2, -(-vectors // passes), prefetch=ahead)
+    knobs = DecodeKnobs(rows, 4 if most >= 4 else 2, -(-vectors // passes), prefetch=ahead)
+    # Found by tuning: with little to compute for each key, these stream a float32 cache faster.
+    if spec.cache_dtype == "float32" and (rows <= 2 or (rows <= 4 and spec.head_size <= 64)):
+        return replace(knobs, qk_keys=2, key_tile=128)
+    return knobs
