@@ -160,6 +160,14 @@ def test_another_node_is_refused_when_the_model_loads(change, cause, library, se
         session(attention_model(replace(PLAIN, **change)), library(PLAIN))
 
 
+@pytest.mark.parametrize(("name", "value"), [("softcap", 30), ("local_window_size", 4.0)])
+def test_an_attribute_of_another_type_is_not_taken_as_absent(name, value, library, session):
+    model = attention_model(PLAIN)
+    model.graph.node[0].attribute.append(helper.make_attribute(name, value))
+    with pytest.raises(Exception, match=f"{name} has another type"):
+        session(model, library(PLAIN))
+
+
 def test_bad_input_is_a_status_and_changes_nothing(library):
     peer = OrtPeer(attention_model(PLAIN), library=library(PLAIN))
     feeds = make_feeds(PLAIN, Shape(1, (7,), capacity=8), poison=False)
@@ -186,6 +194,24 @@ def test_presents_may_be_left_out(borrowed, build, session):
     (output,) = session(model, folder / "libgqa_ort.so").run(None, given)
     assert np.array_equal(output, gqa_compiler.load(folder).run(["output"], feeds)[0])
     assert all(np.array_equal(given[name], feeds[name]) for name in feeds)
+
+
+def test_an_output_that_the_compiled_graph_ignored_is_written(build, session):
+    spec = replace(NO_PAST, qk_output="weights")
+    ignoring, feeds = attention_model(spec), make_feeds(spec, Shape(5))
+    del ignoring.graph.output[3:]
+    library = build(ignoring, attention_only=True) / "libgqa_ort.so"
+    (weights,) = session(attention_model(spec), library).run(["output_qk"], feeds)
+    np.testing.assert_allclose(weights.sum(-1), 1, atol=1e-5)
+
+
+def test_an_epsilon_of_zero_is_not_one_that_is_left_out(library, session):
+    spec = replace(NO_PAST, q_norm_epsilon=0.0, k_norm_epsilon=0.25)
+    model = attention_model(spec)
+    attributes = model.graph.node[0].attribute
+    attributes.remove(next(a for a in attributes if a.name == "q_norm_epsilon"))
+    with pytest.raises(Exception, match=r"q_norm_epsilon is 9\.9+7e-07, not 0"):
+        session(model, library(spec))
 
 
 def test_float16_between_operators_that_run_as_float32(build, session):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import onnx_ir as ir
 from tvm import relax
 from tvm.ir import Expr, Var
 
 from gqa_compiler.attention.node_form import Attribute, NodeForm
+from gqa_compiler.attention.onnx_form import QK_OUTPUT_MODES
 from gqa_compiler.attention.spec import INPUTS, OUTPUTS, AttentionSpec
 from gqa_compiler.errors import GqaError, Problem, UnsupportedModelError
 from gqa_compiler.frontend.attention import DEFAULTS, read_spec
@@ -21,6 +23,8 @@ from gqa_compiler.rewrites.analysis.tensors import Tensors
 from gqa_compiler.rewrites.pipeline import DEFAULT_OPSET
 from gqa_compiler.rewrites.rewriter import GQA
 from gqa_compiler.shapes import tensor_type
+
+_OWN_EPSILONS = ("q_norm_epsilon", "k_norm_epsilon")  # left out, each is qk_norm_epsilon
 
 
 def read_attention_nodes(model: ir.Model) -> dict[ir.Node, NodeForm]:
@@ -73,9 +77,14 @@ def _form(node: ir.Node, tensors: Tensors) -> NodeForm:
         role: _operand(role, _dtype(value, tensors) or float_type, _dims(role, value, tensors))
         for role, value in inputs.items()
     }
-    given = attribute_values(node, DEFAULTS)
-    attributes = tuple(Attribute(name, given[name], x) for name, x in DEFAULTS.items())
-    return NodeForm(read_spec(node, operands), attributes, frozenset(inputs), frozenset(outputs))
+    spec, given = read_spec(node, operands), attribute_values(node, DEFAULTS)
+    if "output_qk" in outputs:
+        # Even if this graph ignores it: the library cannot see who reads a node's outputs.
+        spec = replace(spec, qk_output=QK_OUTPUT_MODES[given["qk_output"]])
+    defaults = DEFAULTS | dict.fromkeys(_OWN_EPSILONS, given["qk_norm_epsilon"])
+    given = attribute_values(node, defaults)
+    attributes = tuple(Attribute(name, given[name], x) for name, x in defaults.items())
+    return NodeForm(spec, attributes, frozenset(inputs), frozenset(outputs))
 
 
 def _dtype(value: ir.Value, tensors: Tensors) -> ir.DataType | None:

@@ -27,18 +27,23 @@ static void compare_attribute(comparison* c, const gqa_attribute* attribute) {
   gqa_setting found = attribute->if_absent, wanted = attribute->value;
   char text[256];
   size_t size = sizeof text;
-  switch (attribute->kind) {
-    case GQA_INTEGER:
-      gqa_ort_ok(api, api->KernelInfoGetAttribute_int64(c->info, name, &found.integer));
-      if (found.integer != wanted.integer) differs(c, "%s is %ld, not %ld", name, found.integer, wanted.integer);
-      break;
-    case GQA_REAL:
-      gqa_ort_ok(api, api->KernelInfoGetAttribute_float(c->info, name, &found.real));
-      if (found.real != wanted.real) differs(c, "%s is %.9g, not %.9g", name, found.real, wanted.real);
-      break;
-    case GQA_TEXT:
-      if (gqa_ort_ok(api, api->KernelInfoGetAttribute_string(c->info, name, text, &size))) found.text = text;
-      if (strcmp(found.text, wanted.text)) differs(c, "%s is not %s", name, wanted.text);
+  /* With this library registered, ONNX Runtime no longer checks the types of attributes. */
+  int kind = attribute->kind;
+  if (gqa_ort_ok(api, api->KernelInfoGetAttribute_int64(c->info, name, &found.integer))) {
+    kind = GQA_INTEGER;
+  } else if (gqa_ort_ok(api, api->KernelInfoGetAttribute_float(c->info, name, &found.real))) {
+    kind = GQA_REAL;
+  } else if (gqa_ort_ok(api, api->KernelInfoGetAttribute_string(c->info, name, text, &size))) {
+    kind = GQA_TEXT, found.text = text;
+  }
+  if (kind != (int)attribute->kind) {
+    differs(c, "%s has another type", name);
+  } else if (kind == GQA_INTEGER && found.integer != wanted.integer) {
+    differs(c, "%s is %ld, not %ld", name, found.integer, wanted.integer);
+  } else if (kind == GQA_REAL && found.real != wanted.real) {
+    differs(c, "%s is %.9g, not %.9g", name, found.real, wanted.real);
+  } else if (kind == GQA_TEXT && strcmp(found.text, wanted.text)) {
+    differs(c, "%s is not %s", name, wanted.text);
   }
 }
 

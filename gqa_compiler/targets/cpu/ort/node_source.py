@@ -19,17 +19,15 @@ _KINDS = {int: "integer", float: "real", str: "text"}
 
 def node_source(programs: Mapping[NodeForm, int]) -> str:
     """`programs` gives the number of the program that runs each form."""
-    # Two forms may differ only in whether the graph reads output_qk. Writing it suits both.
-    forms = sorted(programs, key=lambda form: form.spec.qk_output == "none")
     overloads = list(_overloads())
     lines = ['#include "nodes.h"']
     for side, names in [("input", INPUTS), ("output", OUTPUTS)]:
         lines.append(f"const char* const gqa_{side}_names[] = {c_list(map(c_string, names))};")
         lines.append(f"const int gqa_{side}_ports = {len(names)};")
     lines += [
-        f"const gqa_form gqa_forms[] = {c_list(_form(form, programs[form]) for form in forms)};",
+        f"const gqa_form gqa_forms[] = {c_list(_form(*entry) for entry in programs.items())};",
         f"gqa_overload gqa_overloads[] = {c_list(overloads)};",
-        f"const int gqa_form_count = {len(forms)}, gqa_overload_count = {len(overloads)};",
+        f"const int gqa_form_count = {len(programs)}, gqa_overload_count = {len(overloads)};",
     ]
     return "\n".join(lines) + "\n"
 
