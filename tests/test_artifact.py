@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+import sys
 
 import numpy as np
 import onnx
@@ -121,6 +122,14 @@ def test_a_machine_without_a_c_compiler_can_compile(tmp_path, monkeypatch):
     monkeypatch.delenv("CC", raising=False)
     gqa_compiler.compile(small(), tmp_path / "build")
     assert gqa_compiler.load(tmp_path / "build").get_inputs()
+
+
+def test_with_no_linker_at_all_the_error_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    with pytest.raises(GqaError, match="pip install ziglang"):
+        gqa_compiler.compile(small(), tmp_path / "build")
 
 
 def test_a_missing_c_compiler_in_cc_is_named(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import operator
 import os
 import platform
@@ -88,12 +89,20 @@ def _find_compiler(family: str) -> list[str]:
     native = family == platform.machine()
     if named := shlex.split(os.environ.get("CC", "")):
         if not shutil.which(named[0]):
-            raise GqaError(f"CC names the C compiler {named[0]}, which was not found.")
+            raise GqaError(
+                f"CC names the C compiler {named[0]}, which was not found. Install it, or gcc or "
+                "clang, or unset CC."
+            )
         # Environments such as conda's set CC to a compiler for this machine.
         if native or _run(named, ["-dumpmachine"]).startswith(family):
             return named
     elif native and (found := next(filter(shutil.which, _COMPILERS), None)):
         return [found]
+    if importlib.util.find_spec("ziglang") is None:
+        raise GqaError(
+            f"No C compiler for {family} was found, and one is needed to link the library. "
+            "Install one with `pip install ziglang`, or install gcc or clang."
+        )
     return [sys.executable, "-m", "ziglang", "cc", f"--target={family}-linux-gnu.{_OLDEST_GLIBC}"]
 
 
