@@ -33,7 +33,7 @@ def test_every_record_is_a_winner_that_this_release_can_use():
 def test_a_real_models_decode_finds_records(heads):
     spec = AttentionSpec(*heads, rotary_size=heads[2], packed=True, scale=0.125)
     schedule = Lookup()(search_space("cpu", ARCH, spec))
-    assert [info.source for info in schedule[:3]] == ["nearest in shipped"] * 3
+    assert [info.source for info in schedule[:2]] == ["nearest in shipped"] * 2
 
 
 @pytest.mark.parametrize("kind", FINGERPRINTS)

@@ -112,8 +112,9 @@ def judged(tmp_path, runner):
         (lambda job, n: 1.0 if job.rounds == FINAL_ROUNDS else 0.5, False),
         (lambda job, n: 0.5 if n % 3 else 1.1, False),
         (lambda job, n: 0.5 if job.cold else 1.1, False),
+        (lambda job, n: 1.1 if job.step == task_of().smallest else 0.5, False),
     ],
-    ids=["faster", "lucky once", "erratic", "slower on a small call"],
+    ids=["faster", "lucky once", "erratic", "slower when warm", "slower on a small call"],
 )
 def test_a_winner_must_win_again(tmp_path, seconds, kept):
     winner = judged(tmp_path, Script(seconds)).winner

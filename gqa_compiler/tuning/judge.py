@@ -19,9 +19,9 @@ from gqa_compiler.tuning.workloads import MatMul, Step, label
 
 TRIAL_ROUNDS, FINAL_ROUNDS = 4, 15
 FINALISTS = 3
-LEAST_GAIN = 1.02
+LEAST_GAIN = 1.03
 LEAST_ROUNDS_WON = 12  # chance alone gets this far once in 57 finals
-LEAST_GAIN_WHEN_SMALL = 0.97
+LEAST_GAIN_WHEN_WARM = 0.97
 
 
 @dataclass(frozen=True)
@@ -143,9 +143,12 @@ class Judge:
         won = sum(ours < default for default, ours in zip(*outcome.seconds, strict=True))
         if record.gain < LEAST_GAIN or won < LEAST_ROUNDS_WON:
             return None
-        small = self._runner.run(replace(job, step=contest.smallest, cold=False))
-        default, ours = map(statistics.median, small.seconds)
-        return record if default / ours >= LEAST_GAIN_WHEN_SMALL else None
+        for step in (contest.smallest, contest.typical):
+            warm = self._runner.run(replace(job, step=step, cold=False))
+            default, ours = map(statistics.median, warm.seconds)
+            if default / ours < LEAST_GAIN_WHEN_WARM:
+                return None
+        return record
 
     def _default_record(
         self, contest: Contest, kind: Literal["winner", "trial"], number: int

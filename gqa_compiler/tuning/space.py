@@ -107,7 +107,7 @@ def _parts(workload: Workload, whole: Bucket) -> list[Bucket]:
 
 
 def _typical_steps(bucket: Bucket) -> Iterator[Step]:
-    usual = [512, 4096, 16384] if bucket.tokens else [512, 2048]
+    usual = [512, 4096, 16384] if bucket.tokens else [512, 2048, 4096]
     for batch, length in product([1, 4, bucket.batch or 64], [*usual, bucket.length or 65536]):
         yield Step(min(bucket.tokens or 512, length), length, batch)
 
