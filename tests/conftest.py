@@ -12,6 +12,10 @@ from gqa_compiler.tools.tiny_llama import tiny_llama
 SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--target", default="cpu", help="what the `build` fixture compiles for")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_artifact_cache(tmp_path_factory, request):
     """One cache for the run and its xdist workers, and never the user's."""
@@ -23,12 +27,12 @@ def private_artifact_cache(tmp_path_factory, request):
 
 
 @pytest.fixture(scope="session")
-def build(tmp_path_factory):
+def build(tmp_path_factory, pytestconfig):
     """Compiles a model into a new folder, and returns the folder."""
 
     def build(model, **options):
         folder = tmp_path_factory.mktemp("artifact") / "build"
-        gqa_compiler.compile(model, folder, **options)
+        gqa_compiler.compile(model, folder, **{"target": pytestconfig.option.target} | options)
         return folder
 
     return build

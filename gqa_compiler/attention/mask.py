@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tvm import tirx
@@ -26,6 +27,10 @@ class Interval:
 
     def covers(self, other: Interval) -> Expr:
         return tirx.And(self.start <= other.start, other.stop <= self.stop)
+
+    def named(self, let: Callable[[Expr], Expr]) -> Interval:
+        """With its ends computed once."""
+        return Interval(let(self.start), let(self.stop))
 
     def piece(self, index: Expr, size: Expr | int) -> Interval:
         """A tile or a split. Pieces past the end are empty."""

@@ -12,6 +12,7 @@ _LIMITS = {"int8": (-128.0, 127.0), "int4": (-8.0, 7.0), "fp8": (-448.0, 448.0)}
 INT4_OFFSET = 8
 # An e4m3 code, moved into a float16's bits, reads as its value divided by this.
 _FP8_AS_HALF = 256.0
+_HALF_1024 = 0x6400
 
 
 def encode(spec: AttentionSpec, arithmetic: Arithmetic, value: Expr, scale: Expr) -> Expr:
@@ -44,6 +45,24 @@ def decode(spec: AttentionSpec, code: Expr) -> Expr:
         bits = (wide << constant_like(wide, 7)) & constant_like(wide, ~0x4000)
         return tirx.reinterpret(retyped(code, "float16"), bits).astype(floats)
     return (code - INT4_OFFSET if spec.quantization == "int4" else code).astype(floats)
+
+
+def decode_pair(spec: AttentionSpec, word: Expr, part: int) -> tuple[Expr, int]:
+    """`decode` for the code at one place in both halves of a uint32, as two float16.
+
+    Returns their bits, and the bits of a pair that must still be subtracted from them, or 0.
+    """
+
+    def both(bits: int) -> Expr:
+        return constant_like(word, bits * 0x10001)
+
+    if spec.quantization == "fp8":
+        high = word if part else word << constant_like(word, 8)
+        return (high & both(0x8000)) | ((high >> constant_like(word, 1)) & both(0x3F80)), 0
+    # A small number in the low bits of 1024.0 is added to it. Flipping a sign bit adds 128.
+    bits, offset, flip = (4, INT4_OFFSET, 0) if spec.quantization == "int4" else (8, 128, 128)
+    codes = (word >> constant_like(word, bits * part)) & both(2**bits - 1)
+    return codes ^ both(_HALF_1024 + flip), (_HALF_1024 + offset) * 0x10001
 
 
 def step(spec: AttentionSpec, scale: Expr) -> Expr:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tvm import tirx
@@ -33,8 +35,9 @@ class Softmax:
         return State(constant_like(like, EMPTY_PEAK), constant_like(like, 0.0))
 
     @staticmethod
-    def masked(value: Expr, visible: Expr) -> Expr:
-        return tirx.Select(visible, value, constant_like(value, HIDDEN_SCORE))
+    def masked(value: Expr, visible: Expr, hidden: float = HIDDEN_SCORE) -> Expr:
+        """A value that has yet to be scaled must be hidden with minus infinity."""
+        return tirx.Select(visible, value, constant_like(value, hidden))
 
     def weight(self, value: Expr, peak: Expr) -> Expr:
         return self.arithmetic.exp2((value - peak) * (LOG2_E / score.unit(self.spec)))
@@ -51,6 +54,15 @@ class Softmax:
         second_factor = self.weight(second.peak, kept.peak)
         total = self.arithmetic.let(kept.total + second.total * second_factor)
         return State(kept.peak, total), first_factor, second_factor
+
+    def merge_all(self, states: Sequence[State]) -> tuple[State, list[Expr]]:
+        """As `merge`, for any number of states."""
+        if len(states) == 1:
+            return states[0], [constant_like(states[0].total, 1.0)]
+        peak = self.arithmetic.let(functools.reduce(tirx.Max, [state.peak for state in states]))
+        factors = [self.weight(state.peak, peak) for state in states]
+        total = sum(state.total * factor for state, factor in zip(states, factors, strict=True))
+        return State(peak, self.arithmetic.let(total)), factors
 
     def finish(self, state: State, head_sink: Expr | None) -> Expr:
         """The factor that turns the weighted sum into the output. With no keys, both are 0."""

@@ -43,7 +43,8 @@ Arch = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name. Default: this machine.",
+        help="x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name. Default: this machine. "
+        "For cuda: sm_80, sm_90a or, by default, sm_80,sm_90a.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.errors import GqaError
+from gqa_compiler.runtime.cuda import CudaModel, DeviceCache
 
 if TYPE_CHECKING:
     from gqa_compiler.generation.config import ModelConfig
@@ -25,8 +26,10 @@ ALIGNMENT = 64
 class KvCache:
     """Pasts that the model updates in place, and pasts that each step replaces with longer ones."""
 
-    def __init__(self, model: Model, config: ModelConfig) -> None:
+    def __init__(self, model: Model, config: ModelConfig, *, on_device: bool = False) -> None:
+        """With `on_device`, a GPU model's shared pasts stay on the GPU and are no arrays."""
         signature = model.signature
+        self._gpu = model if on_device and isinstance(model, CudaModel) else None
         inputs = {info.name: info for info in signature.inputs}
         outputs = {info.name for info in signature.outputs}
         named = {
@@ -74,8 +77,11 @@ class KvCache:
         for info in self._shared:
             old = self.pasts[info.name]
             if self._rows(info, length) > old.shape[ROWS]:
-                self.pasts[info.name] = self._allocate(info, length)
-                self.pasts[info.name][:, :, : old.shape[ROWS]] = old
+                new = self.pasts[info.name] = self._allocate(info, length)
+                if isinstance(new, DeviceCache):
+                    new.start_with(old)
+                else:
+                    new[:, :, : old.shape[ROWS]] = old
 
     def clear(self) -> None:
         """Empties the growing pasts. For the others, the mask says how many rows count."""
@@ -94,7 +100,7 @@ class KvCache:
         # Under another name, a window cache cannot be told from the others.
         return max(length, self._window) if info in self._shared else 0
 
-    def _allocate(self, info: TensorInfo, length: int) -> NDArray[Any]:
+    def _allocate(self, info: TensorInfo, length: int) -> Any:
         match info.shape:
             case [_, int(heads), _, int(width)]:
                 shape = (1, heads, self._rows(info, length), width)
@@ -103,6 +109,8 @@ class KvCache:
                     f"The cache {info.name!r} has shape {info.shape}. Generation needs "
                     "(batch, heads, tokens, head size) with known heads and head size."
                 )
+        if self._gpu and info in self._shared:
+            return self._gpu.new_cache(shape, info.dtype)
         size = math.prod(shape) * np.dtype(info.dtype).itemsize
         try:
             memory = np.zeros(size + ALIGNMENT, np.uint8)  # pages are mapped on first use

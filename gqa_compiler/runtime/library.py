@@ -37,7 +37,7 @@ class LoadedProgram:
             folder / manifest.library, manifest.files[manifest.library].sha256
         )
         with file_errors(f"load {folder / manifest.library}, compiled for {manifest.arch}"):
-            self._library = library = ctypes.CDLL(path)
+            self.library = library = ctypes.CDLL(path)
         library.gqa_create.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int]
         library.gqa_create.restype = ctypes.c_void_p
         library.gqa_destroy.argtypes = [ctypes.c_void_p]
@@ -55,4 +55,4 @@ class LoadedProgram:
         )
 
     def last_error(self) -> GqaError:
-        return GqaError(self._library.gqa_last_error().decode(errors="replace"))
+        return GqaError(self.library.gqa_last_error().decode(errors="replace"))

@@ -42,7 +42,12 @@ def load(folder: str | os.PathLike[str], threads: int | None = None) -> Model:
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
         raise GqaError(f"threads is {threads!r}, not a whole number from 1 to {MAX_THREADS}.")
     path = Path(folder).resolve()
-    return Model(path, Manifest.read(path), int(threads))
+    manifest = Manifest.read(path)
+    if manifest.target == "cuda":
+        from gqa_compiler.runtime.cuda import CudaModel  # which imports this module
+
+        return CudaModel(path, manifest, int(threads))
+    return Model(path, manifest, int(threads))
 
 
 def usable_cores() -> int:
@@ -81,7 +86,7 @@ class Model:
         """The kernel of manifest.attention[index] alone, with the operator's own input names."""
         if not 0 <= index < len(self.manifest.attention):
             raise GqaError(f"The artifact has no attention kernel {index}.")
-        return Model(self.folder, self.manifest, self.threads, index)
+        return type(self)(self.folder, self.manifest, self.threads, index)
 
     def run(
         self,
@@ -141,20 +146,14 @@ class Model:
         for index in pasts.values():
             self._check_writable(index, given, inputs)
         arguments = [tensors.exported(value) for value in inputs]
-        shapes = np.empty((len(signature.outputs), library.MAX_RANK), np.int64)
-        if program.output_shapes(program.handle, flags | RAW_BITS, *arguments, shapes):
-            raise program.last_error()
+        shapes = self._output_shapes(arguments, flags)
 
         fresh: list[_Allocator] = []
         places = []
-        for info, shape in zip(signature.outputs, shapes.tolist(), strict=True):
+        for info, shape in zip(signature.outputs, shapes, strict=True):
             places.append(pasts.get(info.name, len(inputs) + len(fresh)))
             if info.name not in pasts:
-                fresh.append(
-                    self._memory.allocator(
-                        tuple(shape[: len(info.shape)]), tensors.numpy_dtype(info.dtype)
-                    )
-                )
+                fresh.append(self._memory.allocator(shape, tensors.numpy_dtype(info.dtype)))
         try:
             outputs = [allocate() for allocate in fresh]
         except (MemoryError, ValueError) as error:
@@ -172,6 +171,14 @@ class Model:
         if self._direct:
             self._layouts[flags] = fresh, places
         return [[*given, *outputs][i] for i in places]
+
+    def _output_shapes(self, arguments: list[Any], flags: int) -> list[tuple[int, ...]]:
+        signature, program = self.signature, self._program
+        shapes = np.empty((len(signature.outputs), library.MAX_RANK), np.int64)
+        if program.output_shapes(program.handle, flags | RAW_BITS, *arguments, shapes):
+            raise program.last_error()
+        rows = zip(signature.outputs, shapes.tolist(), strict=True)
+        return [tuple(shape[: len(info.shape)]) for info, shape in rows]
 
     def _check_request(self, feeds: Mapping[str, Any], flags: int) -> None:
         if not isinstance(feeds, Mapping):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gqa_compiler.errors import GqaError
 from gqa_compiler.targets.backend import Backend
 from gqa_compiler.targets.cpu import backend as cpu
+from gqa_compiler.targets.cuda.backend import CudaBackend
 from gqa_compiler.tuning.space import Chooser, Space
 from gqa_compiler.tuning.workloads import Workload
 
@@ -19,7 +20,10 @@ class _Target:
     space: Callable[[str, Workload], Space | None]
 
 
-_TARGETS = {"cpu": _Target(cpu.CpuBackend, cpu.search_space)}
+_TARGETS = {
+    "cpu": _Target(cpu.CpuBackend, cpu.search_space),
+    "cuda": _Target(lambda arch, _: CudaBackend(arch), lambda *_: None),
+}
 
 
 def make_backend(target: str, arch: str | None, choose: Chooser) -> Backend:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from gqa_compiler.artifact.manifest import AttentionInfo
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.source import ModelLike
+from gqa_compiler.reference.cache_format import Tensors
 from gqa_compiler.reference.feeds import make_feeds, step_shape
+from gqa_compiler.runtime.cuda import CudaModel
 from gqa_compiler.runtime.model import Model, load
 from gqa_compiler.tools.attention_race import race_attention
 from gqa_compiler.tools.hosted_model import repeatable_call, whole_model
@@ -42,6 +45,11 @@ def bench(
         compiled = whole_model(compiled, model)
         source = SourceModel(compiled, model)
     notes: list[str] = []
+    if isinstance(compiled, CudaModel):
+        notes.append(
+            "Times include copies to and from the GPU: of every tensor for attention alone, and "
+            "of tokens and logits for the model. ONNX Runtime runs on the CPU."
+        )
     attention = [
         measurement
         for index in range(len(compiled.manifest.attention))
@@ -108,6 +116,13 @@ def _peer(compiled: Model, source: SourceModel | None, notes: list[str]) -> OrtP
         return None
 
 
+def _caches_on_device(compiled: Model, feeds: Tensors, names: Iterable[str]) -> dict[str, Any]:
+    """As in generation, a GPU model's caches are not copied at each step."""
+    if not isinstance(compiled, CudaModel):
+        return {}
+    return {name: compiled.new_cache(feeds[name].shape, feeds[name].dtype.name) for name in names}
+
+
 def _time_model(
     compiled: Model, source: SourceModel | None, say: Progress, notes: list[str]
 ) -> Iterator[Measurement]:
@@ -123,7 +138,8 @@ def _time_model(
         sequence.pretend(past)
         feeds = sequence.step(sequence.random_tokens(new), past)
         try:
-            calls: dict[str, Call] = {"ours": repeatable_call(compiled, feeds, sequence.shared)}
+            ours = feeds | _caches_on_device(compiled, feeds, sequence.shared.values())
+            calls: dict[str, Call] = {"ours": repeatable_call(compiled, ours, sequence.shared)}
         except GqaError as error:  # most often a context shorter than the step
             notes.append(f"The model was not timed on {label}: {error}")
             continue

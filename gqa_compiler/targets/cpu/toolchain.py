@@ -107,9 +107,11 @@ def _find_compiler(family: str) -> list[str]:
 
 
 class CCompiler:
-    def __init__(self, processor: Processor, cache: ArtifactCache, *glue: Path) -> None:
+    def __init__(
+        self, processor: Processor, cache: ArtifactCache, *glue: Path, includes: Sequence[Path] = ()
+    ) -> None:
         self._command, self._cache = _find_compiler(processor.family), cache
-        self._glue = [COMMON_GLUE, *(glue or [GLUE])]
+        self._glue, self._includes = [COMMON_GLUE, *(glue or [GLUE])], includes
 
     def write_library(
         self, programs: str, jobs: Sequence[Callable[[], bytes]], folder: Path, name: str = LIBRARY
@@ -131,7 +133,7 @@ class CCompiler:
         return [path for folder in self._glue for path in sorted(folder.glob(pattern))]
 
     def compile(self, name: str, source: bytes) -> bytes:
-        includes = [*self._glue, DLPACK_HEADER.parent, *libinfo.include_paths()]
+        includes = [*self._glue, *self._includes, DLPACK_HEADER.parent, *libinfo.include_paths()]
         options = ["-std=gnu11", "-O1", "-fPIC", "-fvisibility=hidden", "-pthread", "-c"]
         return self._build([*options, *(f"-I{path}" for path in includes)], {name: source})
 
@@ -147,7 +149,7 @@ class CCompiler:
             "-Wl,--no-undefined,-z,noexecstack,-Bsymbolic",
         ]
         files = {f"{number}.o": content for number, content in enumerate(objects)}
-        return self._build(options, files, libraries=["-lm"])
+        return self._build(options, files, libraries=["-lm", "-ldl"])
 
     @cached_property
     def _identity(self) -> list[str]:

@@ -36,7 +36,8 @@ const char* gqa_output_name(const gqa_model* model, int index);
 int gqa_output_shapes(gqa_model* model, const DLTensor* inputs, int flags,
                       int64_t shapes[][GQA_MAX_RANK]);
 
-/* Tensors are compact and on the CPU. To update a cache in place, pass its past as its present.
+/* Tensors are compact and on the CPU, or as gqa_cuda.h says.
+ * To update a cache in place, pass its past as its present.
  * Several threads may run one model at once. */
 int gqa_run(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, int flags);
 

@@ -15,7 +15,7 @@ enum {
 static int unwrap(const TVMFFIAny* argument, const gqa_tensor_info* info, int flags, DLTensor* tensor) {
   if (argument->type_index == kTVMFFITensor) {
     *tensor = *(DLTensor*)((char*)argument->v_obj + sizeof(TVMFFIObject));
-  } else if (argument->type_index == kTVMFFIDLTensorPtr) {
+  } else if (argument->type_index == kTVMFFIDLTensorPtr || argument->type_index == kTVMFFIOpaquePtr) {
     *tensor = *(DLTensor*)argument->v_ptr;
   } else {
     return gqa_fail("'%s' is not a tensor.", info->name);

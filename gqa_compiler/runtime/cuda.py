@@ -1,0 +1,171 @@
+"""A model on a GPU. targets/cuda/glue/gqa_cuda.h is the other side."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+
+from gqa_compiler.artifact.manifest import Manifest, TensorInfo
+from gqa_compiler.errors import GqaError
+from gqa_compiler.runtime import library, tensors
+from gqa_compiler.runtime.library import IN_PLACE, RAW_BITS
+from gqa_compiler.runtime.model import Model
+
+_ON_GPU = (tvm_ffi.DLDeviceType.kDLCUDA, tvm_ffi.DLDeviceType.kDLCUDAManaged)
+_UNSYNCHRONIZED = -1  # as DLPack's stream
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("dtype", ctypes.c_uint8 * 4),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class DeviceCache:
+    """A zeroed cache that stays on the GPU, for callers with neither PyTorch nor CuPy."""
+
+    def __init__(self, program: library.LoadedProgram, shape: Sequence[int], dtype: str) -> None:
+        self.shape, self._program, kind = tuple(shape), program, tvm_ffi.dtype(dtype)
+        self._head_bytes = math.prod(shape[2:]) * kind.itemsize
+        size = math.prod(shape[:2]) * self._head_bytes
+        self._data = program.library.gqa_cuda_allocate(program.handle, size)
+        if not self._data:
+            raise program.last_error()
+        weakref.finalize(self, self._free, program, self._data).atexit = False
+        device = tvm_ffi.DLDeviceType.kDLCUDA, program.library.gqa_cuda_device(program.handle)
+        sizes = (ctypes.c_int64 * len(shape))(*shape)
+        self._tensor = _DLTensor(
+            self._data, device, len(shape), (kind.type_code, kind.bits, 1), sizes
+        )
+        self.argument = ctypes.c_void_p(ctypes.addressof(self._tensor))
+
+    @staticmethod
+    def _free(program: library.LoadedProgram, data: int) -> None:
+        program.library.gqa_cuda_free(program.handle, data)
+
+    def start_with(self, shorter: DeviceCache) -> None:
+        program = self._program
+        for head in range(math.prod(self.shape[:2])):
+            ends = (cache._data + head * cache._head_bytes for cache in (self, shorter))
+            if program.library.gqa_cuda_copy(program.handle, *ends, shorter._head_bytes):
+                raise program.last_error()
+
+
+def _is_on_gpu(value: Any) -> bool:
+    return tensors.is_foreign(value) and value.__dlpack_device__()[0] in _ON_GPU
+
+
+class _Framework:
+    """PyTorch or CuPy: the current stream, and new tensors."""
+
+    def __init__(self, example: Any) -> None:
+        self._example = example
+        homes = [kind.__module__.partition(".")[0] for kind in type(example).__mro__]
+        if not (name := next((home for home in homes if home in ("torch", "cupy")), None)):
+            raise GqaError(f"Tensors on a GPU must be PyTorch's or CuPy's, not {homes[0]}'s.")
+        self._module, self._is_torch = sys.modules[name], name == "torch"
+
+    @property
+    def stream(self) -> int:
+        if self._is_torch:
+            return self._module.cuda.current_stream(self._example.device).cuda_stream
+        return self._module.cuda.get_current_stream().ptr
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        try:
+            if self._is_torch:
+                kind = getattr(self._module, dtype)
+                return self._module.empty(shape, dtype=kind, device=self._example.device)
+            with self._example.device:
+                return self._module.empty(shape, tensors.numpy_dtype(dtype))
+        except (MemoryError, RuntimeError, ValueError) as error:
+            raise GqaError(f"Cannot allocate an output on the GPU: {error}") from error
+
+
+class CudaModel(Model):
+    """Calls on GPU tensors only enqueue work, on their framework's current stream."""
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, threads: int, attention: int | None = None
+    ) -> None:
+        super().__init__(folder, manifest, threads, attention)
+        calls, pointer, size = self._program.library, ctypes.c_void_p, ctypes.c_int64
+        calls.gqa_cuda_use_stream.argtypes = [pointer]
+        calls.gqa_cuda_synchronize.argtypes = calls.gqa_cuda_device.argtypes = [pointer]
+        calls.gqa_cuda_allocate.argtypes, calls.gqa_cuda_allocate.restype = [pointer, size], pointer
+        calls.gqa_cuda_copy.argtypes = [pointer, pointer, pointer, size]
+        calls.gqa_cuda_free.argtypes = [pointer, pointer]
+
+    def synchronize(self) -> None:
+        """Waits for the GPU, and raises if a kernel has met bad lengths or indices."""
+        if self._program.library.gqa_cuda_synchronize(self._program.handle):
+            raise self._program.last_error()
+
+    def new_cache(self, shape: Sequence[int], dtype: str) -> DeviceCache:
+        """A past for `run(..., inplace=True)` that is not copied at each step, as NumPy's is."""
+        self._program.library.gqa_cuda_use_stream(0)
+        return DeviceCache(self._program, shape, dtype)
+
+    def _run_as_before(self, feeds: Mapping[str, Any], flags: int) -> list[Any] | None:
+        return None
+
+    def _run_checked(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
+        self._check_request(feeds, flags)
+        example = next(filter(_is_on_gpu, feeds.values()), None)
+        framework = None if example is None else _Framework(example)
+        self._program.library.gqa_cuda_use_stream(framework.stream if framework else 0)
+        if framework is None and not any(isinstance(x, DeviceCache) for x in feeds.values()):
+            return super()._run_checked(feeds, flags)
+        signature, program = self.signature, self._program
+        pasts = signature.caches if flags & IN_PLACE else {}
+        for past in pasts.values():
+            if not (isinstance(feeds[past], DeviceCache) or _is_on_gpu(feeds[past])):
+                raise GqaError(f"inplace needs {past!r} on the GPU, as other inputs are.")
+        arguments = [_argument(feeds[info.name], info) for info in signature.inputs]
+        shapes = self._output_shapes(arguments, flags)
+        outputs = []
+        for info, shape in zip(signature.outputs, shapes, strict=True):
+            if info.name in pasts:
+                outputs.append(feeds[pasts[info.name]])
+                continue
+            outputs.append(
+                framework.empty(shape, info.dtype) if framework else self._empty(shape, info)
+            )
+            arguments.append(_argument(outputs[-1], info))
+        if program.run(program.handle, flags | RAW_BITS, *arguments):
+            raise program.last_error()
+        return outputs
+
+    def _empty(self, shape: tuple[int, ...], info: TensorInfo) -> Any:
+        try:
+            return np.empty(shape, tensors.numpy_dtype(info.dtype))
+        except (MemoryError, ValueError) as error:
+            raise GqaError(f"Out of memory for the output {info.name!r}: {error}") from error
+
+
+def _argument(value: Any, info: TensorInfo) -> Any:
+    if isinstance(value, DeviceCache):
+        return value.argument
+    if not _is_on_gpu(value):
+        return tensors.exported(tensors.compact(value, info))
+    try:
+        tensor = tvm_ffi.from_dlpack(value.__dlpack__(stream=_UNSYNCHRONIZED))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise GqaError(f"Input {info.name!r} cannot be read as a tensor: {error}") from error
+    if str(tensor.dtype) != info.dtype:
+        raise GqaError(f"Input {info.name!r} is {tensor.dtype}, but the model takes {info.dtype}.")
+    return tensor

@@ -1,0 +1,133 @@
+"""Chooses the GPU's kernels and builds the shared library."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+from tvm.ir import Var
+from tvm.tirx import PrimFunc
+
+from gqa_compiler import ops
+from gqa_compiler.artifact.cache import ArtifactCache
+from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.errors import GqaError
+from gqa_compiler.plan import Plan
+from gqa_compiler.schedules.cuda import checked_inputs
+from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
+from gqa_compiler.schedules.cuda.attention.driver import attention
+from gqa_compiler.schedules.cuda.generic import generic_kernels
+from gqa_compiler.schedules.cuda.launch import is_kernel
+from gqa_compiler.schedules.cuda.linear import linear
+from gqa_compiler.schedules.cuda.machine import MACHINES, Machine
+from gqa_compiler.schedules.cuda.rms_norm import rms_norm
+from gqa_compiler.targets.cpu.processor import find_processor
+from gqa_compiler.targets.cpu.toolchain import CCompiler, kernel_object
+from gqa_compiler.targets.cuda.kernel_table import kernel_table
+from gqa_compiler.targets.cuda.toolchain import GLUE, Nvcc, kernel_source
+from gqa_compiler.targets.program_source import program_source
+
+_NO_KERNEL = {
+    ops.QuantizedLinear: "quantized weights (MatMulNBits)",
+    ops.QuantizedLookup: "quantized embeddings (GatherBlockQuantized)",
+    ops.Experts: "mixtures of experts (MoE)",
+}
+
+
+def _find_machines(arch: str | None) -> list[Machine]:
+    names = list(MACHINES) if arch is None else [name.strip() for name in arch.split(",")]
+    if unknown := [name for name in names if name not in MACHINES]:
+        raise GqaError(
+            f"Unknown CUDA architecture {unknown[0]!r}. Use sm_90a for Hopper, sm_80 for every "
+            "other GPU from Ampere on, or both."
+        )
+    return [machine for name, machine in MACHINES.items() if name in names]
+
+
+class CudaBackend:
+    panel = 1  # each column of a matrix is contiguous
+
+    def __init__(self, arch: str | None) -> None:
+        self._machines = _find_machines(arch)
+        self._cache = ArtifactCache()
+        self._nvcc = Nvcc(self._cache)
+        # Host functions only launch kernels, so they are built for any processor of the family.
+        self._host = find_processor(platform.machine().replace("_", "-"))
+        self._compiler = CCompiler(
+            self._host, self._cache, GLUE, includes=[self._nvcc.include_folder]
+        )
+        self._functions: dict[ops.Op, list[PrimFunc]] = {}
+        self._generic_kernels: dict[str, PrimFunc] = {}
+        self.arch = ",".join(machine.name for machine in self._machines)
+
+    def kernel(self, op: ops.Op) -> list[PrimFunc]:
+        if op not in self._functions:
+            self._functions[op] = self._generate(op)
+        return self._functions[op]
+
+    def _generate(self, op: ops.Op) -> list[PrimFunc]:
+        match op:
+            case AttentionSpec():
+                return attention(op, {m: default_schedule(op, m) for m in self._machines})
+            case ops.Linear():
+                return linear(op)
+            case ops.RmsNorm():
+                return rms_norm(op)
+            case ops.Lookup():
+                return checked_inputs.lookup(op)
+            case ops.CheckIndices():
+                return checked_inputs.check_indices(op)
+            case ops.CheckPadding():
+                return checked_inputs.check_padding(op)
+        missing = _NO_KERNEL.get(type(op), type(op).__name__)
+        raise GqaError(f"The CUDA target does not support {missing}. Use --target cpu.")
+
+    def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
+        host, *kernels = generic_kernels(function, inputs, sizes)
+        self._generic_kernels |= {str(kernel.attrs["global_symbol"]): kernel for kernel in kernels}
+        return host
+
+    def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
+        return [
+            BucketInfo(
+                replace(bucket, name=f"{machine.name} {bucket.name}"), asdict(knobs), "default"
+            )
+            for machine in self._machines
+            for bucket, knobs in default_schedule(spec, machine)
+        ]
+
+    def export(
+        self,
+        plans: Sequence[Plan],
+        kernels: Mapping[str, PrimFunc],
+        weight_bytes: int,
+        folder: Path,
+    ) -> str:
+        functions = dict(sorted({**kernels, **self._generic_kernels}.items()))
+        on_device = {name: function for name, function in functions.items() if is_kernel(function)}
+        table = kernel_table(on_device, self._machines, self._images(on_device))
+        build = partial(kernel_object, processor=self._host, cache=self._cache)
+        jobs = [
+            partial(build, function) for function in functions.values() if not is_kernel(function)
+        ]
+        jobs.append(partial(self._compiler.compile, "kernels.c", table.encode()))
+        shutil.copyfile(GLUE / "gqa_cuda.h", folder / "gqa_cuda.h")
+        return self._compiler.write_library(program_source(plans, weight_bytes), jobs, folder)
+
+    def _images(self, kernels: Mapping[str, PrimFunc]) -> dict[tuple[str, Machine], bytes]:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            builds = {
+                (name, machine): pool.submit(self._nvcc.fat_binary, source, machine)
+                for name, kernel in kernels.items()
+                for source in [kernel_source(kernel)]
+                for machine in self._machines
+                if kernel.attrs["machine"] in ("", machine.name)
+            }
+        return {key: build.result() for key, build in builds.items()}

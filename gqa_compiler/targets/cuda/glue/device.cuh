@@ -1,0 +1,32 @@
+/* What kernels call that TIR cannot spell. schedules/cuda/device.py is the other side. */
+#include "fault.h"
+
+/* Leaves the first fault for the host. */
+static __device__ __forceinline__ void gqa_report(int* address, const char* format, int64_t a,
+                                                  int64_t b, int64_t c, int64_t d) {
+  volatile gqa_fault* fault = (gqa_fault*)address;
+  if (fault->claimed || atomicExch((int*)&fault->claimed, 1)) return;
+  fault->values[0] = a, fault->values[1] = b, fault->values[2] = c, fault->values[3] = d;
+  int i = 0;
+#pragma unroll 1
+  for (; format[i] && i < sizeof fault->format - 1; ++i) fault->format[i] = format[i];
+  fault->format[i] = 0;
+  __threadfence_system();
+  fault->ready = 1;
+}
+
+/* Waits for the kernel ahead to end, and lets the next one take its place on the GPU. */
+static __device__ __forceinline__ void gqa_await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+static __device__ __forceinline__ void gqa_await_phase(unsigned barrier, int parity) {
+  asm volatile(
+      "{ .reg .pred done;\n again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+      "@!done bra again; }" ::"r"(barrier), "r"(parity) : "memory");
+}
+
+static __device__ __forceinline__ void gqa_pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
+static __device__ __forceinline__ void gqa_pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); }

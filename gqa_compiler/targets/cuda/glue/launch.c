@@ -1,0 +1,97 @@
+/* The functions that schedules/cuda/launch.py and schedules/services.py call. */
+#include "launch.h"
+
+#include <stdlib.h>
+
+static _Thread_local struct {
+  gqa_model* model;
+  gqa_workspace* workspace;
+  CUtensorMap maps[2]; /* as many as one launch takes */
+  unsigned maps_made;
+} current;
+
+void gqa_enter(gqa_model* model, gqa_workspace* workspace) {
+  current.model = model, current.workspace = workspace;
+  gqa_failed = workspace->scratch_in_use = 0;
+}
+
+int gqa_end_step(void) {
+  current.workspace->scratch_in_use = 0;
+  return gqa_failed;
+}
+
+int64_t gqa_generation(void) { return gqa_generations[current.model->machine]; }
+
+int64_t gqa_multiprocessors(void) { return current.model->multiprocessors; }
+
+void* gqa_device_memory(int64_t size, const char* purpose) {
+  CUdeviceptr data = 0;
+  CUresult result = driver.cuMemAlloc(&data, size);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    gqa_fail("Out of GPU memory: cannot allocate %ld bytes for %s.", size, purpose);
+  } else {
+    gqa_check(result, "allocate GPU memory");
+  }
+  return result == CUDA_SUCCESS ? (void*)data : NULL;
+}
+
+void* gqa_reserve(gqa_block* block, int64_t size) {
+  if (size <= block->size || gqa_failed) return block->data;
+  gqa_workspace* workspace = current.workspace;
+  if (block->data && workspace->captured) {
+    gqa_retired* retired = malloc(sizeof *retired);
+    if (!retired) return gqa_fail("Out of memory."), NULL;
+    *retired = (gqa_retired){workspace->retired, block->data};
+    workspace->retired = retired;
+  } else if (block->data) {
+    driver.cuStreamSynchronize(workspace->stream);
+    driver.cuMemFree((CUdeviceptr)block->data);
+  }
+  /* Room to spare, so that a growing cache does not reallocate at every step. */
+  int64_t room = size + size / 4;
+  block->data = gqa_device_memory(room, "this call");
+  block->size = block->data ? room : 0;
+  return block->data;
+}
+
+void* gqa_allocate(int64_t size) {
+  gqa_workspace* workspace = current.workspace;
+  if (size <= 0) return NULL;
+  if (workspace->scratch_in_use == GQA_SCRATCH_BLOCKS) {
+    return gqa_fail("A kernel needs more than %d scratch buffers.", GQA_SCRATCH_BLOCKS), NULL;
+  }
+  return gqa_reserve(&workspace->blocks[workspace->scratch_in_use++], size);
+}
+
+int gqa_copy(void* target, const void* source, int64_t bytes) {
+  if (bytes <= 0) return 0;
+  CUstream stream = current.workspace->stream;
+  return gqa_check(driver.cuMemcpyAsync((CUdeviceptr)target, (CUdeviceptr)source, bytes, stream), "copy a tensor");
+}
+
+void* gqa_tensor_map(void* data, int64_t matrices, int64_t rows, int64_t columns, int64_t panel_rows) {
+  CUtensorMap* map = &current.maps[current.maps_made++ % 2];
+  cuuint64_t sizes[] = {columns, rows, matrices}, strides[] = {2 * columns, 2 * columns * rows};
+  cuuint32_t box[] = {64, panel_rows, 1}, steps[] = {1, 1, 1};
+  gqa_check(driver.cuTensorMapEncodeTiled(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, data, sizes, strides, box, steps,
+                                          CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+            "describe a cache to the GPU");
+  return map;
+}
+
+int gqa_launch(int index, int64_t x, int64_t y, int64_t z, void** arguments) {
+  gqa_model* model = current.model;
+  const gqa_kernel* kernel = &gqa_kernels[model->machine * gqa_kernel_count + index];
+  if (gqa_failed || x < 1 || y < 1 || z < 1) return 0;
+  if (x > INT32_MAX || y > UINT16_MAX || z > UINT16_MAX) {
+    return gqa_fail("The call is too large: %s needs %ld x %ld x %ld blocks.", kernel->name, x, y, z);
+  }
+  /* Only code for sm_90 waits for its inputs by itself. */
+  CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  early.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchConfig config = {x, y, z, kernel->threads, 1, 1, kernel->shared_bytes,
+                           current.workspace->stream, &early, gqa_generation() >= 90};
+  arguments[0] = &model->fault;
+  return gqa_check(driver.cuLaunchKernelEx(&config, model->loaded[index].function, arguments, NULL), "launch a kernel");
+}

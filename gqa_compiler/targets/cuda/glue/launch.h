@@ -1,0 +1,67 @@
+/* A model on its GPU, and what host functions get while they run. */
+#ifndef GQA_LAUNCH_H
+#define GQA_LAUNCH_H
+
+#include <pthread.h>
+
+#include "driver.h"
+#include "fault.h"
+#include "gqa_cuda.h"
+#include "program.h"
+
+#define GQA_SCRATCH_BLOCKS 64
+
+typedef struct {
+  const char* name;
+  const char* image; /* a fat binary */
+  int threads, shared_bytes;
+} gqa_kernel;
+
+/* From kernel_source.py. Kernel k is at k + m * gqa_kernel_count for machine m, or has no name. */
+extern const gqa_kernel gqa_kernels[];
+extern const int gqa_kernel_count, gqa_machine_count, gqa_generations[];
+extern const char gqa_architectures[];
+
+typedef struct {
+  void* data;
+  int64_t size;
+} gqa_block;
+
+typedef struct gqa_retired {
+  struct gqa_retired* next;
+  void* data;
+} gqa_retired;
+
+/* The memory of one stream's calls. It only grows, so a step of a known size allocates nothing. */
+typedef struct gqa_workspace {
+  struct gqa_workspace* next;
+  CUstream stream;
+  int captured;         /* a graph may refer to its blocks, so they must outlive their use here */
+  gqa_retired* retired; /* such blocks */
+  int scratch_in_use, block_count;
+  gqa_block blocks[]; /* scratch, the plan's slots, then copies of the host's tensors */
+} gqa_workspace;
+
+struct gqa_model {
+  const gqa_program* program;
+  CUdevice device;
+  CUcontext context;
+  int machine, multiprocessors;
+  void* weights;
+  gqa_fault* fault;
+  pthread_mutex_t lock; /* held while a call enqueues its work */
+  gqa_workspace* workspaces;
+  struct {
+    CUmodule module;
+    CUfunction function;
+  } loaded[];
+};
+
+void gqa_enter(gqa_model* model, gqa_workspace* workspace);
+/* The block's memory, grown to `size` bytes. Fails, and returns NULL, if there is not enough. */
+void* gqa_reserve(gqa_block* block, int64_t size);
+void* gqa_device_memory(int64_t size, const char* purpose);
+/* arguments[0] is left for the fault record. */
+int gqa_launch(int kernel, int64_t x, int64_t y, int64_t z, void** arguments);
+
+#endif

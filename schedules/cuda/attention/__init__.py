@@ -1,0 +1,1 @@
+"""GroupQueryAttention on a GPU. driver.py shows how the kernels fit together."""

@@ -1,0 +1,100 @@
+"""The CUDA target without a GPU: what is built, and what is refused."""
+
+import shutil
+import struct
+from dataclasses import replace
+
+import pytest
+
+import gqa_compiler
+from gqa_compiler import GqaError
+from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.attention.onnx_form import attention_model
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.reference.cases import random_spec
+from gqa_compiler.schedules.cuda.attention import tiled, warpgroup
+from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
+from gqa_compiler.schedules.cuda.attention.driver import attention
+from gqa_compiler.schedules.cuda.launch import is_kernel
+from gqa_compiler.schedules.cuda.machine import MACHINES
+from gqa_compiler.targets.cuda.toolchain import find_nvcc, kernel_source
+from gqa_compiler.tools.tiny_llama import tiny_llama
+
+FAT_BINARY = struct.pack("<IHH", 0xBA55ED50, 1, 16)
+PTX, MACHINE_CODE = 1, 2
+SPEC = AttentionSpec(4, 2, 64, "float16", rotary_size=64)
+
+
+@pytest.fixture(scope="module")
+def nvcc():
+    try:
+        find_nvcc()
+    except GqaError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def artifact(build, nvcc):
+    return build(attention_model(SPEC), target="cuda")
+
+
+def embedded_code(folder):
+    """The kind and the architecture of each entry of each fat binary."""
+    library, found = (folder / Manifest.read(folder).library).read_bytes(), []
+    for binary in library.split(FAT_BINARY)[1:]:
+        (size,), at = struct.unpack_from("<Q", binary), 8
+        while at < 8 + size:
+            kind, header, payload, architecture = struct.unpack_from("<H2xIQ12xI", binary, at)
+            found.append((kind, architecture))
+            at += header + payload
+    assert b"__global__" not in library
+    return found
+
+
+def test_both_architectures_embed_machine_code(artifact):
+    found = embedded_code(artifact)
+    assert set(found) == {(MACHINE_CODE, 80), (PTX, 80), (MACHINE_CODE, 90)}
+    assert found.count((MACHINE_CODE, 90)) == found.count((MACHINE_CODE, 80)) + 1  # wgmma
+    assert Manifest.read(artifact).arch == "sm_80,sm_90a"
+    assert (artifact / "gqa_cuda.h").is_file()
+
+
+def test_a_whole_model_builds(build, nvcc):
+    model = tiny_llama(layers=1, head_size=16, dtype="bfloat16", tied=True)
+    assert set(embedded_code(build(model, target="cuda", arch="sm_90a"))) == {(MACHINE_CODE, 90)}
+
+
+@pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="there is a GPU")
+def test_loading_without_a_gpu_is_a_clear_error(artifact):
+    with pytest.raises(GqaError, match="compiled for CUDA"):
+        gqa_compiler.load(artifact)
+
+
+def test_an_unknown_architecture_is_refused(build):
+    with pytest.raises(GqaError, match="'sm_75'"):
+        build(attention_model(SPEC), target="cuda", arch="sm_80,sm_75")
+
+
+def test_quantized_weights_are_refused_by_name(build, shared_model, nvcc):
+    with pytest.raises(GqaError, match="CUDA target does not support quantized"):
+        build(shared_model("llama-int4-cpu"), target="cuda")
+
+
+@pytest.mark.parametrize("seed", range(34, 46))
+def test_every_feature_generates_source(seed):
+    spec, machine = random_spec(seed), MACHINES["sm_90a"]
+    functions = attention(spec, {machine: default_schedule(spec, machine)})
+    for kernel in filter(is_kernel, functions):
+        assert "gqa_await_inputs()" in kernel_source(kernel)
+
+
+@pytest.mark.parametrize("machine", MACHINES.values())
+@pytest.mark.parametrize("quantization", ["none", "int8", "int4"])
+def test_default_schedules_fit_shared_memory(machine, quantization):
+    for size in range(8, tiled.MAX_HEAD_SIZE + 1, 8):
+        spec = replace(SPEC, head_size=size, rotary_size=0, quantization=quantization)
+        for _, knobs in default_schedule(spec, machine):
+            if isinstance(knobs, tiled.TiledKnobs):
+                assert tiled.Layout(spec, knobs).size <= machine.shared_bytes
+            else:
+                assert warpgroup.shared_bytes(spec, knobs) <= machine.shared_bytes
