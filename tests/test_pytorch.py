@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gqa_compiler import GqaError
+from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import worst
@@ -90,3 +91,27 @@ def test_strided_inputs_and_inputs_with_gradients(kernel):
 def test_bad_input_is_refused(change, message, kernel):
     with pytest.raises(GqaError, match=message):
         attention_operator(kernel(PLAIN).folder, inplace=True)(**step(1, 9, 16) | change)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no NVIDIA GPU")
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_cuda_tensors_match_the_oracle(build, inplace, compiled):
+    spec = AttentionSpec(8, 2, 64, "float16", packed=True, rotary_size=64)
+    operator = attention_operator(build(attention_model(spec), target="cuda"), inplace=inplace)
+
+    def layer(given):
+        return operator(**given)
+
+    call = torch.compile(layer, fullgraph=True) if compiled else layer
+
+    def run(_, feeds, inplace):
+        host = arguments(feeds)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            given = {n: x.cuda() if torch.is_tensor(x) else x for n, x in host.items()}
+            result = call(given)
+            pasts = [host[name].copy_(given[name]) for name in ("past_key", "past_value")]
+            return [x.cpu().numpy() for x in ([result, *pasts] if inplace else result)]
+
+    for shape in [Shape(1, (300, 2), capacity=400), Shape(200, (30,), capacity=240)]:
+        assert worst(Case(spec, shape, inplace=inplace).check(run)).passed
