@@ -17,12 +17,12 @@ from gqa_compiler.tuning.workloads import Workload
 class _Target:
     backend: Callable[[str | None, Chooser], Backend]
     # From an architecture. It needs no tools and no device; None leaves a workload untuned.
-    space: Callable[[str, Workload], Space | None]
+    space: Callable[[str, Workload], Space | None] | None = None
 
 
 _TARGETS = {
     "cpu": _Target(cpu.CpuBackend, cpu.search_space),
-    "cuda": _Target(lambda arch, _: CudaBackend(arch), lambda *_: None),
+    "cuda": _Target(lambda arch, _: CudaBackend(arch)),
 }
 
 
@@ -31,7 +31,14 @@ def make_backend(target: str, arch: str | None, choose: Chooser) -> Backend:
 
 
 def search_space(target: str, arch: str, workload: Workload) -> Space | None:
-    return _find(target).space(arch, workload)
+    space = _find(target).space
+    return space(arch, workload) if space else None
+
+
+def check_tunable(target: str) -> None:
+    if not _find(target).space:
+        tunable = ", ".join(name for name, known in _TARGETS.items() if known.space)
+        raise GqaError(f"Tuning is not supported for the target {target!r}, only for: {tunable}.")
 
 
 def _find(target: str) -> _Target:
