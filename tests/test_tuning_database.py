@@ -236,3 +236,31 @@ def test_the_listing_says_what_can_be_used(tmp_path):
 def test_a_single_file_is_a_database(tmp_path):
     merge([database(tmp_path / "db", A, OTHER)], tmp_path / "all.jsonl")
     assert set((tmp_path / "all.jsonl").read_bytes().splitlines()) == {A.line, OTHER.line}
+
+
+def test_a_file_of_other_json_lines_is_left_alone(tmp_path):
+    path = tmp_path / "prompts.jsonl"
+    path.write_bytes(content := b'{"text": "b"}\n{"text": "a"}\n{"text": "b"}\n')
+    with pytest.raises(GqaError, match="no record"):
+        merge([database(tmp_path / "db", A)], path)
+    assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize("winners", [[], [A]])
+def test_an_invalid_winner_makes_prune_drop_no_trial(tmp_path, winners):
+    unjudged = record(kind="trial", trial=2)
+    prune(database(tmp_path, *winners, unjudged, record(trial=99, key_tile=7)))
+    assert lines(tmp_path) >= {kept.line for kept in [*winners, unjudged]}
+
+
+def test_prune_works_on_a_folder_copied_from_an_object_store(tmp_path):
+    path = only_file(database(tmp_path, A, B))
+    path.rename(path.with_suffix(f".{'0' * 32}.jsonl"))
+    assert prune(tmp_path).removed == 1
+    assert lines(tmp_path) == {B.line}
+
+
+def test_a_file_url_may_be_relative(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    database("file://db", A)
+    assert lines(tmp_path / "db") == lines(f"file://localhost{tmp_path}/db") == {A.line}

@@ -10,7 +10,7 @@ from functools import partial
 
 from gqa_compiler.errors import GqaError, GqaWarning
 from gqa_compiler.tuning.records import Record
-from gqa_compiler.tuning.stores import Location, lines_of, open_store, stem_of
+from gqa_compiler.tuning.stores import SUFFIX, Location, lines_of, open_store
 from gqa_compiler.tuning.workloads import label
 
 _WARNINGS_PER_READ = 20
@@ -41,15 +41,28 @@ class Database:
         self.name = self._store.name
 
     def create(self) -> None:
+        """Refuses a file of other JSON lines, because writing sorts them and drops repeats."""
         self._store.create()
+        if self.name.endswith(SUFFIX):
+            contents = self._contents(self._store.read() or {})
+            if contents.damaged and not contents.entries:
+                raise GqaError(f"{self.name} holds other lines and no record. Choose another name.")
 
     def read(self, *, missing_ok: bool = False) -> Contents:
         """Warns of damaged lines, and goes on without them."""
         files = self._store.read()
         if files is None and not missing_ok:
             raise GqaError(f"The database {self.name} does not exist.")
+        contents = self._contents(files or {})
+        for message in contents.damaged[:_WARNINGS_PER_READ]:
+            warnings.warn(message, GqaWarning, stacklevel=2)
+        if (more := len(contents.damaged) - _WARNINGS_PER_READ) > 0:
+            warnings.warn(f"{self.name}: skipped {more} more lines", GqaWarning, stacklevel=2)
+        return contents
+
+    def _contents(self, files: dict[str, bytes]) -> Contents:
         entries, damaged = [], []
-        for file, content in (files or {}).items():
+        for file, content in files.items():
             path = self.name if self.name.endswith(file) else f"{self.name.rstrip('/')}/{file}"
             for number, text in enumerate(lines_of(content), 1):
                 try:
@@ -57,10 +70,6 @@ class Database:
                         entries.append(Entry(f"{path}:{number}", file, text, Record.parse(text)))
                 except GqaError as error:
                     damaged.append(f"{path}:{number}: skipped a damaged line: {error}")
-        for message in damaged[:_WARNINGS_PER_READ]:
-            warnings.warn(message, GqaWarning, stacklevel=2)
-        if (more := len(damaged) - _WARNINGS_PER_READ) > 0:
-            warnings.warn(f"{self.name}: skipped {more} more lines", GqaWarning, stacklevel=2)
         return Contents(entries, damaged)
 
     def add(self, records: Iterable[Record]) -> None:
@@ -74,7 +83,7 @@ class Database:
     def remove(self, entries: Iterable[Entry]) -> None:
         by_stem = defaultdict(set)
         for entry in entries:
-            by_stem[stem_of(entry.file)].add(entry.text)
+            by_stem[self._store.stem_of(entry.file)].add(entry.text)
         for stem, lines in by_stem.items():
             self._store.update(stem, partial(_without, lines))
 

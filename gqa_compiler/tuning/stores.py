@@ -36,22 +36,23 @@ class Store(Protocol):
     def update(self, stem: str, change: Change) -> None:
         """Changes the lines of one file, whatever other writers do meanwhile."""
 
+    def stem_of(self, file: str) -> str:
+        """What `update` calls a file that `read` returned."""
+
 
 def open_store(location: Location) -> Store:
     text = os.fspath(location)
     if not text:
         raise GqaError("The database's location is empty.")
     if text.startswith("file://"):
-        return _Folder(Path(url2pathname(urlsplit(text).path)))
+        url = urlsplit(text)
+        start = "" if url.netloc == "localhost" else url.netloc  # fsspec's relative path
+        return _Folder(Path(url2pathname(start + url.path)))
     return _Remote(text) if re.match(r"[\w+:]+://", text) else _Folder(Path(text).expanduser())
 
 
 def lines_of(content: bytes) -> list[bytes]:
     return [line.removeprefix(codecs.BOM_UTF8).strip() for line in content.split(b"\n")]
-
-
-def stem_of(file: str) -> str:
-    return re.sub(r"(\.[0-9a-f]{32})?\.jsonl$", "", file)
 
 
 def _changed(files: dict[str, bytes], change: Change) -> bytes:
@@ -116,6 +117,9 @@ class _Folder:
                     aside.chmod(path.stat().st_mode)
                 aside.replace(path)
 
+    def stem_of(self, file: str) -> str:
+        return file.removesuffix(SUFFIX)
+
     @contextmanager
     def _turn(self) -> Iterator[None]:
         from filelock import FileLock
@@ -174,6 +178,9 @@ class _Remote:
                 with suppress(FileNotFoundError):
                     self._fs.rm_file(f"{self._root}/{absorbed}")
 
+    def stem_of(self, file: str) -> str:
+        return re.sub(r"(\.[0-9a-f]{32})?\.jsonl$", "", file)
+
     def _snapshot(self, stem: str | None) -> dict[str, bytes] | None:
         for _ in range(_READ_ATTEMPTS):
             try:
@@ -185,7 +192,7 @@ class _Remote:
                 return {
                     file: self._content(path)
                     for file, path in files.items()
-                    if file.endswith(SUFFIX) and stem in (None, stem_of(file))
+                    if file.endswith(SUFFIX) and stem in (None, self.stem_of(file))
                 }
         raise OSError("files in its listing cannot be found")
 

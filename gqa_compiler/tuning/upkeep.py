@@ -81,8 +81,9 @@ def prune(location: Location, *, stale: bool = False, dry_run: bool = False) -> 
         winner, standing = _winner(group), {status(record) for record in group}
         if stale and standing == {"stale"}:
             doomed |= {record.line for record in group}
-        elif winner and "unknown" not in standing:
-            judged = max(record.trial for record in group if record.kind == "winner")
+        elif winner and status(winner) != "invalid" and "unknown" not in standing:
+            # The tuner ignores an invalid winner, so it finishes no search.
+            judged = max(r.trial for r in group if r.kind == "winner" and status(r) != "invalid")
             doomed |= {r.line for r in group if r is not winner and r.trial <= judged}
     if not dry_run:
         database.create()
