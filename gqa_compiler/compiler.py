@@ -102,12 +102,12 @@ def compile(
         found = read_attention_nodes(source.model)
         forms = as_ort_may_pass(found.values()) if isinstance(backend, OrtBackend) else []
         nodes, rewrites = {form.spec: list[str]() for form in forms} | names_by_spec(found), []
-        main = _import(ir.from_proto(attention_model(next(iter(nodes)))), weights)[0]
+        main = _attention_program(next(iter(nodes)), weights)
     else:
         rewrites = rewrite_for_compiler(source.model)
         main, nodes = _import(source.model, weights)
     # Each attention kernel is also a program of its own, to be checked and timed alone.
-    alone = [_import(ir.from_proto(attention_model(spec)), weights)[0] for spec in nodes]
+    alone = [_attention_program(spec, weights) for spec in nodes]
 
     report("Generating kernels")
     with file_errors(f"write the IR to {dump_ir}"):
@@ -159,6 +159,10 @@ def _import(
     if imported.program is None:
         raise UnsupportedModelError(imported.problems)
     return imported.program, imported.attention
+
+
+def _attention_program(spec: AttentionSpec, weights: WeightTable) -> Program:
+    return _import(ir.from_proto(attention_model(spec)), weights)[0]
 
 
 def _copy_companions(model_file: Path, folder: Path) -> None:

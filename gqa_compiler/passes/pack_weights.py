@@ -17,10 +17,10 @@ from gqa_compiler.shapes import dtype_of, tensor_type
 def pack_weights(program: Program, panel: int) -> IRModule:
     flow = Dataflow(program.module)
     multiplied = {
-        flow.op(weight)
+        flow.op(ops.arguments_of(value)[i])
         for value in flow.values.values()
         if isinstance(op := ops.op_of(value), ops.Linear)
-        for weight in ops.arguments_of(value)[1 : 1 + op.products]
+        for i in _matrices(op)
     }
 
     def packed(weight: ops.Stored, dtype: str) -> Var:

@@ -170,7 +170,8 @@ class Model:
             outputs = [tensors.like(given[0], output) for output in outputs]
         if self._direct:
             self._layouts[flags] = fresh, places
-        return [[*given, *outputs][i] for i in places]
+        passed = [*given, *outputs]
+        return [passed[i] for i in places]
 
     def _output_shapes(self, arguments: list[Any], flags: int) -> list[tuple[int, ...]]:
         signature, program = self.signature, self._program

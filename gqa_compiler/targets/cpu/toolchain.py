@@ -26,6 +26,7 @@ from tvm_ffi import libinfo
 from gqa_compiler import __version__
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.errors import GqaError
+from gqa_compiler.runtime.model import usable_cores
 from gqa_compiler.targets.cpu.processor import Processor
 
 LIBRARY = "libgqa_model.so"
@@ -119,7 +120,7 @@ class CCompiler:
         """Links the programs' C, the glue and each job's object file. Returns the file name."""
         sources = {"programs.c": programs.encode()}
         sources |= {path.name: path.read_bytes() for path in self._glue_files("*.c")}
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor(usable_cores()) as pool:
             generated = pool.map(operator.call, jobs)
             glue = pool.map(self.compile, sources, sources.values())
             (folder / name).touch(0o777)  # executable, as a linker leaves it

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 import shutil
 from collections.abc import Mapping, Sequence
@@ -20,6 +19,7 @@ from gqa_compiler.artifact.manifest import BucketInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Plan
+from gqa_compiler.runtime.model import usable_cores
 from gqa_compiler.schedules.cuda import checked_inputs
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
@@ -122,7 +122,7 @@ class CudaBackend:
         return self._compiler.write_library(program_source(plans, weight_bytes), jobs, folder)
 
     def _images(self, kernels: Mapping[str, PrimFunc]) -> dict[tuple[str, Machine], bytes]:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor(usable_cores()) as pool:
             builds = {
                 (name, machine): pool.submit(self._nvcc.fat_binary, source, machine)
                 for name, kernel in kernels.items()
