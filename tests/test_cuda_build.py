@@ -15,8 +15,8 @@ from gqa_compiler.reference.cases import random_spec
 from gqa_compiler.schedules.cuda.attention import tiled, warpgroup
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
-from gqa_compiler.schedules.cuda.launch import is_kernel
 from gqa_compiler.schedules.cuda.machine import MACHINES
+from gqa_compiler.schedules.gpu.launch import is_kernel
 from gqa_compiler.targets.cuda.toolchain import find_nvcc, kernel_source
 from gqa_compiler.tools.tiny_llama import tiny_llama
 

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.errors import GqaError
-from gqa_compiler.runtime.cuda import CudaModel, DeviceCache
+from gqa_compiler.runtime.model import DeviceCache, GpuModel, Model
 
 if TYPE_CHECKING:
     from gqa_compiler.generation.config import ModelConfig
-    from gqa_compiler.runtime.model import Model
 
 ROWS = 2  # the axis of tokens in (batch, heads, rows, head size)
 WINDOW_ROWS = "past_sliding_length"
@@ -29,7 +28,7 @@ class KvCache:
     def __init__(self, model: Model, config: ModelConfig, *, on_device: bool = False) -> None:
         """With `on_device`, a GPU model's shared pasts stay on the GPU and are no arrays."""
         signature = model.signature
-        self._gpu = model if on_device and isinstance(model, CudaModel) else None
+        self._gpu = model if on_device and isinstance(model, GpuModel) else None
         inputs = {info.name: info for info in signature.inputs}
         outputs = {info.name for info in signature.outputs}
         named = {

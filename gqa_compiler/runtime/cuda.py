@@ -17,7 +17,8 @@ from gqa_compiler.artifact.manifest import Manifest, TensorInfo
 from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import library, tensors
 from gqa_compiler.runtime.library import IN_PLACE, RAW_BITS
-from gqa_compiler.runtime.model import Model
+from gqa_compiler.runtime.model import DeviceCache, GpuModel
+from gqa_compiler.runtime.native import NativeModel
 
 _ON_GPU = (tvm_ffi.DLDeviceType.kDLCUDA, tvm_ffi.DLDeviceType.kDLCUDAManaged)
 _UNSYNCHRONIZED = -1  # as DLPack's stream
@@ -35,7 +36,7 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-class DeviceCache:
+class CudaCache(DeviceCache):
     """A zeroed cache that stays on the GPU, for callers with neither PyTorch nor CuPy."""
 
     def __init__(self, program: library.LoadedProgram, shape: Sequence[int], dtype: str) -> None:
@@ -57,7 +58,7 @@ class DeviceCache:
     def _free(program: library.LoadedProgram, data: int) -> None:
         program.library.gqa_cuda_free(program.handle, data)
 
-    def start_with(self, shorter: DeviceCache) -> None:
+    def start_with(self, shorter: CudaCache) -> None:
         program = self._program
         for head in range(math.prod(self.shape[:2])):
             ends = (cache._data + head * cache._head_bytes for cache in (self, shorter))
@@ -96,7 +97,7 @@ class _Framework:
             raise GqaError(f"Cannot allocate an output on the GPU: {error}") from error
 
 
-class CudaModel(Model):
+class CudaModel(NativeModel, GpuModel):
     """Calls on GPU tensors only enqueue work, on their framework's current stream."""
 
     def __init__(
@@ -115,25 +116,21 @@ class CudaModel(Model):
         if self._program.library.gqa_cuda_synchronize(self._program.handle):
             raise self._program.last_error()
 
-    def new_cache(self, shape: Sequence[int], dtype: str) -> DeviceCache:
-        """A past for `run(..., inplace=True)` that is not copied at each step, as NumPy's is."""
+    def new_cache(self, shape: Sequence[int], dtype: str) -> CudaCache:
         self._program.library.gqa_cuda_use_stream(0)
-        return DeviceCache(self._program, shape, dtype)
+        return CudaCache(self._program, shape, dtype)
 
-    def _run_as_before(self, feeds: Mapping[str, Any], flags: int) -> list[Any] | None:
-        return None
-
-    def _run_checked(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
+    def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
         self._check_request(feeds, flags)
         example = next(filter(_is_on_gpu, feeds.values()), None)
         framework = None if example is None else _Framework(example)
         self._program.library.gqa_cuda_use_stream(framework.stream if framework else 0)
-        if framework is None and not any(isinstance(x, DeviceCache) for x in feeds.values()):
-            return super()._run_checked(feeds, flags)
+        if framework is None and not any(isinstance(x, CudaCache) for x in feeds.values()):
+            return self._run_checked(feeds, flags)
         signature, program = self.signature, self._program
         pasts = signature.caches if flags & IN_PLACE else {}
         for past in pasts.values():
-            if not (isinstance(feeds[past], DeviceCache) or _is_on_gpu(feeds[past])):
+            if not (isinstance(feeds[past], CudaCache) or _is_on_gpu(feeds[past])):
                 raise GqaError(f"inplace needs {past!r} on the GPU, as other inputs are.")
         arguments = [_argument(feeds[info.name], info) for info in signature.inputs]
         shapes = self._output_shapes(arguments, flags)
@@ -158,7 +155,7 @@ class CudaModel(Model):
 
 
 def _argument(value: Any, info: TensorInfo) -> Any:
-    if isinstance(value, DeviceCache):
+    if isinstance(value, CudaCache):
         return value.argument
     if not _is_on_gpu(value):
         return tensors.exported(tensors.compact(value, info))

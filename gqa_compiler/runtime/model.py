@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from gqa_compiler.artifact.manifest import Manifest, Signature, TensorInfo
 from gqa_compiler.errors import GqaError
-from gqa_compiler.runtime import library, tensors
-from gqa_compiler.runtime.library import FAILED, IN_PLACE, LAST_TOKEN, OK, RAW_BITS
-from gqa_compiler.runtime.output_memory import OutputMemory
+from gqa_compiler.runtime import tensors
+from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 
 MAX_THREADS = 1024
-_Allocator = Callable[[], Any]
+# By target. Each is imported on first use, because it needs libraries that the others do not.
+_CLASSES = {"cpu": ("native", "NativeModel"), "cuda": ("cuda", "CudaModel")}
 _ONNX_TYPES = {"float32": "float", "float64": "double", "float8_e4m3fn": "float8e4m3fn"}
 
 
@@ -43,18 +45,17 @@ def load(folder: str | os.PathLike[str], threads: int | None = None) -> Model:
         raise GqaError(f"threads is {threads!r}, not a whole number from 1 to {MAX_THREADS}.")
     path = Path(folder).resolve()
     manifest = Manifest.read(path)
-    if manifest.target == "cuda":
-        from gqa_compiler.runtime.cuda import CudaModel  # which imports this module
-
-        return CudaModel(path, manifest, int(threads))
-    return Model(path, manifest, int(threads))
+    if manifest.target not in _CLASSES:
+        raise GqaError(f"{path} is for the target {manifest.target!r}, which this release lacks.")
+    module, name = _CLASSES[manifest.target]
+    return getattr(import_module(f"{__package__}.{module}"), name)(path, manifest, int(threads))
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-class Model:
+class Model(ABC):
     """Several threads may run one model at once."""
 
     def __init__(
@@ -64,17 +65,8 @@ class Model:
         self.signature: Signature = (
             manifest if attention is None else manifest.attention[attention]
         ).signature
-        self._program = library.LoadedProgram(
-            folder, manifest, 0 if attention is None else attention + 1, threads
-        )
         self._names = [info.name for info in self.signature.inputs]
         self._positions = {info.name: i for i, info in enumerate(self.signature.outputs)}
-        self._direct = all(
-            map(tensors.is_exportable, self.signature.inputs + self.signature.outputs)
-        )
-        self._memory = OutputMemory()
-        # By flags: the last call's new outputs, and where each output is among the arguments.
-        self._layouts: dict[int, tuple[list[_Allocator], list[int]]] = {}
 
     def get_inputs(self) -> list[NodeArg]:
         return [NodeArg.of(info) for info in self.signature.inputs]
@@ -103,8 +95,12 @@ class Model:
         """
         flags = (IN_PLACE if inplace else 0) | (LAST_TOKEN if last_token else 0)
         wanted = self._find_outputs(output_names) if output_names else None
-        outputs = self._run_as_before(input_feed, flags) or self._run_checked(input_feed, flags)
+        outputs = self._run(input_feed, flags)
         return outputs if wanted is None else [outputs[i] for i in wanted]
+
+    @abstractmethod
+    def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
+        """Every output, in order."""
 
     def _find_outputs(self, names: Sequence[str]) -> list[int]:
         if unknown := [name for name in names if name not in self._positions]:
@@ -112,74 +108,6 @@ class Model:
                 f"The model has no output {unknown[0]!r}. It has: {', '.join(self._positions)}."
             )
         return [self._positions[name] for name in names]
-
-    def _run_as_before(self, feeds: Mapping[str, Any], flags: int) -> list[Any] | None:
-        """A decode step takes microseconds, so assume plain arrays and the last call's shapes.
-
-        The library checks that, and runs nothing if it is not so.
-        """
-        program = self._program
-        try:
-            fresh, places = self._layouts[flags]
-            arguments = [feeds[name] for name in self._names]
-            if len(feeds) != len(arguments) or type(arguments[0]) is not np.ndarray:
-                return None
-            for allocate in fresh:
-                arguments.append(allocate())
-            status = program.run(program.handle, flags, *arguments)
-        except Exception:  # The checked call finds the cause.
-            return None
-        if status == FAILED:
-            raise program.last_error()
-        return [arguments[i] for i in places] if status == OK else None
-
-    def _run_checked(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
-        self._check_request(feeds, flags)
-        signature, program = self.signature, self._program
-        given = [feeds[name] for name in self._names]
-        inputs = [tensors.compact(*pair) for pair in zip(given, signature.inputs, strict=True)]
-        pasts = {
-            name: self._names.index(past)
-            for name, past in signature.caches.items()
-            if flags & IN_PLACE
-        }
-        for index in pasts.values():
-            self._check_writable(index, given, inputs)
-        arguments = [tensors.exported(value) for value in inputs]
-        shapes = self._output_shapes(arguments, flags)
-
-        fresh: list[_Allocator] = []
-        places = []
-        for info, shape in zip(signature.outputs, shapes, strict=True):
-            places.append(pasts.get(info.name, len(inputs) + len(fresh)))
-            if info.name not in pasts:
-                fresh.append(self._memory.allocator(shape, tensors.numpy_dtype(info.dtype)))
-        try:
-            outputs = [allocate() for allocate in fresh]
-        except (MemoryError, ValueError) as error:
-            raise GqaError(f"Out of memory for the outputs: {error}") from error
-        if program.run(
-            program.handle, flags | RAW_BITS, *arguments, *map(tensors.exported, outputs)
-        ):
-            raise program.last_error()
-
-        for index in pasts.values():
-            if inputs[index] is not given[index]:
-                tensors.as_array(given[index])[...] = inputs[index]
-        if given and tensors.is_foreign(given[0]):
-            outputs = [tensors.like(given[0], output) for output in outputs]
-        if self._direct:
-            self._layouts[flags] = fresh, places
-        passed = [*given, *outputs]
-        return [passed[i] for i in places]
-
-    def _output_shapes(self, arguments: list[Any], flags: int) -> list[tuple[int, ...]]:
-        signature, program = self.signature, self._program
-        shapes = np.empty((len(signature.outputs), library.MAX_RANK), np.int64)
-        if program.output_shapes(program.handle, flags | RAW_BITS, *arguments, shapes):
-            raise program.last_error()
-        rows = zip(signature.outputs, shapes.tolist(), strict=True)
-        return [tuple(shape[: len(info.shape)]) for info, shape in rows]
 
     def _check_request(self, feeds: Mapping[str, Any], flags: int) -> None:
         if not isinstance(feeds, Mapping):
@@ -221,3 +149,19 @@ class Model:
                 raise GqaError(
                     f"inplace cannot write {name!r}: its memory overlaps {self._names[other]!r}."
                 )
+
+
+class DeviceCache(ABC):
+    """A zeroed cache that stays on a GPU."""
+
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def start_with(self, shorter: Self) -> None:
+        """Copies each head's rows from a cache that has fewer."""
+
+
+class GpuModel(Model):
+    @abstractmethod
+    def new_cache(self, shape: Sequence[int], dtype: str) -> DeviceCache:
+        """A past for `run(..., inplace=True)` that is not copied at each step, as NumPy's is."""

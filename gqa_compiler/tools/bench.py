@@ -12,8 +12,7 @@ from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.source import ModelLike
 from gqa_compiler.reference.cache_format import Tensors
 from gqa_compiler.reference.feeds import make_feeds, step_shape
-from gqa_compiler.runtime.cuda import CudaModel
-from gqa_compiler.runtime.model import Model, load
+from gqa_compiler.runtime.model import GpuModel, Model, load
 from gqa_compiler.tools.attention_race import race_attention
 from gqa_compiler.tools.hosted_model import repeatable_call, whole_model
 from gqa_compiler.tools.language import LanguageFeeds
@@ -45,7 +44,7 @@ def bench(
         compiled = whole_model(compiled, model)
         source = SourceModel(compiled, model)
     notes: list[str] = []
-    if isinstance(compiled, CudaModel):
+    if isinstance(compiled, GpuModel):
         notes.append(
             "Times include copies to and from the GPU: of every tensor for attention alone, and "
             "of tokens and logits for the model. ONNX Runtime runs on the CPU."
@@ -118,7 +117,7 @@ def _peer(compiled: Model, source: SourceModel | None, notes: list[str]) -> OrtP
 
 def _caches_on_device(compiled: Model, feeds: Tensors, names: Iterable[str]) -> dict[str, Any]:
     """As in generation, a GPU model's caches are not copied at each step."""
-    if not isinstance(compiled, CudaModel):
+    if not isinstance(compiled, GpuModel):
         return {}
     return {name: compiled.new_cache(feeds[name].shape, feeds[name].dtype.name) for name in names}
 

@@ -13,6 +13,7 @@ from gqa_compiler.artifact.manifest import ORT_LIBRARY, Signature, TensorInfo
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.source import ModelLike, load_model
 from gqa_compiler.reference.cache_format import Tensors
+from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.tools.ort_peer import OrtPeer
 from gqa_compiler.tools.timing import Call
@@ -45,21 +46,13 @@ class HostedModel(Model):
         super().__init__(folder, manifest, compiled.threads)
         self.session = OrtPeer(source, self.threads, library=folder / ORT_LIBRARY)
 
-    def run(
-        self,
-        output_names: Sequence[str] | None,
-        input_feed: Mapping[str, Any],
-        *,
-        inplace: bool = False,
-        last_token: bool = False,
-    ) -> list[Any]:
-        assert not last_token
-        names = output_names or [info.name for info in self.signature.outputs]
-        if not inplace:
-            outputs = self.session.run(input_feed)
+    def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
+        assert not flags & LAST_TOKEN
+        if flags & IN_PLACE:
+            outputs = self.session.bind(feeds, self.signature.caches).outputs()
         else:
-            outputs = self.session.bind(input_feed, self.signature.caches).outputs()
-        return [outputs[name] for name in names]
+            outputs = self.session.run(feeds)
+        return [outputs[info.name] for info in self.signature.outputs]
 
 
 def _signature(model: ir.Model) -> Signature:

@@ -1,27 +1,39 @@
-"""Plain-Python spellings of what a GPU thread does. Indices are 32 bits wide unless cast."""
+"""What a CUDA thread does beyond schedules/gpu/threads.py: warps and PTX."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 
-from tvm import ir, tirx
-from tvm.ir import Expr, Var
+from tvm import tirx
+from tvm.ir import Expr
 from tvm.script import tirx as script
-from tvm.script.ir_builder import IRBuilder
 from tvm.tirx import PrimFunc
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
-from gqa_compiler.schedules.emit import Index, let, pointer_type, when
-from gqa_compiler.schedules.services import fault_report
+from gqa_compiler.schedules.emit import Index, let
+from gqa_compiler.schedules.gpu import threads as any_gpu
+from gqa_compiler.schedules.gpu.threads import (
+    BLOCK,
+    THREAD,
+    Registers,
+    await_inputs,
+    builtin,
+    f32,
+    i32,
+    loop,
+    report,
+    strided,
+    sync_block,
+    u32,
+)
 
-THREAD = Var("thread", "int32")
-BLOCK = tuple(Var(f"block_{axis}", "int32") for axis in "xyz")
+__all__ = [
+    "BLOCK", "THREAD", "Registers", "await_inputs", "builtin", "f32", "i32", "loop", "report",
+    "strided", "sync_block", "u32",
+]  # fmt: skip
+
 LANE, WARP_INDEX = THREAD % WARP, THREAD // WARP
-_FAULT_RECORD = Var("fault_record", pointer_type("int32"))  # every kernel's first parameter
 _WHOLE_WARP = 0xFFFFFFFF
 
 
@@ -35,60 +47,12 @@ def kernel(
     whole_multiprocessor: bool = False,
 ) -> PrimFunc:
     """The body declares the parameters. Without a machine, it is built for every one."""
-    with IRBuilder() as builder, T.prim_func(s_tir=True):
-        T.func_name(name)
-        body()
-    function = builder.get()
-    statement = function.body
-    axes = [(THREAD, "threadIdx.x", threads)]
-    axes += [(index, f"blockIdx.{axis}", 1) for index, axis in zip(BLOCK, "xyz", strict=True)]
-    for index, tag, extent in axes:
-        axis = tirx.IterVar(ir.Range(0, extent), index, tirx.IterVar.ThreadIndex, tag)
-        statement = tirx.AttrStmt(axis, "thread_extent", i32(extent), statement)
-    attributes = {"global_symbol": name, "threads": threads, "shared_bytes": shared_bytes}
-    attributes["machine"] = machine.name if machine else ""
+    function = any_gpu.kernel(name, threads, body, shared_bytes=shared_bytes)
+    if machine:
+        function = function.with_attr("machine", machine.name)
     if whole_multiprocessor:
-        attributes["tirx.launch_bounds_min_blocks_per_sm"] = 1
-    return PrimFunc([_FAULT_RECORD, *function.params], statement).with_attr(attributes)
-
-
-def _typed(dtype: str, value: Expr | float) -> Expr:
-    return value.astype(dtype) if isinstance(value, Expr) else tirx.const(value, dtype)
-
-
-i32, u32, f32 = (functools.partial(_typed, dtype) for dtype in ("int32", "uint32", "float32"))
-
-
-@contextmanager
-def loop(extent: Index) -> Iterator[Expr]:
-    with T.serial(i32(0), let(i32(extent))) as index:
-        yield index
-
-
-@contextmanager
-def strided(first: Expr, stop: Index, step: int) -> Iterator[Expr]:
-    with loop(tirx.max(stop - first + (step - 1), 0) // step) as index:
-        yield let(first + index * step)
-
-
-class Registers(Sequence[Expr]):
-    """Mutable scalars. Only Python may index them, or they would move to memory."""
-
-    def __init__(self, count: int, dtype: str = "float32", initial: Expr | None = None) -> None:
-        self._buffer = T.alloc_buffer((count,), dtype, scope="local", layout=None)
-        self._loads = [tirx.BufferLoad(self._buffer, [i]) for i in range(count)]
-        if initial is not None:
-            for i in range(count):
-                self[i] = initial
-
-    def __len__(self) -> int:
-        return len(self._loads)
-
-    def __getitem__(self, index: int | slice) -> Expr:
-        return self._loads[index]
-
-    def __setitem__(self, index: int, value: Expr) -> None:
-        T.buffer_store(self._buffer, value, [index])
+        function = function.with_attr("tirx.launch_bounds_min_blocks_per_sm", 1)
+    return function
 
 
 def ptx(instruction: str, *operands: Expr | int) -> None:
@@ -99,20 +63,6 @@ def ptx_result(instruction: str, count: int, dtype: str, *operands: Expr | int) 
     results = Registers(count, dtype)
     ptx(instruction, *results, *operands)
     return list(results)
-
-
-def builtin(name: str, *arguments: Expr | str) -> None:
-    """Calls one of CUDA's functions, or one from targets/cuda/glue/device.cuh."""
-    T.evaluate(tirx.call_extern("void", name, *arguments))
-
-
-def await_inputs() -> None:
-    """A kernel may start before the one ahead of it ends. Every kernel must call this."""
-    builtin("gqa_await_inputs")
-
-
-def sync_block() -> None:
-    builtin("__syncthreads")
 
 
 def sync_warp() -> None:
@@ -132,13 +82,6 @@ def across(
         other = tirx.call_extern(value.ty, "__shfl_xor_sync", u32(_WHOLE_WARP), value, 1 << bit)
         value = let(combine(value, let(other)))
     return value
-
-
-def report(faults: Iterable[Fault], subject: str) -> None:
-    """Leaves the first fault's message for the host. The thread runs on."""
-    for fault in faults:
-        with when(fault.condition):
-            builtin("gqa_report", _FAULT_RECORD, *fault_report(fault, subject))
 
 
 class ScalarArithmetic:

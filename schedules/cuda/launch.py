@@ -2,46 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from tvm import tirx
 from tvm.ir import Expr
-from tvm.tirx import PrimFunc
 
-from gqa_compiler.schedules.cuda import device
-from gqa_compiler.schedules.emit import Index, Memory, call, function, i64, let
+from gqa_compiler.schedules.emit import Index, Memory, i64, let
+from gqa_compiler.schedules.gpu.launch import Argument, Launcher, host_function, one_kernel
 
-Argument = Memory | Index
-
-
-def stub_name(kernel: PrimFunc) -> str:
-    return f"launch_{kernel.attrs['global_symbol']}"
-
-
-def is_kernel(function: PrimFunc) -> bool:
-    return "threads" in function.attrs
-
-
-class Launcher:
-    """Collects the kernels that one host function launches."""
-
-    def __init__(self) -> None:
-        self.kernels: dict[str, PrimFunc] = {}
-
-    def __call__(self, kernel: PrimFunc, grid: Sequence[Index], *arguments: Argument) -> None:
-        """An empty grid launches nothing."""
-        self.kernels[stub_name(kernel)] = kernel
-        passed = [x.address if isinstance(x, Memory) else x for x in arguments]
-        passed = [i64(x) if isinstance(x, int) else x for x in passed]
-        assert len(passed) == len(kernel.params) - 1
-        call(stub_name(kernel), *map(i64, [*grid, 1, 1][:3]), *passed)
-
-
-def host_function(name: str, body: Callable[[Launcher], None]) -> list[PrimFunc]:
-    """The function, then its kernels."""
-    launch = Launcher()
-    return [function(name, lambda: body(launch)), *launch.kernels.values()]
+__all__ = ["Argument", "Launcher", "host_function", "one_kernel"]
 
 
 def generation() -> Expr:
@@ -57,26 +26,3 @@ def tensor_map(memory: Memory, shape: Sequence[Index], panel_rows: int) -> Expr:
     """For bulk copies from a tensor of rank 3 with 16-bit elements."""
     sizes = map(i64, [*shape, panel_rows])
     return let(tirx.call_extern("handle", "gqa_tensor_map", memory.address, *sizes))
-
-
-def one_kernel(
-    name: str,
-    threads: int,
-    declare: Callable[[], Sequence[Any]],
-    grid: Callable[..., Sequence[Index]],
-    body: Callable[..., None],
-    shared_bytes: int = 0,
-) -> list[PrimFunc]:
-    """A host function that passes its parameters on. `grid` and `body` get what is declared."""
-
-    def on_device() -> None:
-        parameters = declare()
-        device.await_inputs()
-        body(*parameters)
-
-    def on_host(launch: Launcher) -> None:
-        parameters = declare()
-        kernel = device.kernel(f"{name}_kernel", threads, on_device, shared_bytes=shared_bytes)
-        launch(kernel, grid(*parameters), *parameters)
-
-    return host_function(name, on_host)

@@ -23,15 +23,16 @@ from gqa_compiler.runtime.model import usable_cores
 from gqa_compiler.schedules.cuda import checked_inputs
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
-from gqa_compiler.schedules.cuda.generic import generic_kernels
-from gqa_compiler.schedules.cuda.launch import is_kernel
 from gqa_compiler.schedules.cuda.linear import linear
 from gqa_compiler.schedules.cuda.machine import MACHINES, Machine
 from gqa_compiler.schedules.cuda.rms_norm import rms_norm
+from gqa_compiler.schedules.gpu.checked_inputs import check_indices, check_padding
+from gqa_compiler.schedules.gpu.generic import generic_kernels
+from gqa_compiler.schedules.gpu.launch import is_kernel
 from gqa_compiler.targets.cpu.processor import find_processor
 from gqa_compiler.targets.cpu.toolchain import CCompiler, kernel_object
 from gqa_compiler.targets.cuda.kernel_table import kernel_table
-from gqa_compiler.targets.cuda.toolchain import GLUE, Nvcc, kernel_source
+from gqa_compiler.targets.cuda.toolchain import GLUE, TARGET, Nvcc, kernel_source
 from gqa_compiler.targets.program_source import program_source
 
 _NO_KERNEL = {
@@ -83,14 +84,14 @@ class CudaBackend:
             case ops.Lookup():
                 return checked_inputs.lookup(op)
             case ops.CheckIndices():
-                return checked_inputs.check_indices(op)
+                return check_indices(op)
             case ops.CheckPadding():
-                return checked_inputs.check_padding(op)
+                return check_padding(op)
         missing = _NO_KERNEL.get(type(op), type(op).__name__)
         raise GqaError(f"The CUDA target does not support {missing}. Use --target cpu.")
 
     def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
-        host, *kernels = generic_kernels(function, inputs, sizes)
+        host, *kernels = generic_kernels(function, inputs, sizes, TARGET)
         self._generic_kernels |= {str(kernel.attrs["global_symbol"]): kernel for kernel in kernels}
         return host
 
@@ -128,6 +129,6 @@ class CudaBackend:
                 for name, kernel in kernels.items()
                 for source in [kernel_source(kernel)]
                 for machine in self._machines
-                if kernel.attrs["machine"] in ("", machine.name)
+                if kernel.attrs.get("machine", machine.name) == machine.name
             }
         return {key: build.result() for key, build in builds.items()}

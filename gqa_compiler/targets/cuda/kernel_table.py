@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from tvm import ir
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.schedules.cuda.launch import stub_name
 from gqa_compiler.schedules.cuda.machine import Machine
+from gqa_compiler.schedules.gpu.launch import stub_name
 from gqa_compiler.targets.program_source import c_string
 
 

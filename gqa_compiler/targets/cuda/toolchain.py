@@ -15,12 +15,13 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr
+from tvm.target import Target
 
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.errors import GqaError
-from gqa_compiler.schedules.cuda.generic import TARGET
 from gqa_compiler.schedules.cuda.machine import Machine
 
+TARGET = Target({"kind": "cuda", "arch": "sm_80", "max_threads_per_block": 1024})
 GLUE = Path(__file__).with_name("glue")
 _FUNCTIONS = {"tirx.sqrt": "sqrtf", "tirx.nearbyint": "nearbyintf"}
 _DEVICE_KERNEL = int(tvm.ir.CallingConv.DEVICE_KERNEL_LAUNCH)

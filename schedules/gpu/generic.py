@@ -12,13 +12,12 @@ from tvm.target import Target
 from tvm.tirx import PrimFunc
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.schedules.cuda import device
-from gqa_compiler.schedules.cuda.launch import Argument, Launcher, host_function
 from gqa_compiler.schedules.emit import Memory, i64, when
+from gqa_compiler.schedules.gpu import threads as device
+from gqa_compiler.schedules.gpu.launch import Argument, Launcher, host_function
 from gqa_compiler.schedules.loops import lowered_loops
 from gqa_compiler.schedules.services import heap
 
-TARGET = Target({"kind": "cuda", "arch": "sm_80", "max_threads_per_block": 1024})
 _THREADS = 128
 
 
@@ -30,8 +29,10 @@ def _statements(statement: tirx.Stmt) -> Iterator[tirx.Stmt]:
         yield statement
 
 
-def generic_kernels(function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> list[PrimFunc]:
-    lowered = lowered_loops(function, inputs, sizes, TARGET, serial_axes=0)
+def generic_kernels(
+    function: PrimFunc, inputs: int, sizes: Sequence[Var], target: Target
+) -> list[PrimFunc]:
+    lowered = lowered_loops(function, inputs, sizes, target, serial_axes=0)
     name = str(lowered.attrs["global_symbol"])
 
     def host(launch: Launcher) -> None:

@@ -1,0 +1,102 @@
+"""Plain-Python spellings of what a GPU thread does. Indices are 32 bits wide unless cast."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from tvm import ir, tirx
+from tvm.ir import Expr, Var
+from tvm.script.ir_builder import IRBuilder
+from tvm.tirx import PrimFunc
+from tvm.tirx.script import builder as T
+
+from gqa_compiler.attention.lengths import Fault
+from gqa_compiler.schedules.emit import Index, let, pointer_type, when
+from gqa_compiler.schedules.services import fault_report
+
+THREAD = Var("thread", "int32")
+BLOCK = tuple(Var(f"block_{axis}", "int32") for axis in "xyz")
+FAULT_RECORD = Var("fault_record", pointer_type("int32"))  # every kernel's first parameter
+
+
+def kernel(name: str, threads: int, body: Callable[[], None], *, shared_bytes: int = 0) -> PrimFunc:
+    """The body declares the parameters."""
+    with IRBuilder() as builder, T.prim_func(s_tir=True):
+        T.func_name(name)
+        body()
+    function = builder.get()
+    statement = function.body
+    axes = [(THREAD, "threadIdx.x", threads)]
+    axes += [(index, f"blockIdx.{axis}", 1) for index, axis in zip(BLOCK, "xyz", strict=True)]
+    for index, tag, extent in axes:
+        axis = tirx.IterVar(ir.Range(0, extent), index, tirx.IterVar.ThreadIndex, tag)
+        statement = tirx.AttrStmt(axis, "thread_extent", i32(extent), statement)
+    attributes = {"global_symbol": name, "threads": threads, "shared_bytes": shared_bytes}
+    return PrimFunc([FAULT_RECORD, *function.params], statement).with_attr(attributes)
+
+
+def _typed(dtype: str, value: Expr | float) -> Expr:
+    return value.astype(dtype) if isinstance(value, Expr) else tirx.const(value, dtype)
+
+
+i32, u32, f32 = (functools.partial(_typed, dtype) for dtype in ("int32", "uint32", "float32"))
+
+
+@contextmanager
+def loop(extent: Index) -> Iterator[Expr]:
+    with T.serial(i32(0), let(i32(extent))) as index:
+        yield index
+
+
+@contextmanager
+def strided(first: Expr, stop: Index, step: int) -> Iterator[Expr]:
+    with loop(tirx.max(stop - first + (step - 1), 0) // step) as index:
+        yield let(first + index * step)
+
+
+class Registers(Sequence[Expr]):
+    """Mutable scalars. Only Python may index them, or they would move to memory."""
+
+    def __init__(self, count: int, dtype: str = "float32", initial: Expr | None = None) -> None:
+        self._buffer = T.alloc_buffer((count,), dtype, scope="local", layout=None)
+        self._loads = [tirx.BufferLoad(self._buffer, [i]) for i in range(count)]
+        if initial is not None:
+            for i in range(count):
+                self[i] = initial
+
+    def __len__(self) -> int:
+        return len(self._loads)
+
+    def __getitem__(self, index: int | slice) -> Expr:
+        return self._loads[index]
+
+    def __setitem__(self, index: int, value: Expr) -> None:
+        T.buffer_store(self._buffer, value, [index])
+
+
+def builtin(name: str, *arguments: Expr | str) -> None:
+    """Calls a function of the device. Those that every GPU has go by CUDA's names."""
+    T.evaluate(tirx.call_extern("void", name, *arguments))
+
+
+def await_inputs() -> None:
+    """A kernel may start before the one ahead of it ends. Every kernel must call this."""
+    builtin("gqa_await_inputs")
+
+
+def sync_block() -> None:
+    builtin("__syncthreads")
+
+
+def any_in_block(flag: Expr) -> Expr:
+    """Whether an int32 is not 0 in any thread. The whole block must ask."""
+    return let(tirx.call_extern("int32", "__syncthreads_or", flag)) != 0
+
+
+def report(faults: Iterable[Fault], subject: str) -> None:
+    """Leaves the first fault's message for the host. The thread runs on."""
+    for fault in faults:
+        with when(fault.condition):
+            builtin("gqa_report", FAULT_RECORD, *fault_report(fault, subject))
