@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 # In a node's `meta`: why the rewrites could not turn it into supported operators.
 REFUSAL = "gqac.refusal"
+_LFS_POINTER = b"version https://git-lfs"
 
 
 class GqaError(Exception):
@@ -48,3 +50,10 @@ def file_errors(action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise GqaError(f"Cannot {action}: {error}") from error
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone without Git LFS has these in place of its large files."""
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise GqaError(f"{path} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")

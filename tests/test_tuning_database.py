@@ -13,6 +13,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from mutations import lfs_pointer
 from tuning_records import database, files, record, task_of, unused_ports
 
 from gqa_compiler.errors import GqaError, GqaWarning
@@ -236,6 +237,20 @@ def test_the_listing_says_what_can_be_used(tmp_path):
 def test_a_single_file_is_a_database(tmp_path):
     merge([database(tmp_path / "db", A, OTHER)], tmp_path / "all.jsonl")
     assert set((tmp_path / "all.jsonl").read_bytes().splitlines()) == {A.line, OTHER.line}
+
+
+def test_a_suffix_in_capitals_changes_nothing(tmp_path):
+    path = only_file(database(tmp_path / "db", A, B))
+    path = path.rename(path.with_suffix(".JSONL"))
+    assert lines(path) == lines(path.parent) == {A.line, B.line}
+    prune(path.parent)
+    assert lines(database(path, C)) == {B.line, C.line}
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    lfs_pointer(only_file(database(tmp_path, A)))
+    with pytest.raises(GqaError, match="Git LFS pointer"):
+        list_records(tmp_path)
 
 
 def test_a_file_of_other_json_lines_is_left_alone(tmp_path):

@@ -15,11 +15,9 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx_ir.passes.common import InlinePass
 
-from gqa_compiler.errors import GqaError, file_errors
+from gqa_compiler.errors import GqaError, file_errors, refuse_lfs_pointer
 
 ModelLike = str | os.PathLike[str] | onnx.ModelProto
-
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -65,15 +63,9 @@ def _root_cause(error: BaseException) -> BaseException:
     return _root_cause(error.__cause__) if error.__cause__ else error
 
 
-def _refuse_lfs_pointer(path: Path) -> None:
-    with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise GqaError(f"{path} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")
-
-
 def _parse(path: Path) -> onnx.ModelProto:
     with file_errors(f"read {path}"):
-        _refuse_lfs_pointer(path)
+        refuse_lfs_pointer(path)
         try:
             return onnx.load(path, format="protobuf", load_external_data=False)
         except DecodeError as error:
@@ -124,7 +116,7 @@ def _map_file(model_path: Path | None, location: str) -> NDArray[np.uint8]:
         homes = (model_path.parent.resolve(), model_path.resolve().parent)
         if "\0" in location or not any(path.resolve().is_relative_to(home) for home in homes):
             raise GqaError(f"The external data {location!r} lies outside the model's folder.")
-        _refuse_lfs_pointer(path)
+        refuse_lfs_pointer(path)
         if path.stat().st_size == 0:
             return np.empty(0, np.uint8)
         return np.asarray(np.memmap(path, np.uint8, mode="r"))

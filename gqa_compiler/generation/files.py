@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gqa_compiler.errors import GqaError, file_errors
+from gqa_compiler.errors import GqaError, file_errors, refuse_lfs_pointer
 
 MAX_BYTES = 256 << 20  # the largest tokenizers take about 35 MB
 
@@ -15,6 +15,8 @@ def read_text(path: Path) -> str:
     with file_errors(f"read {path}"):
         if path.stat().st_size > MAX_BYTES:
             raise GqaError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
+        if path.is_file():  # a pipe can be read only once
+            refuse_lfs_pointer(path)
         try:
             return path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError as error:

@@ -10,7 +10,7 @@ from functools import partial
 
 from gqa_compiler.errors import GqaError, GqaWarning
 from gqa_compiler.tuning.records import Record
-from gqa_compiler.tuning.stores import SUFFIX, Location, lines_of, open_store
+from gqa_compiler.tuning.stores import Location, is_records_file, lines_of, open_store
 from gqa_compiler.tuning.workloads import label
 
 _WARNINGS_PER_READ = 20
@@ -43,7 +43,7 @@ class Database:
     def create(self) -> None:
         """Refuses a file of other JSON lines, because writing sorts them and drops repeats."""
         self._store.create()
-        if self.name.endswith(SUFFIX):
+        if is_records_file(self.name):
             contents = self._contents(self._store.read() or {})
             if contents.damaged and not contents.entries:
                 raise GqaError(f"{self.name} holds other lines and no record. Choose another name.")
@@ -77,15 +77,13 @@ class Database:
         for record in records:
             key = record.key
             by_stem[f"{key.target}-{key.arch}-{label(key.spec)}"].add(record.line)
-        for stem, lines in by_stem.items():
-            self._store.update(stem, lines.union)
+        self._store.update({stem: lines.union for stem, lines in by_stem.items()})
 
     def remove(self, entries: Iterable[Entry]) -> None:
         by_stem = defaultdict(set)
         for entry in entries:
             by_stem[self._store.stem_of(entry.file)].add(entry.text)
-        for stem, lines in by_stem.items():
-            self._store.update(stem, partial(_without, lines))
+        self._store.update({stem: partial(_without, lines) for stem, lines in by_stem.items()})
 
 
 def _without(removed: set[bytes], lines: set[bytes]) -> set[bytes]:

@@ -76,7 +76,10 @@ _RECORD = TypeAdapter(Record)
 def first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
     if fault["loc"] == ("format",) and fault["type"] != "missing":
-        return "it has a format that this release does not read"
+        return (
+            f"it has format version {fault['input']!r:.20}, but this release reads version 1. "
+            "Upgrade gqa_compiler"
+        )
     return ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
 
 

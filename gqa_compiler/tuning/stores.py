@@ -6,14 +6,15 @@ import codecs
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeAlias
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from gqa_compiler.errors import GqaError, file_errors
+from gqa_compiler.errors import GqaError, file_errors, refuse_lfs_pointer
 
 Location: TypeAlias = str | os.PathLike[str]
 Change: TypeAlias = Callable[[set[bytes]], set[bytes]]
@@ -21,6 +22,7 @@ Change: TypeAlias = Callable[[set[bytes]], set[bytes]]
 SUFFIX = ".jsonl"
 MAX_FILE_BYTES = 256 << 20
 _GIT_FILES = {".gitattributes": f"*{SUFFIX} merge=union\n", ".gitignore": ".gqac-*\n"}
+_ASIDE_PREFIX = ".gqac-partial-"
 _READ_ATTEMPTS = 20
 
 
@@ -33,8 +35,8 @@ class Store(Protocol):
     def create(self) -> None:
         """Raises if the location cannot be written."""
 
-    def update(self, stem: str, change: Change) -> None:
-        """Changes the lines of one file, whatever other writers do meanwhile."""
+    def update(self, changes: Mapping[str, Change]) -> None:
+        """Changes the lines of the file with each stem, whatever other writers do meanwhile."""
 
     def stem_of(self, file: str) -> str:
         """What `update` calls a file that `read` returned."""
@@ -49,6 +51,10 @@ def open_store(location: Location) -> Store:
         start = "" if url.netloc == "localhost" else url.netloc  # fsspec's relative path
         return _Folder(Path(url2pathname(start + url.path)))
     return _Remote(text) if re.match(r"[\w+:]+://", text) else _Folder(Path(text).expanduser())
+
+
+def is_records_file(name: str) -> bool:
+    return name.lower().endswith(SUFFIX)
 
 
 def lines_of(content: bytes) -> list[bytes]:
@@ -73,7 +79,7 @@ class _Folder:
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        self._only = path if path.suffix == SUFFIX and not path.is_dir() else None
+        self._only = path if is_records_file(path.name) and not path.is_dir() else None
         self._folder = path.parent if self._only else path
 
     def read(self) -> dict[str, bytes] | None:
@@ -83,7 +89,7 @@ class _Folder:
             paths = [self._only] if self._only else sorted(self._folder.iterdir())
             files = {}
             for path in paths:
-                if path.suffix == SUFFIX and path.is_file():
+                if is_records_file(path.name) and path.is_file():
                     with suppress(FileNotFoundError):  # pruned a moment ago
                         files[path.name] = self._content(path)
             return files
@@ -100,25 +106,41 @@ class _Folder:
             with self._turn():
                 return
 
-    def update(self, stem: str, change: Change) -> None:
-        path = (self._only or self._folder / f"{stem}{SUFFIX}").resolve()
-        with file_errors(f"write {path}"), self._turn():
-            old = {path.name: self._content(path)} if path.exists() else {}
-            content = _changed(old, change)
-            if not content and not self._only:
-                path.unlink(missing_ok=True)
-            elif content != old.get(path.name):
-                aside = path.with_name(".gqac-partial")
+    def update(self, changes: Mapping[str, Change]) -> None:
+        """Every file is written aside before one is replaced, so a full disk changes nothing."""
+        with file_errors(f"write the database {self.name}"), self._turn(), ExitStack() as asides:
+            for leftover in self._folder.glob(f"{_ASIDE_PREFIX}*"):
+                leftover.unlink()
+            replacements: dict[Path, Path] = {}
+            for path, content in self._new_contents(changes).items():
+                aside = replacements[path] = path.with_name(f"{_ASIDE_PREFIX}{uuid.uuid4().hex}")
+                asides.callback(aside.unlink, missing_ok=True)
                 with aside.open("wb") as file:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
-                if old:
+                if path.exists():
                     aside.chmod(path.stat().st_mode)
-                aside.replace(path)
+            for path, aside in replacements.items():
+                if self._only or aside.stat().st_size:
+                    aside.replace(path)
+                else:
+                    path.unlink(missing_ok=True)
+
+    def _new_contents(self, changes: Mapping[str, Change]) -> dict[Path, bytes]:
+        """Of the files that change."""
+        old: dict[Path, bytes] = {}
+        new: dict[Path, bytes] = {}
+        for stem, change in changes.items():
+            name = stem if is_records_file(stem) else stem + SUFFIX
+            path = (self._only or self._folder / name).resolve()
+            if path not in old:
+                old[path] = new[path] = self._content(path) if path.exists() else b""
+            new[path] = _changed({name: new[path]}, change)
+        return {path: content for path, content in new.items() if content != old[path]}
 
     def stem_of(self, file: str) -> str:
-        return file.removesuffix(SUFFIX)
+        return file  # with its suffix, which may be in capitals
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -129,6 +151,7 @@ class _Folder:
 
     @staticmethod
     def _content(path: Path) -> bytes:
+        refuse_lfs_pointer(path)
         with path.open("rb") as file:
             return _checked(str(path), file.read(MAX_FILE_BYTES + 1))
 
@@ -144,7 +167,7 @@ class _Remote:
 
         self._secrets = re.findall(r"://([^/]*@)", url) + re.findall(r"\?.+", url)
         self.name = self._without_secrets(url)
-        self._is_file = self.name.endswith(SUFFIX)
+        self._is_file = is_records_file(self.name)
         self._read_only = self._is_file or url.startswith(("http:", "https:"))
         with self._errors("open"):
             self._fs, root = fsspec.url_to_fs(url, use_listings_cache=False)
@@ -165,7 +188,11 @@ class _Remote:
         with self._errors("write"):
             self._fs.makedirs(self._root, exist_ok=True)
 
-    def update(self, stem: str, change: Change) -> None:
+    def update(self, changes: Mapping[str, Change]) -> None:
+        for stem, change in changes.items():
+            self._update(stem, change)
+
+    def _update(self, stem: str, change: Change) -> None:
         with self._errors("write"):
             old = self._snapshot(stem) or {}
             content = _changed(old, change)
@@ -179,7 +206,7 @@ class _Remote:
                     self._fs.rm_file(f"{self._root}/{absorbed}")
 
     def stem_of(self, file: str) -> str:
-        return re.sub(r"(\.[0-9a-f]{32})?\.jsonl$", "", file)
+        return re.sub(r"(\.[0-9a-f]{32})?\.jsonl$", "", file, flags=re.IGNORECASE)
 
     def _snapshot(self, stem: str | None) -> dict[str, bytes] | None:
         for _ in range(_READ_ATTEMPTS):
@@ -192,7 +219,7 @@ class _Remote:
                 return {
                     file: self._content(path)
                     for file, path in files.items()
-                    if file.endswith(SUFFIX) and stem in (None, self.stem_of(file))
+                    if is_records_file(file) and stem in (None, self.stem_of(file))
                 }
         raise OSError("files in its listing cannot be found")
 
