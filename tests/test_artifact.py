@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from mutations import lfs_pointer
 from text_models import assert_same, normal, parse
 
 import gqa_compiler
@@ -48,7 +49,7 @@ def test_an_artifact_moves_to_odd_paths_without_its_source(tmp_path):
     onnx.save(small(), source / "a b.onnx", save_as_external_data=True, size_threshold=0)
     gqa_compiler.compile(source, tmp_path / '-o "出力",\n' / "deep")
     shutil.rmtree(source)
-    moved = (tmp_path / '-o "出力",\n' / "deep").rename(tmp_path / "$HOME %n \udcff")
+    moved = (tmp_path / '-o "出力",\n' / "deep").rename(tmp_path / "$HOME $ORIGIN ${LIB} %n \udcff")
     assert_same(answer(gqa_compiler.load(moved)), [X + normal(100)])
 
 
@@ -70,7 +71,9 @@ def test_odd_names_in_a_model_stay_text(tmp_path):
     assert name in str(caught.value)
 
 
-def test_recompiling_leaves_a_loaded_model_alone(folder):
+@pytest.mark.parametrize("name", ["plain", "$ORIGIN"])
+def test_recompiling_leaves_a_loaded_model_alone(folder, name):
+    folder = folder.rename(folder.with_name(name))
     old = gqa_compiler.load(folder)
     gqa_compiler.compile(small("Mul", seed=1), folder)
     assert_same(answer(gqa_compiler.load(folder)), [X * normal(100, seed=1)])
@@ -176,6 +179,9 @@ def remove(path):
             edited(lambda m: m["signature"]["outputs"].append(m["signature"]["inputs"][0])),
             "damaged",
         ),
+        ("manifest.json", lfs_pointer, "Git LFS pointer"),
+        ("libgqa_model.so", lfs_pointer, "Git LFS pointer"),
+        ("weights.bin", lfs_pointer, "Git LFS pointer"),
         ("libgqa_model.so", remove, "libgqa_model.so"),
         ("libgqa_model.so", cut_short, "damaged"),
         ("libgqa_model.so", flip_a_byte, "checksum"),

@@ -8,14 +8,22 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gqa_compiler.artifact import swap
+from gqa_compiler.artifact.typed_json import restored
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.errors import GqaError, file_errors
+from gqa_compiler.errors import GqaError, file_errors, refuse_lfs_pointer
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
 PRODUCER = "gqa_compiler"
 ORT_LIBRARY = "libgqa_ort.so"
+WEIGHTS_FILE = "weights.bin"
+MAX_BYTES = 64 << 20  # a model of 100 layers takes about 0.2 MB
+ELEMENT_TYPES = (
+    "float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "bool",
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -103,14 +111,19 @@ class Manifest:
     @staticmethod
     def read(folder: Path) -> Manifest:
         path = folder / FILE_NAME
-        if not path.is_file():
-            raise GqaError(f"{folder} is not a compiled artifact: it has no {FILE_NAME}.")
-        with file_errors(f"read {path}"):
+        with file_errors(f"read {path}"), swap.reading(folder):
+            if not path.is_file():
+                raise GqaError(f"{folder} is not a compiled artifact: it has no {FILE_NAME}.")
+            if path.stat().st_size > MAX_BYTES:
+                raise GqaError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
+            refuse_lfs_pointer(path)
             text = path.read_bytes()
         try:
-            return _parse(json.loads(text), path)
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-            raise GqaError(f"{path} is damaged: {error!r}") from error
+            content = json.loads(text)
+            _check_version(content, path)
+            return _parse(content)
+        except (ValueError, RecursionError) as error:
+            raise GqaError(f"{path} is damaged: {error}") from error
 
     def check_file(self, folder: Path, name: str, *, content: bool) -> None:
         """Raises unless the file has its recorded size and, if asked, its recorded content."""
@@ -118,47 +131,43 @@ class Manifest:
         with file_errors(f"read {path}"):
             size = path.stat().st_size
             if size != recorded.size:
+                refuse_lfs_pointer(path)
                 raise GqaError(f"{path} is damaged: it has {size} bytes, not {recorded.size}.")
             if content and FileInfo.of(path) != recorded:
                 raise GqaError(f"{path} is damaged: its checksum differs from the manifest's.")
 
 
-def _parse(content: dict[str, Any], path: Path) -> Manifest:
-    version = content.pop("format_version")
+def _check_version(content: Any, path: Path) -> None:
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if type(version) is not int:
+        raise ValueError("it has no format_version")
     if version != FORMAT_VERSION:
         raise GqaError(
             f"{path} has format version {version}, but this release reads version "
             f"{FORMAT_VERSION}. Upgrade gqa_compiler or compile the model again."
         )
-    if content.pop("producer") != PRODUCER:
+
+
+def _parse(content: dict[str, Any]) -> Manifest:
+    del content["format_version"]
+    if content.pop("producer", None) != PRODUCER:
         raise ValueError("another program wrote it")
-    content["signature"] = _parse_signature(content["signature"])
-    content["attention"] = [
-        AttentionInfo(
-            AttentionSpec(**entry["spec"]),
-            entry["nodes"],
-            _parse_buckets(entry["buckets"]),
-            _parse_signature(entry["signature"]),
-        )
-        for entry in content["attention"]
-    ]
-    content["matmuls"] = [
-        MatMulInfo(**entry | {"buckets": _parse_buckets(entry["buckets"])})
-        for entry in content["matmuls"]
-    ]
-    content["files"] = {name: FileInfo(**info) for name, info in content["files"].items()}
-    manifest = Manifest(**content)
+    try:
+        manifest: Manifest = restored(Manifest, content)
+    except GqaError as error:  # an impossible spec
+        raise ValueError(error) from error
     if manifest.library not in manifest.files or any(Path(n).name != n for n in manifest.files):
         raise ValueError("its list of files is wrong")
+    for signature in [manifest.signature, *(entry.signature for entry in manifest.attention)]:
+        _check_signature(signature)
     return manifest
 
 
-def _parse_buckets(content: list[Any]) -> list[BucketInfo]:
-    return [BucketInfo(**info | {"bucket": Bucket(**info["bucket"])}) for info in content]
-
-
-def _parse_signature(content: dict[str, Any]) -> Signature:
-    tensors: dict[str, Any] = {
-        side: [TensorInfo(**t) for t in content[side]] for side in ("inputs", "outputs")
-    }
-    return Signature(**content | tensors)
+def _check_signature(signature: Signature) -> None:
+    for info in signature.inputs + signature.outputs:
+        if info.dtype not in ELEMENT_TYPES:
+            raise ValueError(f"{info.name!r} has the unknown type {info.dtype!r}")
+    inputs, outputs = ({t.name for t in side} for side in (signature.inputs, signature.outputs))
+    for present, past in signature.caches.items():
+        if present not in outputs or past not in inputs:
+            raise ValueError(f"the cache {present!r} is not among the inputs and outputs")

@@ -4,65 +4,87 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
+from gqa_compiler.artifact import swap
 from gqa_compiler.artifact.manifest import FILE_NAME, PRODUCER, FileInfo
 from gqa_compiler.errors import GqaError
 
 _EDITABLE = (".jinja", ".json")
+_SCRATCH_PREFIX = ".gqac-scratch-"
+_LOCK, _STARTED = "lock", "started"
 
 
-def own_files(folder: Path) -> set[str]:
-    """The files that an earlier compile, of any version, wrote there, and that nobody edited."""
-    try:
-        content = json.loads((folder / FILE_NAME).read_bytes())
-        if content["producer"] != PRODUCER:
-            return set()
-        listed = content["files"].items()
-        return {FILE_NAME} | {n for n, info in listed if not _is_edited(folder / n, info["sha256"])}
-    except (FileNotFoundError, AttributeError, ValueError, TypeError, KeyError):
-        return set()
-
-
-def _is_edited(path: Path, checksum: str) -> bool:
-    """A changed binary is damage, but a changed chat template is someone's work."""
-    return path.suffix in _EDITABLE and path.is_file() and FileInfo.of(path).sha256 != checksum
+@contextmanager
+def scratch_folder(home: Path) -> Iterator[Path]:
+    """An empty folder on the file system of `home`. Removes those that killed processes left."""
+    for mark in home.glob(f"{_SCRATCH_PREFIX}*/{_STARTED}"):
+        with suppress(OSError), FileLock(mark.with_name(_LOCK), timeout=0):
+            shutil.rmtree(mark.parent)
+    with (
+        tempfile.TemporaryDirectory(
+            prefix=_SCRATCH_PREFIX, dir=home, ignore_cleanup_errors=True
+        ) as temporary,
+        FileLock(Path(temporary, _LOCK)),
+    ):
+        Path(temporary, _STARTED).touch()  # only now, so that it is never seen unlocked
+        (work := Path(temporary, "work")).mkdir()
+        yield work
 
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Yields an empty folder whose files then replace the artifact. Other files are kept."""
-    folder = folder.resolve()
-    if folder.exists() and not folder.is_dir():
+    folder = Path(os.path.realpath(folder))
+    if os.path.lexists(folder) and not folder.is_dir():
         raise GqaError(f"{folder} is a file, not a folder.")
     folder.parent.mkdir(parents=True, exist_ok=True)
-    home = folder if folder.exists() else folder.parent
-    with tempfile.TemporaryDirectory(prefix=".gqac-", dir=home) as temporary:
-        stage = Path(temporary, "new")
-        stage.mkdir()
+    with scratch_folder(folder if folder.exists() else folder.parent) as change:
+        (stage := change / swap.NEW).mkdir()
         yield stage
-        if folder.exists():
-            _replace_files(stage, folder)
-        else:
-            stage.rename(folder)
+        try:
+            if not folder.exists():
+                stage.rename(folder)
+                return
+        except OSError:
+            if not folder.is_dir():  # Otherwise another compile has just made it.
+                raise
+        with swap.writing(folder):
+            swap.commit(change, folder, _make_way(folder, {path.name for path in stage.iterdir()}))
 
 
-def _replace_files(stage: Path, folder: Path) -> None:
-    ours, new = own_files(folder), {path.name for path in stage.iterdir()}
-    if clashes := [name for name in sorted(new - ours) if os.path.lexists(folder / name)]:
+def _make_way(folder: Path, new: set[str]) -> list[str]:
+    """The earlier artifact's files that the new one lacks. Raises if others are in the way."""
+    earlier = _earlier_files(folder)
+
+    def is_unchanged(name: str) -> bool:
+        return name == FILE_NAME or FileInfo.of(folder / name).sha256 == earlier[name]
+
+    def may_replace(name: str) -> bool:
+        """A changed binary is damage, but a changed chat template is someone's work."""
+        return name in earlier and (not name.endswith(_EDITABLE) or is_unchanged(name))
+
+    if clashes := [n for n in sorted(new) if os.path.lexists(folder / n) and not may_replace(n)]:
         raise GqaError(
             f"{folder} holds files that were edited or are not from an earlier compile, and would "
             f"be overwritten: {', '.join(clashes)}. Move them, or choose another folder."
         )
-    with ExitStack() as old_files:
-        # While they are open, a rename need not free their blocks, so the swap takes an instant.
-        for name in ours & new:
-            if (folder / name).is_file():
-                old_files.enter_context((folder / name).open("rb"))
-        for name in sorted(new, key=lambda name: (name == FILE_NAME, name)):
-            (stage / name).replace(folder / name)
-    for name in ours - new:
-        (folder / Path(name).name).unlink(missing_ok=True)
+    return [name for name in earlier.keys() - new if is_unchanged(name)]
+
+
+def _earlier_files(folder: Path) -> dict[str, str]:
+    """The files that an earlier compile, of any version, wrote there, with their checksums."""
+    try:
+        content = json.loads((folder / FILE_NAME).read_bytes())
+        if content["producer"] != PRODUCER:
+            return {}
+        listed = {name: info["sha256"] for name, info in content["files"].items()} | {FILE_NAME: ""}
+    except (FileNotFoundError, AttributeError, ValueError, TypeError, KeyError, RecursionError):
+        return {}
+    return {p.name: listed[p.name] for p in folder.iterdir() if p.name in listed and p.is_file()}

@@ -6,10 +6,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from gqa_compiler.artifact.manifest import WEIGHTS_FILE
 from gqa_compiler.ops import Stored
 from gqa_compiler.weights import WeightTable
 
-FILE_NAME = "weights.bin"
+FILE_NAME = WEIGHTS_FILE
 ALIGNMENT = 256
 
 

@@ -6,16 +6,12 @@ import onnx_ir as ir
 from tvm import relax
 from tvm.ir import Var
 
-from gqa_compiler.artifact.manifest import TensorInfo
+from gqa_compiler.artifact.manifest import ELEMENT_TYPES, TensorInfo
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.operand_axes import axis_roles, operand_of
 from gqa_compiler.shapes import MAX_SIZE, Size, tensor_type
 
 MAX_RANK = 8
-ELEMENT_TYPES = (
-    "float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "bool",
-    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
-)  # fmt: skip
 _PLACEHOLDERS = ("?", "-1", "None")  # exporters' ways to write an unnamed dimension
 _TOKEN_AXES = ("batch", "sequence", "key_rows")
 

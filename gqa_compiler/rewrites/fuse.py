@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
-import tempfile
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from gqa_compiler.artifact.staging import scratch_folder
 from gqa_compiler.errors import GqaError, file_errors
 from gqa_compiler.frontend.source import ModelLike, load_model
 from gqa_compiler.rewrites.pipeline import rewrite_for_runtime
@@ -69,8 +69,8 @@ def _save(model: ir.Model, path: Path, protected: list[Path]) -> None:
     is_large = sum(weight.nbytes for weight in weights if weight is not None) > MAX_INLINE_BYTES
     data = _data_path(path, protected) if is_large else None
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gqac-fuse-") as folder:
-        staged = Path(folder) / path.name
+    with scratch_folder(path.parent) as folder:
+        staged = folder / path.name
         ir.save(
             model,
             staged,

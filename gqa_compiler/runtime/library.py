@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tvm_ffi
 
-from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.artifact.manifest import WEIGHTS_FILE, Manifest
 from gqa_compiler.errors import GqaError, file_errors
 
 MAX_RANK = 16
@@ -28,16 +28,26 @@ def _distinct_spelling(path: Path, checksum: str) -> str:
     return f"{path.parent}/{'./' * builds.index(checksum)}{path.name}"
 
 
+def _open(folder: Path, name: str, checksum: str) -> ctypes.CDLL:
+    if "$" not in str(folder):
+        return ctypes.CDLL(_distinct_spelling(folder / name, checksum))
+    # The loader would expand $ORIGIN, $LIB and $PLATFORM, and has no way to quote them.
+    handle = os.open(folder, os.O_PATH)
+    try:
+        return ctypes.CDLL(_distinct_spelling(Path(f"/proc/self/fd/{handle}", name), checksum))
+    finally:
+        os.close(handle)
+
+
 class LoadedProgram:
     """One program of a library, with its weights mapped."""
 
     def __init__(self, folder: Path, manifest: Manifest, program: int, threads: int) -> None:
-        manifest.check_file(folder, manifest.library, content=True)
-        path = _distinct_spelling(
-            folder / manifest.library, manifest.files[manifest.library].sha256
-        )
+        for name in manifest.files.keys() & {manifest.library, WEIGHTS_FILE}:
+            manifest.check_file(folder, name, content=name == manifest.library)
+        checksum = manifest.files[manifest.library].sha256
         with file_errors(f"load {folder / manifest.library}, compiled for {manifest.arch}"):
-            self.library = library = ctypes.CDLL(path)
+            self.library = library = _open(folder, manifest.library, checksum)
         library.gqa_create.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int]
         library.gqa_create.restype = ctypes.c_void_p
         library.gqa_destroy.argtypes = [ctypes.c_void_p]

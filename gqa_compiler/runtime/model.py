@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,9 +13,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from gqa_compiler.artifact import swap
 from gqa_compiler.artifact.manifest import Manifest, Signature, TensorInfo
 from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import tensors
+from gqa_compiler.runtime.cpu_quota import cpu_quota
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 
 MAX_THREADS = 1024
@@ -43,16 +46,20 @@ def load(folder: str | os.PathLike[str], threads: int | None = None) -> Model:
         threads = min(usable_cores(), MAX_THREADS)
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
         raise GqaError(f"threads is {threads!r}, not a whole number from 1 to {MAX_THREADS}.")
-    path = Path(folder).resolve()
-    manifest = Manifest.read(path)
+    path = Path(os.path.realpath(folder))
+    with swap.reading(path):
+        return _open(path, Manifest.read(path), int(threads))
+
+
+def _open(path: Path, manifest: Manifest, threads: int) -> Model:
     if manifest.target not in _CLASSES:
         raise GqaError(f"{path} is for the target {manifest.target!r}, which this release lacks.")
     module, name = _CLASSES[manifest.target]
-    return getattr(import_module(f"{__package__}.{module}"), name)(path, manifest, int(threads))
+    return getattr(import_module(f"{__package__}.{module}"), name)(path, manifest, threads)
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
+    return math.ceil(min(len(os.sched_getaffinity(0)), cpu_quota()))
 
 
 class Model(ABC):

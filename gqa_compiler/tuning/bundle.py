@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError, with_config
 
 from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.artifact.staging import scratch_folder
 from gqa_compiler.errors import GqaError, file_errors
 from gqa_compiler.tools.reports import Progress
 from gqa_compiler.tuning.database import Database
@@ -55,8 +55,7 @@ def staged(folder: Path) -> Iterator[Path]:
     if folder.exists() and any(folder.iterdir()):
         raise GqaError(f"{folder} is not empty. A bundle needs a folder of its own.")
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".gqac-", dir=folder.parent) as temporary:
-        (stage := Path(temporary, "bundle")).mkdir()
+    with scratch_folder(folder.parent) as stage:
         yield stage
         stage.replace(folder)
 

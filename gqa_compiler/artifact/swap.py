@@ -1,0 +1,78 @@
+"""Replaces several files of a folder as one step, for readers and in the face of a kill.
+
+One rename commits the whole change. Whoever next opens the folder completes what is left of it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gqa_compiler.errors import file_errors
+
+NEW = "new"  # in a change: the folder of the files to put in place
+_OLD = "old"  # an empty file for each one that only goes away
+_COMMITTED = ".gqac-committed"
+
+
+@contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[None]:
+    with ExitStack() as held:
+        with suppress(OSError):  # some network file systems lock no folders
+            handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            held.callback(os.close, handle)
+            fcntl.flock(handle, mode)
+            held.callback(fcntl.flock, handle, fcntl.LOCK_UN)  # a forked child shares the handle
+        yield
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """The folder's files belong together, and stay as they are."""
+    with _locked(folder, fcntl.LOCK_SH):
+        if not os.path.lexists(folder / _COMMITTED):
+            yield
+            return
+    with file_errors(f"complete the interrupted compile in {folder}"), writing(folder):
+        pass
+    with reading(folder):
+        yield
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    with _locked(folder, fcntl.LOCK_EX):
+        _complete(folder)
+        yield
+
+
+def commit(change: Path, folder: Path, removed: Iterable[str]) -> None:
+    """Call while `writing`. The folder `change` is used up."""
+    (change / _OLD).mkdir()
+    for name in removed:
+        (change / _OLD / name).touch()
+    change.rename(folder / _COMMITTED)
+    _complete(folder)
+
+
+def _complete(folder: Path) -> None:
+    """May be cut off at any point, and run again."""
+    change = folder / _COMMITTED
+    if not os.path.lexists(change):
+        return
+    if any(path.is_symlink() for path in (change, change / NEW)):
+        raise OSError(f"{change} is not from a compile")
+    new = sorted(change.glob(f"{NEW}/*"))
+    with ExitStack() as old_files:
+        # All go first, so that a C program never finds one build's weights with another's code.
+        for path in [*new, *change.glob(f"{_OLD}/*")]:
+            with suppress(OSError):  # While it is open, its blocks need not be freed.
+                old_files.enter_context((folder / path.name).open("rb"))
+            (folder / path.name).unlink(missing_ok=True)
+        for path in new:
+            path.rename(folder / path.name)
+    shutil.rmtree(change)
