@@ -46,6 +46,23 @@ class BlockFormat:
     def block_bytes(self, panel: int) -> int:
         return self.zero_points_offset(panel) + 4 * panel * self.zero_points
 
+    def panel_bytes(self, depth: int, panel: int) -> int:
+        return self.blocks(depth) * self.block_bytes(panel)
+
+    def block_offset(self, step: Any, panel: int) -> Any:
+        """Of the block that holds a step, in its panel. Steps are numbers or expressions."""
+        return step // self.block * self.block_bytes(panel)
+
+    def word_offset(self, step: Any, panel: int) -> Any:
+        """Of the words that hold a step, in their panel."""
+        inside = step % self.block // self.word_steps * (panel * WORD_BYTES)
+        return self.block_offset(step, panel) + inside
+
+
+def code_shift(step: Any) -> Any:
+    """The lowest bit of the code for one of a word's steps."""
+    return 8 * (step % WORD_BYTES) + 4 * (step // WORD_BYTES)
+
 
 def unpack_codes(packed: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
     """ONNX Runtime's order: along the last axis, low bits first."""

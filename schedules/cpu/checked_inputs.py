@@ -8,9 +8,8 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.ops import CheckIndices, CheckPadding, Lookup, QuantizedLookup
+from gqa_compiler.schedules.block_reader import dequantize_word
 from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.block_reader import Block
-from gqa_compiler.schedules.cpu.simd import narrow
 from gqa_compiler.schedules.emit import (
     Index,
     Memory,
@@ -74,21 +73,10 @@ def lookup(op: Lookup) -> PrimFunc:
 
 
 def quantized_lookup(op: QuantizedLookup) -> PrimFunc:
-    form, size = op.form, op.form.block_bytes(op.panel)
-
     def body() -> None:
-        for table, row, target in _looked_up(op, "uint8", form.dtype):
-            panel, column = table + row // op.panel * (form.blocks(op.width) * size), row % op.panel
-            with loop(-(-op.width // form.word_steps)) as word:
-                first = let(word * form.word_steps)
-                block = Block(panel + first // form.block * size, form, op.panel, lanes=1)
-                words = block.words(word % block.word_count, column)
-                scale, zero_point = block.scales(column), block.zero_points(column)
-                for step in range(form.word_steps):
-                    with when(first + step < op.width):
-                        target[first + step] = narrow(
-                            (block.codes(words, step) - zero_point) * scale, form.dtype
-                        )
+        for table, row, target in _looked_up(op, "uint8", op.form.dtype):
+            with loop(-(-op.width // op.form.word_steps)) as word:
+                dequantize_word(op, table, row, word, target)
 
     return function(kernel_name("quantized_lookup", op), body)
 

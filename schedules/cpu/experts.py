@@ -6,11 +6,11 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention.arithmetic import LOG2_E
 from gqa_compiler.ops import Experts, Linear
+from gqa_compiler.schedules import routing
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.machine import Machine
-from gqa_compiler.schedules.cpu.simd import Simd, widen
+from gqa_compiler.schedules.cpu.simd import Simd
 from gqa_compiler.schedules.emit import (
     Memory,
     Variable,
@@ -23,6 +23,7 @@ from gqa_compiler.schedules.emit import (
     size_parameter,
     when,
 )
+from gqa_compiler.schedules.floats import widen
 
 _NOT_CHOSEN = -1.0
 
@@ -90,7 +91,7 @@ def _experts(op: Experts, simd: Simd, up_kernel: str, down_kernel: str) -> None:
 
 
 def _route(op: Experts, simd: Simd, logits: Memory, shares: Memory) -> None:
-    """Each chosen expert's softmax share. Of equal logits, ONNX Runtime chooses the last."""
+    """Each chosen expert's softmax share."""
     with loop(op.count) as expert:
         shares[expert] = tirx.const(_NOT_CHOSEN)
 
@@ -102,15 +103,14 @@ def _route(op: Experts, simd: Simd, logits: Memory, shares: Memory) -> None:
         peak.set(tirx.Max(logit(expert), peak.get()))
 
     def weight(expert: Expr) -> Expr:
-        return simd.first(simd.exp2(simd.splat((logit(expert) - peak.get()) * LOG2_E)))
+        return simd.first(simd.exp2(simd.splat(routing.log2_weight(logit(expert), peak.get()))))
 
     with loop(op.chosen):
         best = Variable(-1)
         with loop(op.count) as expert, when(shares[expert] == _NOT_CHOSEN):
             leader = logit(tirx.max(best.get(), 0))
-            best.set(
-                tirx.Select(tirx.any(best.get() < 0, logit(expert) >= leader), expert, best.get())
-            )
+            leads = routing.outranks(logit(expert), expert, leader, best.get())
+            best.set(tirx.Select(tirx.any(best.get() < 0, leads), expert, best.get()))
         shares[best.get()] = weight(let(best.get()))
     total = Variable(tirx.const(0.0))
     with (

@@ -15,8 +15,8 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention.arithmetic import retyped
 from gqa_compiler.block_layout import WORD_BYTES
 from gqa_compiler.ops import QuantizedLinear
+from gqa_compiler.schedules.block_reader import Block
 from gqa_compiler.schedules.cpu import host, integer_dot
-from gqa_compiler.schedules.cpu.block_reader import Block
 from gqa_compiler.schedules.cpu.linear import LinearKernel, LinearKnobs, Strip
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
 from gqa_compiler.schedules.emit import (
@@ -57,7 +57,7 @@ class _BlockKernel(LinearKernel):
         super().__init__(op, machine, knobs)
 
     def stored_size(self, depth: int) -> int:
-        return self.form.blocks(depth) * self.form.block_bytes(self.op.panel)
+        return self.form.panel_bytes(depth, self.op.panel)
 
     @contextmanager
     def blocks(self, weights: Memory, depth: Expr) -> Iterator[tuple[Expr, Block]]:

@@ -11,6 +11,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import LOG2_E, clamp, constant_like, lanes_of, retyped
 from gqa_compiler.schedules.emit import Index, Memory, Variable, branch, let, loop
+from gqa_compiler.schedules.floats import narrow, widen
 
 # (2**f - 1) / f on [-1/2, 1/2], highest power first. 2**f is then right to 2e-7.
 _EXP2_SLOPE = (
@@ -29,26 +30,6 @@ _EXP2_SLOPE = (
 )
 # Adding it rounds to an integer and leaves a float's biased exponent in the lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127
-
-
-def widen(raw: Expr, dtype: str) -> Expr:
-    """Stored elements as float32."""
-    if dtype != "bfloat16":
-        return raw.astype(retyped(raw, "float32"))
-    words = raw.astype(retyped(raw, "uint32"))
-    return tirx.reinterpret(retyped(raw, "float32"), words << constant_like(words, 16))
-
-
-def narrow(value: Expr, dtype: str) -> Expr:
-    """float32 as stored elements, rounded to nearest even."""
-    if dtype != "bfloat16":
-        return value.astype(retyped(value, dtype))
-    value = let(value)
-    bits = tirx.reinterpret(retyped(value, "uint32"), value)
-    shift, odd = constant_like(bits, 16), constant_like(bits, 1)
-    rounded = (bits + constant_like(bits, 0x7FFF) + ((bits >> shift) & odd)) >> shift
-    kept = tirx.Select(tirx.EQ(value, value), rounded, constant_like(bits, 0x7FC0))
-    return kept.astype(retyped(value, "uint16"))
 
 
 def resized(value: Expr, lanes: int) -> Expr:

@@ -19,7 +19,6 @@ from gqa_compiler.attention.softmax import State
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.tasks import Result, Task
 from gqa_compiler.schedules.cpu.machine import Machine
-from gqa_compiler.schedules.cpu.simd import widen
 from gqa_compiler.schedules.emit import (
     Index,
     Memory,
@@ -31,6 +30,7 @@ from gqa_compiler.schedules.emit import (
     unrolled,
     when,
 )
+from gqa_compiler.schedules.floats import widen
 
 
 @dataclass(frozen=True)

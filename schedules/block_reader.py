@@ -8,9 +8,10 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import constant_like, retyped
-from gqa_compiler.block_layout import WORD_BYTES, BlockFormat
-from gqa_compiler.schedules.cpu.simd import widen
-from gqa_compiler.schedules.emit import Index, Memory, let
+from gqa_compiler.block_layout import WORD_BYTES, BlockFormat, code_shift
+from gqa_compiler.ops import QuantizedLookup
+from gqa_compiler.schedules.emit import Index, Memory, let, when
+from gqa_compiler.schedules.floats import narrow, widen
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Block:
 
     def codes(self, words: Expr, step: int) -> Expr:
         """The code for one of the word's steps, as float32."""
-        shift = 8 * (step % WORD_BYTES) + 4 * (step // WORD_BYTES)
+        shift = code_shift(step)
         field = (words >> constant_like(words, shift)) & constant_like(
             words, 2 * self.form.middle - 1
         )
@@ -54,3 +55,18 @@ class Block:
         if self.form.bits == 8:
             return words
         return let((words >> constant_like(words, 4 * half)) & constant_like(words, 0x0F0F0F0F))
+
+
+def dequantize_word(
+    op: QuantizedLookup, table: Memory, row: Expr, word: Expr, target: Memory
+) -> None:
+    """Writes the elements of the table's row that this word holds. `target` is the whole row."""
+    form, first = op.form, let(word * op.form.word_steps)
+    panel, column = table + row // op.panel * form.panel_bytes(op.width, op.panel), row % op.panel
+    block = Block(panel + form.block_offset(first, op.panel), form, op.panel, lanes=1)
+    words = block.words(word % block.word_count, column)
+    scale, zero_point = block.scales(column), block.zero_points(column)
+    for step in range(form.word_steps):
+        with when(first + step < op.width):
+            value = (block.codes(words, step) - zero_point) * scale
+            target[first + step] = narrow(value, form.dtype)
