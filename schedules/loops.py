@@ -12,7 +12,7 @@ from tvm.ir.transform import Sequential
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.schedules.emit import kernel_name
+from gqa_compiler.schedules.emit import i64, kernel_name
 from gqa_compiler.shapes import provably_equal
 
 _TO_LOOPS = Sequential(
@@ -42,6 +42,7 @@ def lowered_loops(
     """
     name = kernel_name("generic", tvm_ffi.structural_hash(function))
     lowered = _TO_LOOPS(_scheduled(function, serial_axes))["main"]
+    body = tvm_ffi.structural_map(lowered.body, [(tirx.For, _fused)])
     parameters, prologue = [], []
     for parameter in lowered.params:
         if isinstance(parameter.ty, tirx.BufferType):
@@ -50,7 +51,7 @@ def lowered_loops(
         else:
             parameters.append(parameter)
     parameters[inputs:inputs] = sizes
-    result = PrimFunc(parameters, tirx.SeqStmt([*prologue, lowered.body]), ir.PrimType("int32"))
+    result = PrimFunc(parameters, tirx.SeqStmt([*prologue, body]), ir.PrimType("int32"))
     result = result.with_attr({"global_symbol": name, "s_tir": True, "tirx.noalias": True})
     result = _TO_MACHINE_TYPES(IRModule({name: result.with_attr("target", target)}))[name]
     return result.without_attr("target")
@@ -72,11 +73,26 @@ def _scheduled(function: PrimFunc, serial_axes: int) -> IRModule:
         ]
         is_empty = any(provably_equal(schedule.get(loop).extent, 0) for loop in loops)
         if len(spatial) > serial_axes and len(loops) == len(axes) and not is_empty:
-            schedule.parallel(schedule.fuse(*spatial[: len(spatial) - serial_axes]))
+            for loop in spatial[: len(spatial) - serial_axes]:
+                schedule.parallel(loop)
         if schedule.get(block).init is not None and len(spatial) < len(loops):
             # Inside the loop, an empty reduction would never set its result.
             schedule.decompose_reduction(block, loops[len(spatial)])
     return schedule.mod
+
+
+def _fused(outer: tirx.For) -> tirx.For:
+    """Two parallel loops as one. Fused any earlier, their indices can crash TVM's simplifier."""
+    inner = outer.body
+    if not (isinstance(inner, tirx.For) and outer.kind == inner.kind == tirx.ForKind.PARALLEL):
+        return outer
+    flat, count = Var("flat", "int64"), i64(inner.extent)
+    binds = [
+        tirx.Bind(loop.loop_var, (index + loop.min).astype(str(loop.loop_var.ty.dtype)))
+        for loop, index in [(outer, tirx.Div(flat, count)), (inner, tirx.Mod(flat, count))]
+    ]
+    body = tirx.SeqStmt([*binds, *getattr(inner.body, "seq", [inner.body])])
+    return tirx.For(flat, i64(0), i64(outer.extent) * count, outer.kind, body)
 
 
 def _is_cheap(body: tirx.Stmt) -> bool:

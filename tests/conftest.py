@@ -7,6 +7,7 @@ import pytest
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
+from gqa_compiler.schedules.webgpu.device import DEFAULT_LIMITS
 from gqa_compiler.tools.tiny_llama import tiny_llama
 
 SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
@@ -14,6 +15,42 @@ SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 
 def pytest_addoption(parser):
     parser.addoption("--target", default="cpu", help="what the `build` fixture compiles for")
+    parser.addoption(
+        "--default-device",
+        action="store_true",
+        help="run WebGPU artifacts with the default limits and no optional feature",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        return all(config.option.target in mark.args for mark in item.iter_markers("targets"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(scope="session")
+def adapter():
+    wgpu = pytest.importorskip("wgpu")
+    if not wgpu.gpu.enumerate_adapters_sync():
+        pytest.skip("there is no WebGPU adapter")
+    return wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+
+
+@pytest.fixture(scope="session")
+def default_device(adapter):
+    """What a browser gives a page that asks for nothing."""
+    return adapter.request_device_sync(required_limits=DEFAULT_LIMITS)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def chosen_device(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.option.default_device:
+            device = request.getfixturevalue("default_device")
+            patch.setattr("gqa_compiler.runtime.webgpu.default_device", lambda: device)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,10 +15,11 @@ ONNX_TYPES = {"float32": "float", "float16": "float16", "bfloat16": "bfloat16"}
 # Past one block of depth, and short of or just past a vector and a panel.
 SHAPES = [(1, 67), (515, 1), (33, 7), (257, 129)]
 ROWS = [0, 1, 2, 3, 4, 5, 6, 7, 193, 391]
+OLDER = ["x86-64-v3", "x86-64"]
 DEPTH, WIDTH = 35, 77
 
 
-@pytest.fixture(params=[None, "x86-64-v3", "x86-64"])
+@pytest.fixture(params=[None, *(pytest.param(a, marks=pytest.mark.targets("cpu")) for a in OLDER)])
 def arch(request):
     if request.param == "x86-64-v3":
         request.getfixturevalue("avx2")

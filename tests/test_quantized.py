@@ -56,7 +56,10 @@ def on_the_int8_grid(rows, depth, dtype):
     return (codes * 2.0 ** -np.arange(6, 6 + rows).clip(max=8)[:, None]).astype(dtype)
 
 
-@pytest.mark.parametrize(("level", "older"), [(0, False), (4, False), (4, True)])
+@pytest.mark.parametrize(
+    ("level", "older"),
+    [(0, False), (4, False), pytest.param(4, True, marks=pytest.mark.targets("cpu"))],
+)
 def test_products_match_the_dequantized_matrix(build, request, level, older):
     matrices, arch = (MATRICES[:3], request.getfixturevalue("avx2")) if older else (MATRICES, None)
     model = gqa_compiler.load(build(products(matrices, level), arch=arch), threads=3)
@@ -69,6 +72,7 @@ def test_products_match_the_dequantized_matrix(build, request, level, older):
             assert_same([y], [exact], ROUNDING[m[5]])
 
 
+@pytest.mark.targets("cpu")
 def test_level_four_rounds_its_input_as_onnx_runtime_does(build, ort):
     graph = products(MATRICES[:1], level=4)
     model, feeds = gqa_compiler.load(build(graph)), {"x0": normal(9, 64)}

@@ -76,13 +76,19 @@ def refusals(name):
     return [problem.reason for problem in analyze(with_constants(CASES[name])[0]).problems]
 
 
+def has_float64(case):
+    types = [array(data).dtype for side in case.data_sets[0] for data in side]
+    integer_power = case.model.graph.node[0].op_type == "Pow" and types[0].kind != "f"
+    return np.float64 in types or integer_power
+
+
 @functools.cache
 def builds():
     """Each accepted case, and the cases that are compiled into one graph with it."""
     by_opset = defaultdict(list)
     for name, case in CASES.items():
         if not refusals(name):
-            by_opset[case.model.opset_import[0].version].append(name)
+            by_opset[case.model.opset_import[0].version, has_float64(case)].append(name)
     return {
         name: tuple(names[i - i % CASES_PER_BUILD :][:CASES_PER_BUILD])
         for names in by_opset.values()
@@ -116,10 +122,14 @@ def test_every_operator_is_documented():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_node_is_right_or_refused(results, name):
+def test_node_is_right_or_refused(results, name, pytestconfig):
     case = CASES[name]
     if refusals(name):
         assert all(any(known in reason for known in REFUSALS) for reason in refusals(name))
+        return
+    if pytestconfig.option.target == "webgpu" and has_float64(case):
+        with pytest.raises(gqa_compiler.GqaError, match="cannot compute with float64"):
+            results((name,))
         return
     for value, data in zip(case.model.graph.output, case.data_sets[0][1], strict=True):
         actual, expected = results(builds()[name])[f"{name}/{value.name}"], array(data)

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +23,11 @@ from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 
 MAX_THREADS = 1024
 # By target. Each is imported on first use, because it needs libraries that the others do not.
-_CLASSES = {"cpu": ("native", "NativeModel"), "cuda": ("cuda", "CudaModel")}
+_CLASSES = {
+    "cpu": ("native", "NativeModel"),
+    "cuda": ("cuda", "CudaModel"),
+    "webgpu": ("webgpu", "WebGpuModel"),
+}
 _ONNX_TYPES = {"float32": "float", "float64": "double", "float8_e4m3fn": "float8e4m3fn"}
 
 
@@ -40,22 +45,32 @@ class NodeArg:
         return NodeArg(info.name, list(info.declared_shape), f"tensor({element})")
 
 
-def load(folder: str | os.PathLike[str], threads: int | None = None) -> Model:
-    """Opens an artifact. By default it runs on every core that this process may use."""
+def load(
+    folder: str | os.PathLike[str], threads: int | None = None, *, device: Any = None
+) -> Model:
+    """Opens an artifact. By default it runs on every core that this process may use.
+
+    A WebGPU artifact runs on `device`, a wgpu.GPUDevice, or else on the fastest adapter.
+    """
     if threads is None:
         threads = min(usable_cores(), MAX_THREADS)
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
         raise GqaError(f"threads is {threads!r}, not a whole number from 1 to {MAX_THREADS}.")
     path = Path(os.path.realpath(folder))
     with swap.reading(path):
-        return _open(path, Manifest.read(path), int(threads))
+        return _open(path, Manifest.read(path), int(threads), device)
 
 
-def _open(path: Path, manifest: Manifest, threads: int) -> Model:
+def _open(path: Path, manifest: Manifest, threads: int, device: Any) -> Model:
     if manifest.target not in _CLASSES:
         raise GqaError(f"{path} is for the target {manifest.target!r}, which this release lacks.")
     module, name = _CLASSES[manifest.target]
-    return getattr(import_module(f"{__package__}.{module}"), name)(path, manifest, threads)
+    kind = getattr(import_module(f"{__package__}.{module}"), name)
+    if device is None:
+        return kind(path, manifest, threads)
+    if "device" not in signature(kind).parameters:
+        raise GqaError(f"An artifact for the target {manifest.target!r} takes no device.")
+    return kind(path, manifest, threads, device=device)
 
 
 def usable_cores() -> int:
@@ -85,6 +100,9 @@ class Model(ABC):
         """The kernel of manifest.attention[index] alone, with the operator's own input names."""
         if not 0 <= index < len(self.manifest.attention):
             raise GqaError(f"The artifact has no attention kernel {index}.")
+        return self._kernel_alone(index)
+
+    def _kernel_alone(self, index: int) -> Model:
         return type(self)(self.folder, self.manifest, self.threads, index)
 
     def run(

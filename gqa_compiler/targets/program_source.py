@@ -11,13 +11,11 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.artifact.weights_file import FILE_NAME as WEIGHTS_FILE
-from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Buffer, Plan, Step
-from gqa_compiler.program import Requirement
-from gqa_compiler.shapes import MAX_SIZE, Size, expression
+from gqa_compiler.shapes import Size
+from gqa_compiler.targets.sizes import RunTimeSizes
 
 _INFIX = {
     tirx.Add: "+", tirx.Sub: "-", tirx.EQ: "==", tirx.NE: "!=", tirx.LT: "<", tirx.LE: "<=",
@@ -27,6 +25,11 @@ _CALLS = {
     tirx.Mul: "gqa_multiply", tirx.Div: "gqa_divide", tirx.FloorDiv: "gqa_floor_divide",
     tirx.FloorMod: "gqa_floor_modulo", tirx.Min: "gqa_min", tirx.Max: "gqa_max",
 }  # fmt: skip
+_SOURCES = {
+    "axis": "inputs[{}].shape[{}]",
+    "element": "gqa_element(&inputs[{}], {})",
+    "last_token": "(flags & GQA_LAST_TOKEN)",
+}
 
 
 def program_source(plans: Sequence[Plan], weight_bytes: int) -> str:
@@ -63,34 +66,8 @@ def c_list(items: Iterable[str]) -> str:
 class _Program:
     def __init__(self, plan: Plan, name: str) -> None:
         self.plan, self.interface, self.name = plan, plan.interface, name
-        self.symbols: dict[Var, str] = {}
-        self.checks: list[Requirement] = []
-        for i, (info, shape) in enumerate(
-            zip(self.interface.inputs, plan.input_shapes, strict=True)
-        ):
-            for axis, size in enumerate(shape):
-                self._bind(info, axis, size, f"inputs[{i}].shape[{axis}]")
-        for symbol, (i, element) in self.interface.elements.items():
-            self.symbols[symbol] = f"gqa_element(&inputs[{i}], {element})"
-            too_large = Fault(
-                tirx.any(symbol > MAX_SIZE, symbol < -MAX_SIZE), "{} is too large", (symbol,)
-            )
-            self.checks.append(Requirement(f"Input {self.interface.inputs[i].name!r}", too_large))
-        if self.interface.last_token is not None:
-            self.symbols[self.interface.last_token] = "(flags & GQA_LAST_TOKEN)"
-        self.index = {symbol: i for i, symbol in enumerate(self.symbols)}
-
-    def _bind(self, info: TensorInfo, axis: int, size: Size, source: str) -> None:
-        if isinstance(size, Var) and size not in self.symbols:
-            self.symbols[size] = source
-            return
-        actual = Var("actual", "int64")
-        self.symbols[actual] = source
-        label = "" if isinstance(size, int) else f" ({info.declared_shape[axis]})"
-        fault = Fault(
-            tirx.NE(actual, expression(size)), "its size is {}, not {}", (actual, expression(size))
-        )
-        self.checks.append(Requirement(f"Input {info.name!r}, axis {axis}{label}", fault))
+        self.sizes = RunTimeSizes(plan)
+        self.index = {symbol: i for i, symbol in enumerate(self.sizes.sources)}
 
     def lines(self) -> Iterator[str]:
         name, interface = self.name, self.interface
@@ -98,14 +75,12 @@ class _Program:
         yield from self._execute()
         names = [info.name for info in interface.inputs]
         buffers = [x for step in self.plan.steps for x in step.arguments if isinstance(x, Buffer)]
-        sizing = {names[i] for i, _ in interface.elements.values()}
-        read = {names[buffer.index] for buffer in buffers if buffer.place == "input"}
         for side, infos, shapes in [
             ("inputs", interface.inputs, self.plan.input_shapes),
             ("outputs", interface.outputs, self.plan.output_shapes),
         ]:
             yield f"static const gqa_tensor_info {name}_{side}[] = {{"
-            for info, shape in zip(infos, shapes, strict=True):
+            for i, (info, shape) in enumerate(zip(infos, shapes, strict=True)):
                 dtype, past = tvm_ffi.dtype(info.dtype), interface.caches.get(info.name)
                 bits = max(dtype.bits, 8)
                 fields = [
@@ -114,15 +89,15 @@ class _Program:
                     f"{{{dtype.type_code}, {bits}, 1}}",
                     len(shape),
                     -1 if past is None else names.index(past),
-                    int(info.name in sizing),
-                    int(info.name in read),
+                    int(side == "inputs" and i in self.sizes.sizing),
+                    int(side == "inputs" and i in self.sizes.read),
                 ]
                 yield f"  {c_list(map(str, fields))},"
             yield "  {0}};"
         counts = (
             len(interface.inputs),
             len(interface.outputs),
-            len(self.symbols),
+            len(self.index),
             len(self.plan.slots),
             int(any(buffer.place == "weights" for buffer in buffers)),
         )
@@ -131,9 +106,9 @@ class _Program:
 
     def _measure(self) -> Iterator[str]:
         yield f"static int {self.name}_measure(GQA_MEASURE_PARAMETERS) {{"
-        for i, source in enumerate(self.symbols.values()):
-            yield f"  sizes[{i}] = {source};"
-        for check in [*self.checks, *self.interface.requirements]:
+        for i, (kind, *where) in enumerate(self.sizes.sources.values()):
+            yield f"  sizes[{i}] = {_SOURCES[kind].format(*where)};"
+        for check in self.sizes.checks:
             message = c_string(f"%s: {check.fault.message.replace('{}', '%ld')}.")
             arguments = [message, c_string(check.subject), *map(self._size, check.fault.values)]
             condition = self._size(check.fault.condition)

@@ -1,0 +1,213 @@
+"""A WebGPU artifact, run through wgpu."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gqa_compiler.artifact.manifest import WEIGHTS_FILE, Manifest, TensorInfo
+from gqa_compiler.errors import GqaError, file_errors
+from gqa_compiler.runtime import tensors
+from gqa_compiler.runtime.dispatch_values import evaluate
+from gqa_compiler.runtime.dispatcher import Dispatcher
+from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
+from gqa_compiler.runtime.model import GpuModel
+from gqa_compiler.runtime.webgpu_device import (
+    Gpu,
+    GpuTensor,
+    byte_count,
+    default_device,
+    device_errors,
+)
+
+_FAULT_WORDS = 6  # a count, a code and four values
+
+
+class WebGpuModel(GpuModel):
+    """Calls from several threads take turns."""
+
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        threads: int,
+        attention: int | None = None,
+        device: Any = None,
+    ) -> None:
+        super().__init__(folder, manifest, threads, attention)
+        manifest.check_file(folder, manifest.library, content=True)
+        with file_errors(f"read {folder / manifest.library}"):
+            plan = json.loads((folder / manifest.library).read_bytes())
+        self._program = program = plan["programs"][0 if attention is None else attention + 1]
+        self._faults, self._lock = plan["faults"], threading.Lock()
+        self._pool: dict[tuple[str, int], Any] = {}
+        with device_errors():
+            self.gpu = Gpu(device or default_device())
+            self._dispatcher = Dispatcher(self.gpu, folder, manifest, plan["shaders"], program)
+            self._record = self.gpu.storage(4 * _FAULT_WORDS, "The fault record")
+            self._weights = self._upload_weights() if program["weights"] else []
+
+    def _upload_weights(self) -> list[Any]:
+        self.manifest.check_file(self.folder, WEIGHTS_FILE, content=False)
+        buffers, path = [], self.folder / WEIGHTS_FILE
+        with file_errors(f"read {path}"):
+            for offset, size in self._program["weights"]:
+                buffers.append(self.gpu.storage(size, "A weight"))
+                self.gpu.write(buffers[-1], np.fromfile(path, np.uint8, size, offset=offset))
+                self.gpu.queue.submit([])  # which lets wgpu free its copy
+        return buffers
+
+    def _kernel_alone(self, index: int) -> WebGpuModel:
+        return WebGpuModel(self.folder, self.manifest, self.threads, index, self.gpu.device)
+
+    def new_cache(self, shape: Sequence[int], dtype: str) -> GpuTensor:
+        with device_errors():
+            buffer = self.gpu.storage(byte_count(shape, dtype), "A cache")
+        return GpuTensor(self.gpu, buffer, shape, dtype)
+
+    def to_device(self, array: NDArray[Any]) -> GpuTensor:
+        """An input that is not copied again at each call."""
+        tensor = self.new_cache(array.shape, array.dtype.name)
+        with device_errors():
+            self.gpu.write(tensor.buffer, _narrow_enough(np.ascontiguousarray(array), "The array"))
+        return tensor
+
+    def enqueue(self, feeds: Mapping[str, Any], *, inplace: bool = False) -> list[GpuTensor]:
+        """As `run`, but it neither waits nor copies back. The next call reuses the outputs."""
+        with self._lock, device_errors():
+            return self._enqueue(feeds, IN_PLACE * inplace)
+
+    def synchronize(self) -> None:
+        """Waits for the GPU, and raises if a kernel has met bad lengths or indices."""
+        with self._lock, device_errors():
+            self._read([])
+
+    def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
+        with self._lock, device_errors():
+            outputs: list[Any] = list(self._enqueue(feeds, flags))
+            pasts = {i: feeds[self._names[past]] for i, past in self._pasts(flags).items()}
+            wanted = [i for i in range(len(outputs)) if not isinstance(pasts.get(i), GpuTensor)]
+            arrays = self._read([outputs[i] for i in wanted])
+        example = next(iter(feeds.values()), None)
+        for i, array in zip(wanted, arrays, strict=True):
+            if i in pasts:
+                tensors.as_array(pasts[i])[...] = array
+            outputs[i] = tensors.like(example, array) if tensors.is_foreign(example) else array
+        return [pasts.get(i, output) for i, output in enumerate(outputs)]
+
+    def _pasts(self, flags: int) -> dict[int, int]:
+        """The input that each output is written into."""
+        pasts = enumerate(output["past"] for output in self._program["outputs"])
+        return {i: past for i, past in pasts if past is not None and flags & IN_PLACE}
+
+    def _enqueue(self, feeds: Mapping[str, Any], flags: int) -> list[GpuTensor]:
+        self._check_request(feeds, flags)
+        program, pasts = self._program, self._pasts(flags)
+        given = [feeds[name] for name in self._names]
+        inputs = list(map(self._checked, given, self.signature.inputs, program["inputs"]))
+        self._check_pasts(list(pasts.values()), given)
+        values = self._measure(inputs, flags)
+        bound = [self._input_buffer(i, value) for i, value in enumerate(inputs)]
+        outputs = []
+        for i, info in enumerate(program["outputs"]):
+            shape = [values[size] for size in info["shape"]]
+            size, what = byte_count(shape, info["dtype"]), f"The output {info['name']!r}"
+            buffer = bound[pasts[i]] if i in pasts else self._pooled("output", i, size, what)
+            outputs.append(GpuTensor(self.gpu, buffer, shape, info["dtype"]))
+        workspace = [
+            self._pooled("workspace", i, values[size], "An intermediate tensor")
+            for i, size in enumerate(program["workspace"])
+        ]
+        written = [output.buffer for output in outputs]
+        if any(bound.count(buffer) > (i in pasts) for i, buffer in enumerate(written)):
+            raise GqaError("An output would be written over an input: they share a buffer.")
+        self._dispatcher.submit(
+            values, [self._record, *bound, *written, *self._weights, *workspace]
+        )
+        return outputs
+
+    def _checked(self, value: Any, info: TensorInfo, planned: Mapping[str, Any]) -> Any:
+        if not isinstance(value, GpuTensor):
+            value = tensors.as_array(tensors.compact(value, info))
+        elif value.gpu.device is not self.gpu.device:
+            raise GqaError(f"Input {info.name!r} is on another device.")
+        elif value.dtype != info.dtype:
+            raise GqaError(
+                f"Input {info.name!r} is {value.dtype}, but the model takes {info.dtype}."
+            )
+        elif planned["gives_sizes"]:
+            value = value.numpy()
+        if len(value.shape) != len(info.shape):
+            raise GqaError(f"{info.name!r} has rank {len(value.shape)}, not {len(info.shape)}.")
+        return value
+
+    def _check_pasts(self, pasts: Sequence[int], given: list[Any]) -> None:
+        arrays = [np.empty(0) if isinstance(value, GpuTensor) else value for value in given]
+        for index in pasts:
+            if not isinstance(given[index], GpuTensor):
+                self._check_writable(index, arrays, [None] * len(given))
+
+    def _measure(self, inputs: Sequence[Any], flags: int) -> list[int]:
+        sources: dict[str, Callable[..., int]] = {
+            "axis": lambda i, axis: inputs[i].shape[axis],
+            "element": lambda i, index: int(inputs[i].flat[index]),
+            "last_token": lambda: int(bool(flags & LAST_TOKEN)),
+            "inplace": lambda: int(bool(flags & IN_PLACE)),
+            "limit": self.gpu.limit,
+            "feature": lambda name: int(name in self.gpu.device.features),
+        }
+        try:
+            values = evaluate(self._program["values"], sources)
+        except IndexError as error:
+            raise GqaError("An input that gives a size has too few elements.") from error
+        for check in self._program["checks"]:
+            if values[check["when"]]:
+                raise _error(check["message"], [values[i] for i in check["values"]])
+        return values
+
+    def _input_buffer(self, index: int, value: Any) -> Any:
+        if isinstance(value, GpuTensor):
+            return value.buffer
+        if not self._program["inputs"][index]["is_bound"]:
+            return None
+        what = f"Input {self._names[index]!r}"
+        buffer = self._pooled("input", index, value.nbytes, what)
+        self.gpu.write(buffer, _narrow_enough(value, what))
+        return buffer
+
+    def _pooled(self, place: str, index: int, size: int, what: str) -> Any:
+        """It grows by more than is needed, so that most decode steps allocate nothing."""
+        held = self._pool.get((place, index))
+        if held is None or held.size < size:
+            held = self.gpu.storage(size, what, spare=0 if held is None else size // 4)
+            self._pool[place, index] = held
+        return held
+
+    def _read(self, outputs: Sequence[GpuTensor]) -> list[NDArray[Any]]:
+        sources = [(self._record, 4 * _FAULT_WORDS), *((x.buffer, x.nbytes) for x in outputs)]
+        record, *contents = self.gpu.read(sources)
+        count, code, *values = record.view(np.int32).tolist()
+        if count:
+            self.gpu.write(self._record, np.zeros(_FAULT_WORDS, np.int32))
+            raise _error(self._faults[str(code)], values)
+        return list(map(GpuTensor.viewed, outputs, contents))
+
+
+def _error(message: str, values: Sequence[int]) -> GqaError:
+    for value in values:
+        message = message.replace("{}", str(value), 1)
+    return GqaError(message)
+
+
+def _narrow_enough(array: NDArray[Any], what: str) -> NDArray[Any]:
+    if array.dtype.kind in "iu" and array.itemsize == 8:
+        beyond = array[array != array.astype(np.int32)]
+        if beyond.size:
+            raise GqaError(f"{what} holds {beyond[0]}, outside the 32 bits of WebGPU's integers.")
+    return array

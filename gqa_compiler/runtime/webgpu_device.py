@@ -1,0 +1,113 @@
+"""A WebGPU device, through wgpu, and the tensors on it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gqa_compiler.errors import GqaError
+from gqa_compiler.runtime.model import DeviceCache
+from gqa_compiler.runtime.tensors import numpy_dtype
+
+try:
+    import wgpu as wgpu
+except ImportError as error:
+    raise GqaError(
+        "Running a WebGPU artifact from Python needs wgpu: pip install 'gqa-compiler[webgpu]'."
+    ) from error
+
+_MOST_BYTES = 2**31 - 256  # kernels count in 32 bits
+_WANTED_FEATURES = {"shader-f16"}
+_STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+
+
+@contextmanager
+def device_errors() -> Iterator[None]:
+    try:
+        yield
+    except (wgpu.GPUError, RuntimeError) as error:
+        raise GqaError(f"The WebGPU device failed: {error}") from error
+
+
+@cache
+def default_device() -> Any:
+    """With the adapter's own limits."""
+    try:
+        adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+    except RuntimeError as error:
+        raise GqaError(f"No WebGPU adapter was found. It needs a Vulkan driver: {error}") from error
+    with device_errors():
+        return adapter.request_device_sync(required_features=[*_WANTED_FEATURES & adapter.features])
+
+
+class Gpu:
+    def __init__(self, device: Any) -> None:
+        self.device, self.queue = device, device.queue
+        limits = map(self.limit, ("maxStorageBufferBindingSize", "maxBufferSize"))
+        self._most_bytes = min(*limits, _MOST_BYTES) // 16 * 16
+
+    def limit(self, name: str) -> int:
+        return self.device.limits[re.sub("(?=[A-Z])", "-", name).lower()]
+
+    def storage(self, size: int, what: str, spare: int = 0) -> Any:
+        """A zeroed buffer. A binding holds at least one vector."""
+        if size > self._most_bytes:
+            raise GqaError(
+                f"{what} takes {size} bytes, above this device's limit of {self._most_bytes} "
+                "(maxStorageBufferBindingSize)."
+            )
+        size = min(max(-(-(size + spare) // 16), 1) * 16, self._most_bytes)
+        return self.device.create_buffer(size=size, usage=_STORAGE)
+
+    def write(self, buffer: Any, array: NDArray[Any]) -> None:
+        data = array.reshape(-1).view(np.uint8)
+        if missing := -data.size % 4:
+            data = np.pad(data, (0, missing))
+        if data.size:
+            self.queue.write_buffer(buffer, 0, data)
+
+    def read(self, sources: Sequence[tuple[Any, int]]) -> list[NDArray[np.uint8]]:
+        """The first bytes of each buffer. It waits for all that was submitted."""
+        encoder, staged = self.device.create_command_encoder(), []
+        for buffer, size in sources:
+            usage, padded = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST, size + -size % 4
+            staged.append(self.device.create_buffer(size=max(padded, 8), usage=usage))
+            encoder.copy_buffer_to_buffer(buffer, 0, staged[-1], 0, padded)
+        self.queue.submit([encoder.finish()])
+        contents = []
+        for buffer, (_, size) in zip(staged, sources, strict=True):
+            buffer.map_sync("READ")
+            contents.append(np.frombuffer(buffer.read_mapped(), np.uint8)[:size])
+            buffer.destroy()
+        return contents
+
+
+class GpuTensor(DeviceCache):
+    def __init__(self, gpu: Gpu, buffer: Any, shape: Sequence[int], dtype: str) -> None:
+        self.gpu, self.buffer, self.shape, self.dtype = gpu, buffer, tuple(shape), dtype
+        self.nbytes = byte_count(shape, dtype)
+
+    def viewed(self, content: NDArray[np.uint8]) -> NDArray[Any]:
+        return content.view(numpy_dtype(self.dtype)).reshape(self.shape)
+
+    def numpy(self) -> NDArray[Any]:
+        with device_errors():
+            return self.viewed(*self.gpu.read([(self.buffer, self.nbytes)]))
+
+    def start_with(self, shorter: GpuTensor) -> None:
+        # Through the CPU, because a head need not start on a word, as a copy command must.
+        longer = np.zeros(self.shape, numpy_dtype(self.dtype))
+        longer[:, :, : shorter.shape[2]] = shorter.numpy()
+        with device_errors():
+            self.gpu.write(self.buffer, longer)
+
+
+def byte_count(shape: Sequence[int], dtype: str) -> int:
+    return math.prod(shape) * numpy_dtype(dtype).itemsize

@@ -1,0 +1,93 @@
+"""Chooses the kernels for WebGPU, and writes the modules and their plan."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from tvm.ir import Var
+from tvm.target import Target
+from tvm.tirx import PrimFunc
+
+from gqa_compiler import ops
+from gqa_compiler.artifact.manifest import WEIGHTS_FILE, BucketInfo
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.errors import GqaError
+from gqa_compiler.plan import Plan
+from gqa_compiler.schedules.gpu.checked_inputs import check_indices, check_padding
+from gqa_compiler.schedules.gpu.generic import generic_kernels
+from gqa_compiler.schedules.webgpu.lookup import lookup
+from gqa_compiler.schedules.webgpu.products import defaults as product_defaults
+from gqa_compiler.schedules.webgpu.products.driver import product
+from gqa_compiler.schedules.webgpu.products.matrix import PANEL
+from gqa_compiler.schedules.webgpu.rms_norm import rms_norm
+from gqa_compiler.targets.webgpu.dispatch_plan import ProgramTracer, weight_offsets
+from gqa_compiler.targets.webgpu.shader_set import ShaderSet
+
+PLAN_FILE = "plan.json"
+ARCH = "any"
+_TARGET = Target("webgpu")
+
+
+class WebGpuBackend:
+    panel = quantized_panel = PANEL
+
+    def __init__(self, arch: str | None) -> None:
+        if arch not in (None, ARCH):
+            raise GqaError(
+                f"The WebGPU target has no architecture {arch!r}: one artifact serves every GPU."
+            )
+        self.arch = ARCH
+        self._functions: dict[ops.Op, list[PrimFunc]] = {}
+        self._generic_kernels: dict[str, PrimFunc] = {}
+
+    def kernel(self, op: ops.Op) -> list[PrimFunc]:
+        if op not in self._functions:
+            self._functions[op] = self._generate(op)
+        return self._functions[op]
+
+    def _generate(self, op: ops.Op) -> list[PrimFunc]:
+        match op:
+            case ops.Product():
+                return product(op, product_defaults.default_schedule(op))
+            case ops.RmsNorm():
+                return rms_norm(op)
+            case ops.Lookup() | ops.QuantizedLookup():
+                return lookup(op)
+            case ops.CheckIndices():
+                return check_indices(op)
+            case ops.CheckPadding():
+                return check_padding(op)
+        raise GqaError(f"The WebGPU target does not support {type(op).__name__}.")
+
+    def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
+        host, *kernels = generic_kernels(function, inputs, sizes, _TARGET)
+        self._generic_kernels |= {str(kernel.attrs["global_symbol"]): kernel for kernel in kernels}
+        return host
+
+    def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
+        return []
+
+    def export(
+        self,
+        plans: Sequence[Plan],
+        kernels: Mapping[str, PrimFunc],
+        weight_bytes: int,
+        folder: Path,
+    ) -> str:
+        functions = {**kernels, **self._generic_kernels}
+        shaders = ShaderSet(functions)
+        offsets = sorted({offset for plan in plans for offset in weight_offsets(plan)})
+        sizes = {start: end - start for start, end in pairwise([*offsets, weight_bytes])}
+        programs = [ProgramTracer(plan, functions, shaders, sizes).traced() for plan in plans]
+        content = {
+            "weights": {"file": WEIGHTS_FILE, "size": weight_bytes},
+            "shaders": shaders.entries,
+            "faults": shaders.faults,
+            "programs": programs,
+        }
+        for name, text in (shaders.files | {PLAN_FILE: json.dumps(content)}).items():
+            (folder / name).write_text(text, "utf-8")
+        return PLAN_FILE

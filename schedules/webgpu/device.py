@@ -1,0 +1,118 @@
+"""What WebGPU adds to schedules/gpu/threads.py: vectors, workgroup memory and device limits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+from tvm.ir import Expr, Var
+from tvm.tirx.script import builder as T
+
+from gqa_compiler.attention.arithmetic import clamp, constant_like, lanes_of
+from gqa_compiler.schedules.emit import Index, Memory, let, when
+from gqa_compiler.schedules.floats import narrow, widen
+from gqa_compiler.schedules.gpu.threads import THREAD, sync_block
+
+STORAGE_BUFFERS = "maxStorageBuffersPerShaderStage"
+WORKGROUP_BYTES = "maxComputeWorkgroupStorageSize"
+THREADS = "maxComputeInvocationsPerWorkgroup"
+DEFAULT_LIMITS = {
+    STORAGE_BUFFERS: 8,
+    WORKGROUP_BYTES: 16384,
+    THREADS: 256,
+    "maxStorageBufferBindingSize": 128 << 20,
+    "maxComputeWorkgroupsPerDimension": 65535,
+}
+
+
+def limit(name: str) -> Expr:
+    """In a host function: one of the device's limits, by its name in WebGPU."""
+    return let(tirx.call_extern("int64", "gqa_limit", name))
+
+
+def has_feature(name: str) -> Expr:
+    return let(tirx.call_extern("int64", "gqa_feature", name)) != 0
+
+
+def lane(vector: Expr, index: int) -> Expr:
+    return vector if lanes_of(vector) == 1 else tirx.Shuffle([vector], [index])
+
+
+def joined(parts: Sequence[Expr]) -> Expr:
+    count = sum(map(lanes_of, parts))
+    return parts[0] if len(parts) == 1 else tirx.Shuffle(list(parts), list(range(count)))
+
+
+def splat(value: Expr, lanes: int) -> Expr:
+    return value if lanes == 1 else tirx.Broadcast(value, lanes)
+
+
+def dot(a: Expr, b: Expr) -> Expr:
+    return a * b if lanes_of(a) == 1 else tirx.call_pure_extern("float32", "dot", a, b)
+
+
+def load(memory: Memory, offset: Index, lanes: int = 1) -> Expr:
+    """Floats of any type as float32. The offset is a multiple of `lanes`, which is 1, 2 or 4."""
+    return let(widen(memory.read(offset, lanes), memory.dtype))
+
+
+def store(memory: Memory, offset: Index, value: Expr) -> None:
+    """A single 16-bit element may take two atomic operations, so store pairs where possible."""
+    memory[offset] = narrow(value, memory.dtype)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Workgroup memory: an array of scalars or of vectors."""
+
+    buffer: Var
+
+    @staticmethod
+    def of(count: int, dtype: str) -> Shared:
+        return Shared(T.alloc_buffer((count,), dtype, scope="shared", layout=None))
+
+    def __getitem__(self, index: Index) -> Expr:
+        return tirx.BufferLoad(self.buffer, [index])
+
+    def __setitem__(self, index: Index, value: Expr) -> None:
+        T.buffer_store(self.buffer, value, [index])
+
+
+def across_threads(value: Expr, combine: Callable[[Expr, Expr], Expr], threads: int) -> Expr:
+    """Combines one value from each thread of the workgroup, whose size is a power of two."""
+    values, fan = Shared.of(threads, str(value.ty.dtype)), min(threads, 16)
+
+    def combined(first: Index, count: int, step: int) -> Expr:
+        result = values[first]
+        for i in range(1, count):
+            result = combine(result, values[first + i * step])
+        return let(result)
+
+    values[THREAD] = value
+    sync_block()
+    if threads > fan:
+        with when(fan > THREAD):
+            values[THREAD] = combined(THREAD, threads // fan, fan)
+        sync_block()
+    return combined(0, fan, 1)
+
+
+class VectorArithmetic:
+    @staticmethod
+    def exp2(x: Expr) -> Expr:
+        # WGSL promises nothing for a result below the normal numbers.
+        power = tirx.exp2(x := let(x))
+        return let(tirx.Select(x < constant_like(x, -126.0), constant_like(x, 0.0), power))
+
+    @staticmethod
+    def tanh(x: Expr) -> Expr:
+        # Some drivers divide two exponentials, which overflow.
+        return let(tirx.tanh(clamp(x, -15.0, 15.0)))
+
+    @staticmethod
+    def let(x: Expr) -> Expr:
+        return let(x)
+
+
+ARITHMETIC = VectorArithmetic()

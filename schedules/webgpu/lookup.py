@@ -1,0 +1,76 @@
+"""Rows of an embedding table, by the user's indices. A workgroup takes one row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from tvm import tirx
+from tvm.ir import Expr
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.ops import Lookup, QuantizedLookup
+from gqa_compiler.schedules.emit import Memory, kernel_name, let, size_parameter, when
+from gqa_compiler.schedules.gpu.checked_inputs import checked_index
+from gqa_compiler.schedules.gpu.launch import one_kernel
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, strided
+from gqa_compiler.schedules.input_rules import OUTSIDE_TABLE
+from gqa_compiler.schedules.webgpu import device
+from gqa_compiler.schedules.webgpu.products.matrix import LANES, Matrix, run_steps
+
+_THREADS = 128
+
+
+def lookup(op: Lookup | QuantizedLookup) -> list[PrimFunc]:
+    if isinstance(op, QuantizedLookup):
+        return _from_panels(op, op.form.dtype)
+    if op.panel:
+        return _from_panels(op, op.dtype)
+    row_bytes = op.width * np.dtype(op.dtype).itemsize
+    size = math.gcd(row_bytes, 4)
+    count, unit = row_bytes // size, f"uint{8 * size}"
+
+    def copy(table: Memory, row: Expr, output: Memory) -> None:
+        with strided(THREAD, count, _THREADS) as i:
+            output[BLOCK[0] * count + i] = table[row * count + i]
+
+    return _kernel(op, unit, unit, copy)
+
+
+def _from_panels(op: Lookup | QuantizedLookup, dtype: str) -> list[PrimFunc]:
+    """The table's rows are the columns of a packed matrix."""
+    form = op.form if isinstance(op, QuantizedLookup) else None
+    steps, lanes = run_steps(form), math.gcd(op.width, LANES)
+
+    def unpack(table: Memory, row: Expr, output: Memory) -> None:
+        def own(columns: Expr) -> Expr:
+            value = device.lane(columns := let(columns), 0)
+            for i in range(1, LANES):
+                value = tirx.Select(row % LANES == i, device.lane(columns, i), value)
+            return value
+
+        with strided(THREAD * steps, op.width, _THREADS * steps) as first:
+            run = Matrix(table, op.width, form).run(first, let(row - row % LANES))
+            for i in range(0, steps, lanes):
+                values = [own(run.scaled(value)) for value in run.values[i : i + lanes]]
+                with when(first + i < op.width):
+                    device.store(output, BLOCK[0] * op.width + first + i, device.joined(values))
+
+    return _kernel(op, "uint32" if form else dtype, dtype, unpack)
+
+
+def _kernel(
+    op: Lookup | QuantizedLookup,
+    table_dtype: str,
+    dtype: str,
+    write_row: Callable[[Memory, Expr, Memory], None],
+) -> list[PrimFunc]:
+    def declare() -> tuple[Memory, Memory, Expr, Memory]:
+        table, ids = Memory.parameter("table", table_dtype), Memory.parameter("ids", op.index_dtype)
+        return table, ids, size_parameter("count"), Memory.parameter("output", dtype)
+
+    def body(table: Memory, ids: Memory, _: Expr, output: Memory) -> None:
+        write_row(table, checked_index(ids[BLOCK[0]], op.rows, OUTSIDE_TABLE), output)
+
+    return one_kernel(kernel_name("lookup", op), _THREADS, declare, lambda *x: [x[2]], body)

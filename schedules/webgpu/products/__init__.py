@@ -1,0 +1,1 @@
+"""Matrix products, with plain or quantized weights."""

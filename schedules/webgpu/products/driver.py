@@ -1,0 +1,26 @@
+"""The host's part of a product, and of a mixture of experts."""
+
+from __future__ import annotations
+
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.ops import Product
+from gqa_compiler.schedules.emit import kernel_name
+from gqa_compiler.schedules.gpu.launch import Launcher, first_bucket, host_function
+from gqa_compiler.schedules.webgpu.products.defaults import Knobs, Schedule
+from gqa_compiler.schedules.webgpu.products.operands import Operands
+from gqa_compiler.schedules.webgpu.products.streaming import StreamingKnobs, streaming
+from gqa_compiler.schedules.webgpu.products.tiled import tiled
+
+
+def product(op: Product, schedule: Schedule) -> list[PrimFunc]:
+    def host(launch: Launcher) -> None:
+        operands = Operands.declare(op)
+
+        def run(knobs: Knobs) -> None:
+            kernel = streaming(op, knobs) if isinstance(knobs, StreamingKnobs) else tiled(op, knobs)
+            launch(kernel, knobs.grid(op, operands.rows), *operands.arguments)
+
+        first_bucket(schedule, (operands.rows, None, None), run)
+
+    return host_function(kernel_name("linear", op, schedule), host)

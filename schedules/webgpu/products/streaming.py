@@ -1,0 +1,108 @@
+"""A product of few rows. A workgroup reads one panel once, and its threads divide the depth."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+
+from tvm import tirx
+from tvm.ir import Expr
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.ops import Product
+from gqa_compiler.schedules.emit import Index, Memory, Variable, kernel_name, let, when
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, kernel, loop, sync_block
+from gqa_compiler.schedules.webgpu import device
+from gqa_compiler.schedules.webgpu.products.matrix import LANES, PANEL, run_steps
+from gqa_compiler.schedules.webgpu.products.operands import Operands, accumulated, form_of, panels
+
+ACROSS = PANEL // LANES
+
+
+@dataclass(frozen=True)
+class StreamingKnobs:
+    rows: int
+    slices: int  # of the depth, each with its own threads
+    unroll: int  # runs that a thread loads before it uses any
+
+    def workgroup_bytes(self, op: Product) -> int:
+        return 4 * op.products * self.rows * self.slices * PANEL
+
+    def grid(self, op: Product, rows: Expr) -> list[Index]:
+        """Neighbouring workgroups share a panel, which then comes from memory once."""
+        return [tirx.ceildiv(rows, self.rows), panels(op)]
+
+
+def streaming(op: Product, knobs: StreamingKnobs, rows_per_input: int | None = None) -> PrimFunc:
+    """With `rows_per_input`, a last parameter names each row's expert, and rows share their x."""
+
+    def body() -> None:
+        operands, first_row = Operands.declare(op), let(BLOCK[0] * knobs.rows)
+        rows = [let(tirx.min(first_row + i, operands.rows - 1)) for i in range(knobs.rows)]
+        if rows_per_input:
+            operands = operands.of_expert(let(Memory.parameter("experts", "int32")[BLOCK[0]]))
+            rows = [let(BLOCK[0] // rows_per_input)]
+        column = let(BLOCK[1] * PANEL + THREAD % ACROSS * LANES)
+        _reduce(operands, knobs, _multiply(operands, knobs, rows, column), first_row, column)
+
+    name = kernel_name("multiply_rows", op, knobs, rows_per_input)
+    return kernel(name, knobs.slices * ACROSS, body)
+
+
+def _multiply(
+    operands: Operands, knobs: StreamingKnobs, rows: list[Expr], column: Expr
+) -> list[list[Variable]]:
+    op, steps = operands.op, run_steps(form_of(operands.op))
+    sums = [[Variable(device.splat(f32(0.0), LANES)) for _ in operands.weights] for _ in rows]
+    own, stride = let(THREAD // ACROSS * steps), knobs.slices * steps
+
+    def add(firsts: list[Expr], *, inside: bool) -> None:
+        last = (op.depth - 1) // steps * steps
+        starts = firsts if inside else [let(tirx.min(first, last)) for first in firsts]
+        loaded = [[matrix.run(start, column) for matrix in operands.weights] for start in starts]
+        for (first, runs), (row, totals) in product(
+            zip(firsts, loaded, strict=True), zip(rows, sums, strict=True)
+        ):
+            xs = [operands.read(row, first + i, inside=inside) for i in range(0, steps, LANES)]
+            for run, total in zip(runs, totals, strict=True):
+                part = None
+                for i, x in enumerate(xs):
+                    part = accumulated(part, x, run.values[i * LANES : (i + 1) * LANES])
+                total.set(run.scaled(part) + total.get())
+
+    turn = stride * knobs.unroll
+    if whole := op.depth // turn:
+        with loop(whole) as i:
+            add([let(own + i * turn + k) for k in range(0, turn, stride)], inside=True)
+    add([let(own + k) for k in range(whole * turn, op.depth, stride)], inside=False)
+    return sums
+
+
+def _reduce(
+    operands: Operands,
+    knobs: StreamingKnobs,
+    sums: list[list[Variable]],
+    first_row: Expr,
+    column: Expr,
+) -> None:
+    threads, products = knobs.slices * ACROSS, operands.op.products
+    parts = device.Shared.of(knobs.rows * products * threads, f"float32x{LANES}")
+    for i, total in enumerate(total for totals in sums for total in totals):
+        parts[THREAD + i * threads] = total.get()
+    sync_block()
+
+    def summed(first: Expr, count: int, step: int) -> Expr:
+        return let(sum((parts[first + i * step] for i in range(1, count)), parts[first]))
+
+    # Two rounds, so that no thread adds more than a few.
+    kept = min(knobs.slices, 8)
+    if knobs.slices > kept:
+        with when(kept * ACROSS > THREAD):
+            for start in range(0, knobs.rows * products * threads, threads):
+                parts[THREAD + start] = summed(THREAD + start, knobs.slices // kept, kept * ACROSS)
+        sync_block()
+    with when(knobs.rows * ACROSS > THREAD):
+        row = let(THREAD // ACROSS)
+        start = let(row * (products * threads) + THREAD % ACROSS)
+        totals = [summed(start + i * threads, kept, ACROSS) for i in range(products)]
+        operands.write(first_row + row, column, totals)
