@@ -269,6 +269,25 @@ def test_a_bad_call_is_refused_before_the_cache_is_written(kernel, agrees, fault
     agrees(spec, valid)  # the model still works
 
 
+def test_a_later_fault_gives_a_window_cache_its_rows_back(build):
+    spec = replace(PLAIN, window=6, window_cache=True)
+    graph = attention_model(spec)
+    graph.graph.node.append(helper.make_node("Gather", ["output", "row"], ["picked"], axis=1))
+    graph.graph.input.append(helper.make_tensor_value_info("row", TensorProto.INT64, []))
+    graph.graph.output.append(helper.make_tensor_value_info("picked", TensorProto.FLOAT, None))
+    model = load(build(graph))
+    for new, capacity in itertools.product([1, 2, 5, 30], [6, 9]):
+        feeds = make_feeds(spec, Shape(new, (9, 4, 21, 6), capacity=capacity)) | {"row": 0}
+        expected = model.run(["output"], feeds)
+        before = {name: feeds[name].copy() for name in CACHES.values()}
+        with pytest.raises(GqaError, match="index 99"):
+            model.run(None, feeds | {"row": 99}, inplace=True)
+        for name, past in before.items():
+            held = ~np.isnan(past)
+            np.testing.assert_array_equal(feeds[name][held], past[held])
+        np.testing.assert_array_equal(model.run(["output"], feeds, inplace=True), expected)
+
+
 def test_inputs_are_only_read_without_inplace(kernel):
     feeds = make_feeds(PLAIN, Shape(4, (10, 3), capacity=16))
     before = {name: array.tobytes() for name, array in feeds.items()}

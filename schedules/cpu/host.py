@@ -13,7 +13,7 @@ from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE
-from gqa_compiler.schedules.emit import Index, Memory, call, i64, let, pointer_type
+from gqa_compiler.schedules.emit import Index, Memory, call, i64, leave, let, pointer_type, when
 from gqa_compiler.schedules.services import allocation as allocation
 from gqa_compiler.schedules.services import heap as heap
 from gqa_compiler.schedules.services import require as require
@@ -60,6 +60,13 @@ def stack(count: int, dtype: str = "float32") -> Memory:
 def copy(target: Memory, source: Memory, count: Index) -> None:
     """The ranges may overlap."""
     call("gqa_copy", target.address, source.address, i64(count) * target.itemsize)
+
+
+def announce_shift(memory: Memory, blocks: Index, count: Index, dropped: Index) -> None:
+    """Each block of `count` elements is about to drop its first ones. A failed run undoes that."""
+    sizes = [i64(blocks), i64(count) * memory.itemsize, i64(dropped) * memory.itemsize]
+    with when(tirx.call_extern("int32", "gqa_announce_shift", memory.address, *sizes) != 0):
+        leave()
 
 
 def clear(target: Memory, count: Index) -> None:

@@ -40,6 +40,19 @@ def carry_over(target: Cache, source: Cache | None, *, appended: bool) -> None:
                 host.clear(new + used * width, (target.rows - used) * width)
 
 
+def announce_shifts(present: Cache, past: Cache) -> None:
+    """Call just before a window cache's present is written, in case that is also its past."""
+    operands = present.operands
+    heads, width = operands.spec.kv_heads, operands.spec.cache_width
+    with loop(operands.batch) as entry:
+        lengths = operands.lengths(entry)
+        dropped = let(tirx.min(present.oldest(lengths) - past.oldest(lengths), past.rows))
+        for new, old in zip(present.sides, past.sides, strict=True):
+            with when(tirx.all(dropped > 0, new.number == old.number)):
+                start = old + entry * heads * past.rows * width
+                host.announce_shift(start, heads, past.rows * width, dropped * width)
+
+
 def append(cache: Cache, knobs: AppendKnobs) -> None:
     operands = cache.operands
     spec = operands.spec

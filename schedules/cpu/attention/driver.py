@@ -15,7 +15,12 @@ from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention import tasks
-from gqa_compiler.schedules.cpu.attention.cache_update import AppendKnobs, append, carry_over
+from gqa_compiler.schedules.cpu.attention.cache_update import (
+    AppendKnobs,
+    announce_shifts,
+    append,
+    carry_over,
+)
 from gqa_compiler.schedules.cpu.attention.defaults import Knobs
 from gqa_compiler.schedules.cpu.attention.operands import Cache, Operands
 from gqa_compiler.schedules.cpu.attention.qk_output import write_qk_output
@@ -89,6 +94,9 @@ def _entry(
             past.keys.number != working.keys.number,
             past.values.number != working.values.number,
         ]
+        if spec.window_cache:
+            with when(tirx.Not(working.before_append)):
+                announce_shifts(present, past)
         with when(tirx.any(moves, *separate)):
             carry_over(working, past, appended=False)
     else:
@@ -108,6 +116,7 @@ def _entry(
         write_qk_output(operands, recorded)
     if spec.window_cache:
         with when(working.before_append):
+            announce_shifts(present, past)
             carry_over(present, working, appended=True)
 
 

@@ -12,12 +12,18 @@ enum { HUGE_PAGE = 2 << 20, PAGE = 4096 };
 static _Thread_local gqa_host* current;
 
 void gqa_enter(gqa_host* host) {
-  if ((current = host)) gqa_failed = host->blocks_in_use = 0;
+  if ((current = host)) gqa_failed = host->blocks_in_use = host->undo.used = host->undo.used_by_earlier_steps = 0;
 }
 
 int gqa_end_step(void) {
   current->blocks_in_use = 0;
+  if (gqa_failed) gqa_undo_shifts(&current->undo);
+  current->undo.used_by_earlier_steps = current->undo.used;
   return gqa_failed;
+}
+
+int gqa_announce_shift(void* data, int64_t heads, int64_t head_bytes, int64_t dropped_bytes) {
+  return gqa_log_shift(&current->undo, data, heads, head_bytes, dropped_bytes);
 }
 
 void* gqa_reserve(gqa_block* block, int64_t size) {
@@ -53,6 +59,7 @@ int gqa_take_back_scratch(int64_t in_use) {
 
 void gqa_free_scratch(gqa_host* host) {
   for (int i = 0; i < GQA_SCRATCH_BLOCKS; ++i) free(host->scratch[i].data);
+  free(host->undo.bytes);
 }
 
 int gqa_copy(void* target, const void* source, int64_t bytes) {
