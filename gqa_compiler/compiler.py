@@ -22,6 +22,7 @@ from gqa_compiler.errors import Problem, UnsupportedModelError, file_errors
 from gqa_compiler.frontend.attention_only import names_by_spec, read_attention_nodes
 from gqa_compiler.frontend.declarations import declared
 from gqa_compiler.frontend.importer import import_model
+from gqa_compiler.frontend.rotary_switch import rotary_switch
 from gqa_compiler.frontend.source import ModelLike, load_model
 from gqa_compiler.plan import make_plan
 from gqa_compiler.program import Program
@@ -96,7 +97,7 @@ def compile(
     backend = make_backend(target, arch, lookup)
     report("Reading the model")
     source = load_model(model)
-    weights = WeightTable()
+    weights, switch = WeightTable(), rotary_switch(source.model.graph)
     if attention_only:
         # Nothing is rewritten, because another runtime will run the graph as it is.
         found = read_attention_nodes(source.model)
@@ -147,6 +148,7 @@ def compile(
             files,
             lookup.matmuls(),
             attention_only=attention_only,
+            rotary_switch=switch,
         )
         manifest.write(folder)
     return manifest

@@ -15,11 +15,14 @@ from text_files import (
     write_model,
     write_text_files,
 )
+from text_models import parse
 
 import gqa_compiler
 from gqa_compiler import GqaError, Sampling, TextGenerator
 from gqa_compiler.artifact.manifest import Signature, TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.frontend.rotary_switch import rotary_switch
+from gqa_compiler.frontend.source import load_model
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder
 from gqa_compiler.generation.text import TextCodec
@@ -58,7 +61,9 @@ class ScriptedModel:
             growing=[] if in_place else ["present.0.key"],
             last_token=False,
         )
-        self.manifest = SimpleNamespace(attention=[SimpleNamespace(spec=AttentionSpec(1, 1, 1))])
+        self.manifest = SimpleNamespace(
+            attention=[SimpleNamespace(spec=AttentionSpec(1, 1, 1))], rotary_switch=None
+        )
 
     def run(self, names, feeds, *, inplace, last_token):
         assert (inplace, last_token) == (self.in_place, False)
@@ -196,9 +201,44 @@ def test_an_interrupted_prompt_is_not_taken_for_cached(folder):
     assert model.seen[-1] == ids("abcdefg")
 
 
-def test_phi3_recomputes_its_cache_when_its_rotary_tables_change(folder):
-    write_json(folder / "genai_config.json", model={"type": "phi3"})
+@pytest.mark.parametrize(
+    "nodes, switch",
+    [
+        ("long = Greater(n, limit) y = If<{}>(long)", 32),
+        ("long = GreaterOrEqual(n, limit) y = If<{}>(long)", 31),
+        ("long = Less(limit, n) y = If<{}>(long)", 32),
+        ("top = ReduceMax(positions) long = GreaterOrEqual(top, limit) y = Cast<to=7>(long)", 32),
+        ("long = Greater(n, limit) y = Cast<to=7>(long)", None),
+    ],
+)
+def test_the_rotary_switch_is_read_from_the_graph(nodes, switch):
+    branch = "{}_branch = g() => (int64 z) {{ z = Identity(limit) }}"
+    nodes = nodes.format(", ".join(map(branch.format, ["then", "else"])))
+    model = parse(f"(int64[b, s] positions, int64 n) => (int64 y) {{ {nodes} }}", limit=32)
+    assert rotary_switch(load_model(model).model.graph) == switch
+
+
+def test_phi3_generates_across_its_switch_as_if_nothing_were_cached(build, shared_model):
+    model = gqa_compiler.load(build(shared_model("phi3-fp32-cpu")))
+    assert model.manifest.rotary_switch == 32
+    config, tokens = ModelConfig.read(model.folder), np.arange(3, 39)
+    decoder = Decoder(model, config, chunk=8)
+    for length in range(31, 36):
+        whole = Decoder(model, config, chunk=64).next_logits(tokens[:length])
+        np.testing.assert_allclose(decoder.next_logits(tokens[:length]), whole, atol=1e-4)
+
+
+def test_tables_that_only_a_provider_switches_end_the_context(folder):
+    options = {"provider_options": [{"webgpu": {"multiRotaryCacheConcatOffset": "40"}}]}
+    settings = {"context_length": 99, "decoder": {"session_options": options}}
+    write_json(folder / "genai_config.json", model=settings)
+    assert ModelConfig.read(folder).context_length == 40
+
+
+def test_the_cache_is_recomputed_when_the_rotary_tables_change(folder):
+    (folder / "genai_config.json").unlink()
     model = ScriptedModel(folder)
+    model.manifest.rotary_switch = 4096
     generator = TextGenerator(model, prefill_chunk=2048)
     list(generator.stream_tokens([1] * 4095, max_tokens=4))
     assert model.fed == [2048, 2047, 1, 4097, 1]

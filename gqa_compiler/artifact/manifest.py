@@ -103,6 +103,8 @@ class Manifest:
     matmuls: list[MatMulInfo] = field(default_factory=list)
     # If so, the signature and program 0 are those of the first attention kernel.
     attention_only: bool = field(default=False, kw_only=True)
+    # Past this many tokens the graph changes its rotary tables, which makes cached keys stale.
+    rotary_switch: int | None = field(default=None, kw_only=True)
 
     def write(self, folder: Path) -> None:
         content = {"producer": PRODUCER, "format_version": FORMAT_VERSION} | asdict(self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,16 +20,15 @@ DEFAULT_NAMES = {
     "outputs.present_value_names": "present.%d.value",
 }
 
-# Past this many tokens these families change their rotary tables, which makes cached keys stale.
-# The settings do not hold the number; onnxruntime-genai also goes by the model's type.
-ROTARY_SWITCHES = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
+# With these options a provider's own kernel switches to a second half of the rotary tables. The
+# graph alone does not, so it is right only up to that row.
+_TABLE_OFFSETS = ("multiRotaryCacheConcatOffset", "multi_rotary_cache_concat_offset")
 
 
 @dataclass(frozen=True)
 class ModelConfig:
     context_length: int | None
     end_tokens: frozenset[int]
-    rotary_switch: int | None
     names: dict[str, str]  # by the keys of DEFAULT_NAMES
 
     @staticmethod
@@ -37,10 +37,10 @@ class ModelConfig:
         generation = JsonFile(folder / "generation_config.json")
         tokenizer = JsonFile(folder / "tokenizer_config.json")
         end_tokens = _ids(genai, "model.eos_token_id") + _ids(generation, "eos_token_id")
+        length = _length(genai, "model.context_length") or _length(tokenizer, "model_max_length")
         return ModelConfig(
-            _length(genai, "model.context_length") or _length(tokenizer, "model_max_length"),
+            min(filter(None, [length, _table_offset(genai)]), default=None),
             frozenset(end_tokens),
-            ROTARY_SWITCHES.get(genai.get("model.type", str)),
             {
                 key: genai.get(f"model.decoder.{key}", str) or default
                 for key, default in DEFAULT_NAMES.items()
@@ -57,6 +57,17 @@ class ModelConfig:
             name(f"outputs.present_{kind}_names"): name(f"inputs.past_{kind}_names")
             for kind in ("key", "value")
         }
+
+
+def _table_offset(genai: JsonFile) -> int | None:
+    for entry in genai.get("model.decoder.session_options.provider_options", list) or []:
+        for options in entry.values() if isinstance(entry, dict) else []:
+            for name in _TABLE_OFFSETS:
+                if isinstance(options, dict) and name in options:
+                    if not re.fullmatch(r"[0-9]{1,9}", str(options[name])):
+                        raise genai.bad_value(name, options[name])
+                    return int(options[name])
+    return None
 
 
 def _ids(file: JsonFile, key: str) -> list[int]:

@@ -26,7 +26,8 @@ class Decoder:
     def __init__(self, model: Model, config: ModelConfig, chunk: int) -> None:
         if chunk < 1:
             raise GqaError(f"The prefill chunk must be 1 token or more, not {chunk}.")
-        self._model, self._chunk, self._rotary_switch = model, chunk, config.rotary_switch
+        self._model, self._chunk = model, chunk
+        self._rotary_switch = model.manifest.rotary_switch
         self._cache = KvCache(model, config, on_device=True)
         self._ids, self._mask, self._positions = (
             config.names[f"inputs.{key}"] for key in ("input_ids", "attention_mask", "position_ids")

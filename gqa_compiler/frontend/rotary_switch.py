@@ -1,0 +1,48 @@
+"""Finds the length at which a graph changes its rotary tables, as Phi-3's long RoPE does."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+# For `x op limit`: the last x before the result flips, less the limit.
+_LAST_BEFORE = {"Greater": 0, "LessOrEqual": 0, "GreaterOrEqual": -1, "Less": -1}
+
+
+def rotary_switch(graph: ir.Graph) -> int | None:
+    """The most tokens that a sequence with the first tables has. Beyond it, cached keys are stale.
+
+    Exports compare either the length, for an If, or the highest position, to offset the others.
+    """
+    for node in graph:
+        if node.op_type not in _LAST_BEFORE or len(node.inputs) != 2:
+            continue
+        for side, (tested, other) in enumerate([node.inputs, node.inputs[::-1]]):
+            if tested is None or other is None or (limit := _integer(other)) is None:
+                continue
+            last = limit + (-1 - _LAST_BEFORE[node.op_type] if side else _LAST_BEFORE[node.op_type])
+            if _is_highest_input(tested):
+                last += 1
+            elif all(use.node.op_type != "If" for use in node.outputs[0].uses()):
+                continue
+            if last > 1:  # A lower one tells a prompt from a step.
+                return last
+    return None
+
+
+def _integer(value: ir.Value) -> int | None:
+    try:
+        tensor = ir.convenience.get_const_tensor(value)
+    except (TypeError, ValueError):  # a Constant node that is sparse or malformed
+        return None
+    is_one = tensor is not None and tensor.size == 1 and tensor.dtype.is_integer()
+    return int(tensor.numpy().item()) if tensor is not None and is_one else None
+
+
+def _is_highest_input(value: ir.Value) -> bool:
+    node = value.producer()
+    if node is None or node.op_type != "ReduceMax" or not node.inputs:
+        return False
+    source = node.inputs[0]
+    if source is not None and (cast := source.producer()) and cast.op_type == "Cast":
+        source = next(iter(cast.inputs), None)
+    return source is not None and source.is_graph_input()
