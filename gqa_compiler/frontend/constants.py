@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
+import onnx
 import onnx_ir as ir
+from onnx import helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from gqa_compiler.errors import GqaError
-from gqa_compiler.frontend.context import Context, Value
+from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.registry import CONVERTERS, converts
 from gqa_compiler.weights import Array
 
 # A few bytes of these can describe any amount of memory, so they are left for run time.
 _EXPANDING = {"ConstantOfShape", "Expand", "Range", "Tile"}
+_MOST_GROWTH = 1 << 26  # elements. So is any other node that adds more, as by broadcasting.
 _LITERAL_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
 
@@ -22,10 +27,31 @@ def fold_constants(context: Context, node: ir.Node) -> list[Value] | None:
     inputs = {v.name: context.values[v] for v in node.inputs if v is not None and v.name}
     if not is_standard or not inputs or node.op_type in _EXPANDING:
         return None
-    if not all(isinstance(value, np.ndarray) for value in inputs.values()):
+    arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    if len(arrays) < len(inputs):
         return None
-    evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": context.opset})
-    return [np.asarray(result) for result in evaluator.run(None, inputs)]
+    proto = ir.serde.serialize_node(node)
+    if _output_elements(proto, arrays, context.opset) > _MOST_GROWTH + sum(
+        array.size for array in arrays.values()
+    ):
+        return None
+    evaluator = ReferenceEvaluator(proto, opsets={"": context.opset})
+    return [np.asarray(result) for result in evaluator.run(None, arrays)]
+
+
+def _output_elements(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> int:
+    """0 where ONNX cannot tell. Evaluating the node then finds any fault."""
+    types = {
+        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in inputs.items()
+    }
+    small = {n: numpy_helper.from_array(x) for n, x in inputs.items() if x.size <= INLINE_ELEMENTS}
+    schema, opsets = onnx.defs.get_schema(node.op_type, opset), [helper.make_opsetid("", opset)]
+    try:
+        outputs = shape_inference.infer_node_outputs(schema, node, types, small, None, opsets)
+    except (onnx.checker.ValidationError, shape_inference.InferenceError):
+        return 0
+    return sum(math.prod(d.dim_value for d in t.tensor_type.shape.dim) for t in outputs.values())
 
 
 @converts("Constant")

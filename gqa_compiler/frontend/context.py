@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
+import tvm_ffi
 from numpy.typing import NDArray
 from tvm import relax, tirx
 from tvm.ir import Expr, Var
@@ -35,6 +36,8 @@ from gqa_compiler.weights import WeightTable
 
 # Constants up to this size stay in the IR, where TVM's converters can read them.
 INLINE_ELEMENTS = 64
+# Operations in the formula of one size. Exports need under 100, and TVM's time grows steeply.
+MAX_FORMULA = 1500
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,17 @@ class Sizes:
 Value: TypeAlias = NDArray[Any] | Sizes | Expr
 
 
+def check_formulas(sizes: Iterable[Size]) -> None:
+    for size in sizes:
+        parts: list[Expr] = []
+        tvm_ffi.structural_walk(expression(size), (Expr, parts.append))
+        if len(parts) > MAX_FORMULA:
+            raise GqaError(
+                f"one of its sizes takes {len(parts)} steps to compute from the inputs, above the "
+                f"limit of {MAX_FORMULA}"
+            )
+
+
 class Context:
     def __init__(self, opset: int, weights: WeightTable) -> None:
         self.opset, self.weights = opset, weights
@@ -57,6 +71,7 @@ class Context:
         self.attention: dict[AttentionSpec, list[str]] = {}
         self.subject = ""  # the node being converted, for run-time messages
         self.checked_lengths: dict[ir.Value, Expr] = {}
+        self.read_as_sizes: dict[ir.Value, Value | None] = {}
         self._tensors: dict[ir.Value, Expr] = {}
 
     def value(self, node: ir.Node, index: int) -> Value | None:
@@ -110,6 +125,7 @@ class Context:
         )
 
     def compute(self, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr) -> Var:
+        check_formulas(shape)
         return self.emit(computed(self.builder, shape, element, *tensors))
 
     def view(self, tensor: Expr, shape: Sequence[Size]) -> Expr:

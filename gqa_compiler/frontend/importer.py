@@ -28,13 +28,15 @@ from gqa_compiler.frontend import (
     standard,
 )
 from gqa_compiler.frontend.constants import fold_constants
-from gqa_compiler.frontend.context import Context, Sizes, Value
+from gqa_compiler.frontend.context import Context, Sizes, Value, check_formulas
 from gqa_compiler.frontend.declarations import Declarations, declared
 from gqa_compiler.frontend.registry import CONVERTERS, is_needed, node_faults
 from gqa_compiler.frontend.sizes import fold_sizes
 from gqa_compiler.program import Program
 from gqa_compiler.shapes import dtype_of, shape_of
 from gqa_compiler.weights import WeightTable
+
+MAX_INNER_RANK = 16  # GQA_MAX_RANK in gqa_model.h
 
 # Importing these registers their converters.
 CONVERTER_MODULES = (
@@ -144,6 +146,11 @@ class _Importer:
         tensor = value if isinstance(value, relax.Var) else self.context.emit(value)
         if not isinstance(tensor.ty.shape, relax.ShapeExpr):
             raise GqaError("its output's shape does not follow from the shapes of the inputs")
+        if tensor.ty.ndim > MAX_INNER_RANK:
+            raise GqaError(
+                f"its output has rank {tensor.ty.ndim}, above the limit of {MAX_INNER_RANK}"
+            )
+        check_formulas(shape_of(tensor))
         return tensor
 
     def _stand_in(self, node: ir.Node) -> None:

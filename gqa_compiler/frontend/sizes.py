@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tvm import tirx
 
 from gqa_compiler.errors import GqaError
-from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Sizes, Value
+from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Sizes, Value, check_formulas
 from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.registry import converts, wired
 from gqa_compiler.shapes import Size, dtype_of, expression, shape_of, signed_symbol, simplified
@@ -46,6 +46,7 @@ _COMPARISONS = {
 def as_sizes(elements: Any, dtype: str = "int64") -> Value:
     """A plain constant if no element is symbolic."""
     array = _mapped(simplified, _boxed(elements))
+    check_formulas(array.flat)
     return (
         array.astype(dtype) if all(isinstance(n, int) for n in array.flat) else Sizes(array, dtype)
     )
@@ -159,7 +160,10 @@ def _read_as_sizes(context: Context, source: ir.Value) -> Value | None:
     if value is None or isinstance(value, np.ndarray | Sizes):
         return value
     if (producer := source.producer()) is not None:
-        return fold_sizes(producer, functools.partial(_read_as_sizes, context))
+        if source not in context.read_as_sizes:
+            lookup = functools.partial(_read_as_sizes, context)
+            context.read_as_sizes[source] = fold_sizes(producer, lookup)
+        return context.read_as_sizes[source]
     shape, interface = shape_of(value), context.interface
     if dtype_of(value) not in ("int64", "int32") or not all(isinstance(n, int) for n in shape):
         return None

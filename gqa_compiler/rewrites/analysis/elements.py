@@ -93,6 +93,8 @@ class Evaluator:
                 return self._entry(shape[start:end], index[0])
             case "ConstantOfShape":
                 fill = node.attributes.get_tensor("value")
+                if fill is not None and fill.size != 1:
+                    raise Unproven("the fill is not one value")
                 return terms.constant_term(0 if fill is None else fill.numpy().flat[0], dtype)
             case "Range":
                 start_at, step = (sum(self.tensors.integers(node.inputs[k]), ZERO) for k in (0, 2))

@@ -15,6 +15,9 @@ from gqa_compiler.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly, Sym
 
 MAX_CASES = 256
 MAX_DISJUNCTIONS = 12  # in one proof; leaving a fact out only makes it weaker
+# Inequalities that the searches may look at: for a model, and for each of its nodes. The most that
+# an export has needed is 12,000. After that, only what needs no search is proved.
+BASE_EFFORT, NODE_EFFORT = 40_000, 20
 
 Conditions = tuple[Poly, ...]
 Result = TypeVar("Result")
@@ -49,7 +52,8 @@ class _Fact:
 
 
 class Facts:
-    def __init__(self) -> None:
+    def __init__(self, nodes: int = 0) -> None:
+        self._effort_left = BASE_EFFORT + NODE_EFFORT * nodes
         self._facts: list[_Fact] = []
         self._symbols: dict[Hashable, Symbol] = {}
         self._answers: dict[frozenset[Poly], bool] = {}
@@ -155,15 +159,19 @@ class Facts:
             symbols |= _symbols(c for fact in found for option in fact.options for c in option)
         certain = [fact.options[0] for fact in relevant if len(fact.options) == 1]
         disjunctions = [fact.options for fact in relevant if len(fact.options) > 1]
-        return _satisfiable(system.union(*certain), disjunctions[:MAX_DISJUNCTIONS])
+        return self._satisfiable(system.union(*certain), disjunctions[:MAX_DISJUNCTIONS])
 
-
-def _satisfiable(system: frozenset[Poly], disjunctions: list[tuple[Conditions, ...]]) -> bool:
-    if contradictory(system):
-        return False
-    return not disjunctions or any(
-        _satisfiable(system.union(option), disjunctions[1:]) for option in disjunctions[0]
-    )
+    def _satisfiable(
+        self, system: frozenset[Poly], disjunctions: list[tuple[Conditions, ...]]
+    ) -> bool:
+        self._effort_left -= len(system)
+        if self._effort_left < 0:
+            return True
+        if contradictory(system):
+            return False
+        return not disjunctions or any(
+            self._satisfiable(system.union(option), disjunctions[1:]) for option in disjunctions[0]
+        )
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -69,6 +69,10 @@ def _declared(tensors: Tensors, value: ir.Value) -> Dims | None:
 def _ask_onnx(tensors: Tensors, node: ir.Node) -> list[Known]:
     """ONNX carries named sizes through most operators, so each polynomial is given a name."""
     schema = onnx.defs.get_schema(node.op_type, tensors.opset, node.domain)
+    declared: dict[str, Any] = dict(schema.attributes)  # ONNX's stubs leave out the enum's value
+    for name, attribute in node.attributes.items():
+        if name in declared and attribute.type != declared[name].type.value:
+            raise Unproven(f"the attribute {name!r} has the wrong type")
     if any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values()):
         raise ValueError("subgraphs are not analysed")
     sizes: dict[str, Poly] = {}

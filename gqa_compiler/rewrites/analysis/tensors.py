@@ -21,7 +21,7 @@ MAX_VECTOR = 16  # elements in a tensor that may hold a shape, axes or pads
 class Tensors:
     def __init__(self, model: ir.Model, *, inputs_may_be_fed: bool) -> None:
         """`inputs_may_be_fed`: an initializer that is also an input is only a default."""
-        self.facts = Facts()
+        self.facts = Facts(len(model.graph))
         self.opset = model.opset_imports[""]
         self._inputs_may_be_fed = inputs_may_be_fed and model.ir_version >= 4
         self.malformed: dict[ir.Node, str] = {}  # nothing is known of their outputs

@@ -12,8 +12,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from tvm_ffi import libinfo
 
 from gqa_compiler import __version__
 from gqa_compiler.artifact.cache import ArtifactCache
-from gqa_compiler.errors import GqaError
+from gqa_compiler.errors import GqaError, file_errors
 from gqa_compiler.runtime.model import usable_cores
 from gqa_compiler.targets.cpu.processor import Processor
 
@@ -35,6 +36,7 @@ GLUE = Path(__file__).with_name("glue")
 DLPACK_HEADER = Path(libinfo.find_dlpack_include_path(), "dlpack", "dlpack.h")
 _VERSIONS = [__version__, tvm.__version__, tvm_ffi.__version__, str(codegen.llvm_version_major())]
 _COMPILERS = ("cc", "gcc", "clang")
+_OBJECT_ROOM = 1 << 20  # bytes; more than a kernel takes
 _OLDEST_GLIBC = "2.28"
 _INTRINSICS = {"tirx.sqrt": "llvm.sqrt", "tirx.nearbyint": "llvm.nearbyint"}
 
@@ -60,6 +62,16 @@ _FOR_LLVM = [
 ]
 
 
+@contextmanager
+def _temporary_folder() -> Iterator[str]:
+    """The disk that fills up may not be the output's."""
+    with (
+        file_errors(f"write to the temporary folder {tempfile.gettempdir()}"),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        yield folder
+
+
 def kernel_object(kernel: tirx.PrimFunc, processor: Processor, cache: ArtifactCache) -> bytes:
     """Kernels are already loops over pointers, so they skip TVM's lowering pipeline."""
     target = processor.target
@@ -68,8 +80,9 @@ def kernel_object(kernel: tirx.PrimFunc, processor: Processor, cache: ArtifactCa
     module = tirx.transform.BindTarget(target.with_host(target))(module)
 
     def build() -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
+        with _temporary_folder() as folder:
             output = Path(folder, "kernel.o")
+            output.write_bytes(bytes(_OBJECT_ROOM))  # On a full disk, LLVM would end the process.
             tvm.get_global_func("target.build.llvm")(module, target).write_to_file(str(output))
             return output.read_bytes()
 
@@ -168,7 +181,7 @@ class CCompiler:
         self, options: list[str], files: Mapping[str, bytes], libraries: Sequence[str] = ()
     ) -> bytes:
         def build() -> bytes:
-            with tempfile.TemporaryDirectory() as folder:
+            with _temporary_folder() as folder:
                 output, paths = Path(folder, "output"), [Path(folder, name) for name in files]
                 for path in paths:
                     path.write_bytes(files[path.name])
