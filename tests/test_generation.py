@@ -221,11 +221,17 @@ def test_the_rotary_switch_is_read_from_the_graph(nodes, switch):
 def test_phi3_generates_across_its_switch_as_if_nothing_were_cached(build, shared_model):
     model = gqa_compiler.load(build(shared_model("phi3-fp32-cpu")))
     assert model.manifest.rotary_switch == 32
-    config, tokens = ModelConfig.read(model.folder), np.arange(3, 39)
-    decoder = Decoder(model, config, chunk=8)
+    tokens = np.arange(3, 39)
+
+    def decoder(chunk):
+        made = Decoder(model, ModelConfig.read(model.folder), chunk)
+        made.reserve(len(tokens))
+        return made
+
+    stepping = decoder(8)
     for length in range(31, 36):
-        whole = Decoder(model, config, chunk=64).next_logits(tokens[:length])
-        np.testing.assert_allclose(decoder.next_logits(tokens[:length]), whole, atol=1e-4)
+        whole = decoder(64).next_logits(tokens[:length])
+        np.testing.assert_allclose(stepping.next_logits(tokens[:length]), whole, atol=1e-4)
 
 
 def test_tables_that_only_a_provider_switches_end_the_context(folder):
