@@ -342,7 +342,7 @@ def test_files_saved_on_windows_read_the_same(folder):
 @pytest.mark.parametrize(
     "name, content, message",
     [
-        ("tokenizer.json", b"version https://git-lfs", "not a valid tokenizer"),
+        ("tokenizer.json", b"version https://git-lfs", "Git LFS pointer"),
         ("tokenizer_config.json", "{}".encode("utf-16"), "not UTF-8"),
         ("tokenizer_config.json", b'{"eos_token": 2}', "invalid eos_token"),
         ("genai_config.json", b"", "not valid JSON"),

@@ -1,5 +1,6 @@
 """`load` and `run`, with the arrays, threads and mistakes of real callers."""
 
+import math
 import multiprocessing
 import os
 import subprocess
@@ -13,6 +14,7 @@ from text_models import assert_same, llama_feeds, normal, session
 
 import gqa_compiler
 from gqa_compiler import GqaError
+from gqa_compiler.runtime.cpu_quota import cpu_quota
 
 KEY, VALUE = "past_key_values.0.key", "past_key_values.0.value"
 CACHED, CAPACITY = 3, 48
@@ -220,8 +222,34 @@ def test_every_usable_core_is_used_and_no_thread_is_pinned(llama):
     before = os.sched_getaffinity(0)
     model = gqa_compiler.load(llama[1])
     model.run(None, chunk(model))
-    assert model.threads == len(before)
+    assert model.threads == math.ceil(min(len(before), cpu_quota()))
     assert os.sched_getaffinity(0) == before
+
+
+V1_LIMIT = {"cpu,cpuacct/cpu.cfs_period_us": "100000\n"}
+
+
+@pytest.mark.parametrize(
+    "groups, files, cores",
+    [
+        ("0::/", {"cpu.max": "150000 100000\n"}, 1.5),
+        ("0::/", {"cpu.max": "max 100000\n"}, math.inf),
+        ("0::/pod/app", {"pod/cpu.max": "2000 1000", "pod/app/cpu.max": "3000 1000"}, 2),
+        ("3:cpu,cpuacct:/docker/a", V1_LIMIT | {"cpu,cpuacct/cpu.cfs_quota_us": "50000\n"}, 0.5),
+        ("3:cpu,cpuacct:/", V1_LIMIT | {"cpu,cpuacct/cpu.cfs_quota_us": "-1\n"}, math.inf),
+    ],
+)
+def test_a_containers_cpu_quota_is_found(tmp_path, groups, files, cores):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": f"4:memory:/other\n{groups}\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cpu_quota(tmp_path) == cores
+
+
+def test_a_cpu_quota_limits_the_default_threads(llama, monkeypatch):
+    monkeypatch.setattr("gqa_compiler.runtime.model.cpu_quota", lambda: 0.5)
+    assert gqa_compiler.load(llama[1]).threads == 1
 
 
 def test_running_needs_only_numpy_and_tvm_ffi(llama):

@@ -6,6 +6,8 @@ import math
 
 import onnx_ir as ir
 
+from gqa_compiler.attention.spec import MAX_HEADS
+from gqa_compiler.rewrites.analysis.facts import Unproven
 from gqa_compiler.rewrites.analysis.nodes import operator, static
 from gqa_compiler.rewrites.fuse_attention import ATTENTION_READERS
 from gqa_compiler.rewrites.rewriter import Rewriter
@@ -26,10 +28,13 @@ def _expand(rewriter: Rewriter, site: Site) -> None:
     tensors, build = rewriter.tensors, rewriter.build
     dtype, (_, heads, _, size) = tensors.dtype(site.query), tensors.shape(site.query, 4)
     group = static(heads) // static(tensors.shape(site.key)[1])
+    if group > 1 and static(heads) > MAX_HEADS:
+        raise Unproven(f"it has {heads} heads, above the limit of {MAX_HEADS}")
 
     def repeated(value: ir.Value) -> ir.Value:
-        shared = [head // group for head in range(static(heads))]
-        return build.op("Gather", value, shared, axis=1) if group > 1 else value
+        if group <= 1:
+            return value
+        return build.op("Gather", value, [head // group for head in range(static(heads))], axis=1)
 
     def times(value: ir.Value, factor: float) -> ir.Value:
         return build.op("Mul", value, build.constant(factor, dtype))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from gqa_compiler.attention.spec import MAX_HEADS
 from gqa_compiler.rewrites.analysis.facts import Case
 from gqa_compiler.rewrites.analysis.nodes import static
 from gqa_compiler.rewrites.analysis.polynomial import Dims, Poly
@@ -25,7 +26,8 @@ def _sources(rewriter: Rewriter, repeated: ir.Value) -> dict[int, ir.Value]:
     found = {static(all_heads): repeated}
     for source in lineage(tensors, repeated)[1:]:
         shape = tensors.known(source)[1] or ()
-        for heads in (n for n in range(1, static(all_heads) + 1) if static(all_heads) % n == 0):
+        counts = range(1, min(static(all_heads), MAX_HEADS) + 1)
+        for heads in (n for n in counts if static(all_heads) % n == 0):
             count = Poly.of(heads)
             if rewriter.facts.equal(shape, (batch, count, rows, size)):
                 candidate = source

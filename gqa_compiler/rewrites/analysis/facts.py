@@ -58,6 +58,10 @@ class Facts:
         self._symbols: dict[Hashable, Symbol] = {}
         self._answers: dict[frozenset[Poly], bool] = {}
 
+    @property
+    def is_exhausted(self) -> bool:
+        return self._effort_left < 0
+
     def unknown(self, key: Hashable, *, signed: bool = False) -> Poly:
         """An integer about which nothing is known. Equal keys give the same one."""
         return Poly.of(self._symbols.setdefault(key, Symbol(f"#{len(self._symbols)}", signed)))
@@ -165,7 +169,7 @@ class Facts:
         self, system: frozenset[Poly], disjunctions: list[tuple[Conditions, ...]]
     ) -> bool:
         self._effort_left -= len(system)
-        if self._effort_left < 0:
+        if self.is_exhausted:
             return True
         if contradictory(system):
             return False
@@ -229,7 +233,7 @@ def for_every_index(
     untried = [tuple(size - 1 - at for size, at in zip(shape, index, strict=True))]
     results: list[tuple[Case, Result]] = []
     while untried:
-        if len(results) == MAX_CASES:
+        if len(results) == MAX_CASES or facts.is_exhausted:
             raise Unproven("there are too many cases to check")
         case = Case(facts, untried.pop(), untried)
         results.append((case, visit(case, index)))

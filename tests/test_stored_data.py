@@ -1,0 +1,133 @@
+"""Files of format 1 must open in every later release, so never regenerate format_1/.
+
+Its timings are made up. Damaged copies of such files must end in a GqaError.
+"""
+
+import json
+import random
+import shutil
+import warnings
+from pathlib import Path
+
+import pytest
+from mutations import damaged_bytes, damaged_json
+from text_files import write_json, write_text_files
+from text_models import llama_feeds
+from tuning_records import SPEC, files, task_of
+
+import gqa_compiler
+from gqa_compiler import GqaError, GqaWarning
+from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.cli import render, render_tuning
+from gqa_compiler.tuning import bundle
+from gqa_compiler.tuning.database import Database
+from gqa_compiler.tuning.judge import Contest
+from gqa_compiler.tuning.lookup import Lookup
+from gqa_compiler.tuning.upkeep import list_records, merge, prune
+from gqa_compiler.tuning.workloads import MatMul
+
+FORMAT_1 = Path(__file__).with_name("format_1")
+
+
+def test_a_manifest_of_format_1_opens(capsys):
+    manifest = Manifest.read(FORMAT_1)
+    assert (manifest.target, manifest.arch) == ("cpu", "x86-64-v3")
+    spec = manifest.attention[0].spec
+    assert (spec.heads, spec.kv_heads, spec.head_size, spec.rotary_size) == (4, 2, 32, 32)
+    assert manifest.signature.caches["present.0.key"] == "past_key_values.0.key"
+    assert manifest.signature.inputs[2].shape == ["batch_size", 2, "past_sequence_length", 32]
+    render.artifact(manifest)
+    assert "libgqa_model.so" in capsys.readouterr().out
+
+
+def test_a_database_of_format_1_opens_and_merges_unchanged(tmp_path):
+    contents = Database(FORMAT_1 / "database").read()
+    assert not contents.damaged
+    assert sorted(r.kind for r in contents.records) == ["failure", "trial", "winner", "winner"]
+    searches = list_records(FORMAT_1 / "database").searches
+    assert {search.key.spec: search.winner.gain for search in searches} == {
+        AttentionSpec(4, 2, 32, rotary_size=32): 1.25,
+        MatMul(128, 192, "float32"): 1,
+    }
+    merge([FORMAT_1 / "database"], tmp_path)
+    assert files(FORMAT_1 / "database").items() <= files(tmp_path).items()
+
+
+def refusals(path, use, count):
+    """Damages a JSON file in many ways. Returns the share that `use` refuses."""
+    original, refused = path.read_bytes(), 0
+    content = json.loads(original)
+    for seed in range(count):
+        rng = random.Random(seed)
+        as_json = json.dumps(damaged_json(content, rng)).encode()
+        path.write_bytes(as_json if seed % 5 else damaged_bytes(original, rng))
+        try:
+            use()
+        except GqaError:
+            refused += 1
+    path.write_bytes(original)
+    return refused / count
+
+
+def test_a_damaged_manifest(llama, tmp_path, capsys):
+    folder = shutil.copytree(llama[1], tmp_path / "build")
+    feeds = llama_feeds(gqa_compiler.load(folder), [[1, 2]], capacity=2)
+    expected = gqa_compiler.load(folder).run(["logits"], feeds)[0].tobytes()
+
+    def use():
+        render.artifact(Manifest.read(folder))
+        model = gqa_compiler.load(folder, threads=1)
+        for inplace in (False, True):
+            assert model.run(["logits"], feeds, inplace=inplace)[0].tobytes() == expected
+        list(gqa_compiler.TextGenerator(model).stream_tokens([1, 2], max_tokens=2))
+
+    assert 0.5 < refusals(folder / "manifest.json", use, 200) < 1
+
+
+def test_damaged_records(tmp_path, capsys):
+    source = next((FORMAT_1 / "database").glob("*attention*"))
+    (path := tmp_path / "one.jsonl").write_bytes(source.read_bytes().splitlines()[-1])
+    space = task_of(workload=AttentionSpec(4, 2, 32, rotary_size=32), arch="x86-64-v3").space
+
+    def use():
+        with warnings.catch_warnings(record=True, action="always", category=GqaWarning) as skipped:
+            render_tuning.listing(list_records(path))
+            prune(path, dry_run=True)
+            assert Lookup([path], shipped=False)(space)
+        if skipped:
+            raise GqaError
+
+    assert 0.5 < refusals(path, use, 300) < 1
+
+
+def test_a_damaged_bundle(llama, tmp_path):
+    shutil.copytree(llama[1], tmp_path / "built")
+    task = task_of(workload=SPEC)
+    contest = Contest(task.key, task.default, task.typical, task.smallest)
+    bundle.write(tmp_path, [bundle.Entry(contest, 0, "built", [])])
+
+    def use():
+        assert bundle.measure(tmp_path, tmp_path / "db").trials == 0
+
+    assert 0.5 < refusals(tmp_path / bundle.FILE_NAME, use, 200) < 1
+
+
+@pytest.mark.parametrize("name", ["genai_config.json", "tokenizer_config.json"])
+def test_damaged_settings(llama, tmp_path, name):
+    folder = write_text_files(shutil.copytree(llama[1], tmp_path / "build"))
+    decoder = {
+        "inputs": {"input_ids": "input_ids", "past_key_names": "past_key_values.%d.key"},
+        "outputs": {"logits": "logits", "present_key_names": "present.%d.key"},
+        "session_options": {
+            "provider_options": [{"webgpu": {"multiRotaryCacheConcatOffset": "99"}}]
+        },
+    }
+    settings = {"context_length": 99, "eos_token_id": [1, 2], "decoder": decoder}
+    write_json(folder / "genai_config.json", model=settings)
+    model = gqa_compiler.load(folder, threads=1)
+
+    def use():
+        assert gqa_compiler.TextGenerator(model).generate("a", max_tokens=2).prompt_tokens
+
+    assert 0.3 < refusals(folder / name, use, 100) < 1
