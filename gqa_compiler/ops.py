@@ -65,6 +65,19 @@ class Product:
     operands: tuple[tuple[str, bool], ...] = ()  # dtype, and whether each row has its own
     panel: int = 0
 
+    @property
+    def panels(self) -> int:
+        return -(-self.width // self.panel)
+
+    @property
+    def weight_dtype(self) -> str:
+        return self.dtype
+
+    @property
+    def weight_size(self) -> int:
+        """The elements of one packed matrix."""
+        return self.panels * self.panel * self.depth
+
 
 @dataclass(frozen=True)
 class Linear(Product):
@@ -81,6 +94,14 @@ class QuantizedLinear(Product):
     form: BlockFormat
     int8_input: bool  # the model allows rounding each block of x to int8
 
+    @property
+    def weight_dtype(self) -> str:
+        return "uint8"
+
+    @property
+    def weight_size(self) -> int:
+        return self.panels * self.form.panel_bytes(self.depth, self.panel)
+
 
 @dataclass(frozen=True)
 class Experts:
@@ -93,8 +114,8 @@ class Experts:
     count: int
     chosen: int
     normalize: bool  # the chosen experts' shares add up to 1
-    up: Linear
-    down: Linear
+    up: Linear | QuantizedLinear
+    down: Linear | QuantizedLinear
 
 
 @dataclass(frozen=True)
@@ -199,6 +220,8 @@ def _parse(name: str, fields: str) -> Op:
 
 def _restored(kind: Any, value: Any) -> Any:
     if isinstance(value, dict):
+        # Of a union, the class that has these fields.
+        kind = next(k for k in get_args(kind) or [kind] if get_type_hints(k).keys() == value.keys())
         hints = get_type_hints(kind)
         return kind(**{name: _restored(hints[name], field) for name, field in value.items()})
     return tuple(_restored(None, item) for item in value) if isinstance(value, list) else value

@@ -42,18 +42,18 @@ class WeightTable:
     def pieces(self, weight: Stored) -> Iterator[Array]:
         """The stored elements in order, a little at a time so that no weight is held twice."""
         if isinstance(weight, QuantizedWeight):
-            yield from packed_panels(
-                weight.form, weight.panel, *(self._arrays[key] for key in weight.keys)
-            )
+            parts = [self._arrays[key] for key in weight.keys]
+            for matrix in zip(*parts, strict=True) if parts[0].ndim == 3 else [parts]:
+                yield from packed_panels(weight.form, weight.panel, *matrix)
             return
         array = self._arrays[weight.key]
         array = np.atleast_1d(array.T if weight.transposed else array)
         if not weight.panel:
             yield from (array[row : row + _CHUNK_ROWS] for row in range(0, len(array), _CHUNK_ROWS))
             return
-        for matrix in array if array.ndim == 3 else [array]:
-            for column in range(0, matrix.shape[1], weight.panel):
-                yield fitted(matrix[:, column : column + weight.panel], len(matrix), weight.panel)
+        for dense in array if array.ndim == 3 else [array]:
+            for column in range(0, dense.shape[1], weight.panel):
+                yield fitted(dense[:, column : column + weight.panel], len(dense), weight.panel)
 
 
 def _sample(array: Array) -> object:

@@ -8,6 +8,7 @@ from text_models import assert_same, llama_feeds, normal, parse, session
 
 import gqa_compiler
 from gqa_compiler.reference.dense_ops import mixture_of_experts
+from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.tools.tiny_llama import tiny_llama
 from gqa_compiler.tools.verify import verify
 
@@ -59,6 +60,58 @@ def test_many_half_precision_experts(build):
         *feeds.values(), *arrays.values(), k=4, activation_type="swiglu", swiglu_fusion=1
     )
     assert_same(gqa_compiler.load(build(graph)).run(None, feeds), [expected], 2**-9)
+
+
+def quantized_experts_model(bits, block, zero_points, dtype="float32", count=3, extra=""):
+    width, inner, rng, arrays = 64, 96, np.random.default_rng(bits), {}
+    for name, columns, depth in [("1", 2 * inner, width), ("2", width, inner)]:
+        blocks = (count, columns, depth // block) if block else (count, columns)
+        zeros = (*blocks[:-1], -(-blocks[-1] * bits // 8))
+        arrays |= {
+            f"w{name}": rng.integers(0, 256, (count, columns, depth * bits // 8), np.uint8),
+            f"s{name}": (normal(*blocks) / 2**bits / 4).astype(dtype),
+            f"b{name}": normal(count, columns, dtype=dtype),
+            f"z{name}": rng.integers(0, 256, zeros, np.uint8) if zero_points else None,
+        }
+    element = {"float32": "float"}.get(dtype, dtype)
+    settings = f"""k=2, activation_type="swiglu", swiglu_fusion=1, normalize_routing_weights=1,
+        expert_weight_bits={bits}{f", block_size={block}" * bool(block)}{extra}"""
+    inputs = "x, logits, w1, s1, b1, w2, s2, b2" + ', "", "", "", z1, z2' * zero_points
+    graph = f"""({element}[r, {width}] x, {element}[r, {count}] logits) => ({element}[r, 64] y) {{
+        y = com.microsoft.QMoE <{settings}> ({inputs})
+    }}"""
+    return parse(graph, **{name: array for name, array in arrays.items() if array is not None})
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "zero_points", "dtype"),
+    [(4, 32, False, "float32"), (8, 0, True, "float32"), (2, 16, True, "float16")],
+)
+def test_quantized_experts_match_their_reference(build, bits, block, zero_points, dtype):
+    graph = quantized_experts_model(bits, block, zero_points, dtype)
+    model = gqa_compiler.load(build(graph))
+    for rows in [1, 70]:
+        feeds = {"x": normal(rows, 64, dtype=dtype), "logits": normal(rows, 3, dtype=dtype)}
+        expected = GraphReference(graph).run(feeds).values()
+        assert_same(model.run(None, feeds), expected, 1e-5 if dtype == "float32" else 2**-9)
+
+
+@pytest.mark.parametrize(("bits", "block"), [(4, 32), (4, 0), (8, 0), (2, 16)])
+@pytest.mark.parametrize("zero_points", [False, True])
+def test_the_reference_of_quantized_experts_is_onnx_runtimes(ort, bits, block, zero_points):
+    graph = quantized_experts_model(bits, block, zero_points)
+    feeds = {"x": normal(9, 64), "logits": normal(9, 3)}
+    assert_same(
+        GraphReference(graph).run(feeds).values(), session(ort, graph).run(None, feeds), 1e-4
+    )
+
+
+def test_experts_that_are_prepacked_for_cuda_are_refused(build):
+    graph = quantized_experts_model(4, 32, False)
+    next(x for x in graph.graph.initializer if x.name == "w1").dims[1:] = [64, 96]
+    for model in (graph, quantized_experts_model(4, 32, False, extra=", weights_prepacked=1")):
+        with pytest.raises(gqa_compiler.UnsupportedModelError, match="prepacked"):
+            build(model)
 
 
 def test_a_length_picks_between_constant_tables(build, ort):

@@ -1,8 +1,9 @@
-"""com.microsoft.MoE."""
+"""com.microsoft's MoE, and QMoE with integer weights."""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -10,8 +11,10 @@ from tvm.ir import Expr
 
 from gqa_compiler import ops
 from gqa_compiler.attention.spec import FLOAT_TYPES
+from gqa_compiler.block_layout import unpack_codes
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import Context, Value
+from gqa_compiler.frontend.quantized import BITS, INT8_INPUT, stored_blocks
 from gqa_compiler.frontend.registry import (
     MICROSOFT,
     attribute_types,
@@ -35,20 +38,79 @@ _CHOICES = {
     "swiglu_limit_after_activation": (0,),
     "use_sparse_mixer": (0,),
 }
-_FC1, _FC2, _FC3 = 2, 4, 6  # each is followed by its bias
+_QUANTIZED_DEFAULTS: dict[str, Any] = _DEFAULTS | {
+    "accuracy_level": 0, "block_size": 0, "expert_weight_bits": 4, "quant_type": "int",
+    "weights_prepacked": -1, "fc1_expert_weight_bits": 0, "fc2_expert_weight_bits": 0,
+    "fc3_expert_weight_bits": 0,
+}  # fmt: skip
+_QUANTIZED_CHOICES = _CHOICES | {"quant_type": ("int",), "weights_prepacked": (-1, 0)}
+_ROUTER_WEIGHTS = 14
+
+
+class _Inputs(NamedTuple):
+    """Where a node has the parts of fc1, fc2 or fc3."""
+
+    weights: int
+    bias: int
+    scales: int | None = None
+    zeros: int | None = None
+
+
+_PLAIN = [_Inputs(2 + 2 * i, 3 + 2 * i) for i in range(3)]
+_QUANTIZED = [_Inputs(2 + 3 * i, 4 + 3 * i, 3 + 3 * i, 11 + i) for i in range(3)]
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """Each array is indexed by expert, then by column."""
+
+    weights: Array
+    bias: Array
+    bits: int = 0
+    per_block: tuple[Array, Array | None] | None = None  # scales, and any zero points
+
+    def columns(self, picked: slice) -> _Layer:
+        def part(array: Any) -> Any:
+            return None if array is None else array[:, picked]
+
+        per_block = self.per_block and (part(self.per_block[0]), part(self.per_block[1]))
+        return _Layer(part(self.weights), part(self.bias), self.bits, per_block)
+
+
+def _faults(
+    node: ir.Node, given: dict[str, Any], choices: dict[str, Any], inputs: list[_Inputs]
+) -> list[str]:
+    faults = [
+        f"{n}={given[n]!r} is not one of {ok}" for n, ok in choices.items() if given[n] not in ok
+    ]
+    separate = wired(node.inputs, inputs[2].weights)
+    if given["activation_type"] == "swiglu" and bool(given["swiglu_fusion"]) == bool(separate):
+        faults.append("swiglu needs either swiglu_fusion or fc3_experts_weights")
+    return faults
 
 
 def _check(node: ir.Node) -> list[str]:
-    faults = interface_faults(node, attribute_types(_DEFAULTS), 8, [0, 1, _FC1, _FC2], [0])
-    given = attribute_values(node, _DEFAULTS)
-    faults += [
-        f"{n}={given[n]!r} is not one of {ok}" for n, ok in _CHOICES.items() if given[n] not in ok
-    ]
-    if given["activation_type"] == "swiglu" and bool(given["swiglu_fusion"]) == bool(
-        wired(node.inputs, _FC3)
-    ):
-        faults.append("swiglu needs either swiglu_fusion or fc3_experts_weights")
+    faults = interface_faults(node, attribute_types(_DEFAULTS), 8, [0, 1, 2, 4], [0])
+    return faults or _faults(node, attribute_values(node, _DEFAULTS), _CHOICES, _PLAIN)
+
+
+def _check_quantized(node: ir.Node) -> list[str]:
+    types = attribute_types(_QUANTIZED_DEFAULTS)
+    if faults := interface_faults(node, types, 21, [0, 1, 2, 3, 5, 6], [0]):
+        return faults
+    given = attribute_values(node, _QUANTIZED_DEFAULTS)
+    faults = _faults(node, given, _QUANTIZED_CHOICES, _QUANTIZED)
+    if unknown := {_bits(given, i) for i in range(3)} - set(BITS):
+        faults.append(f"weights of {min(unknown)} bits are not supported")
+    if (block := given["block_size"]) and (block < 16 or block & (block - 1)):
+        faults.append(f"block_size={block} is not a power of two from 16 up")
+    if any(node.inputs[_ROUTER_WEIGHTS:]):
+        faults.append("router_weights, global scales and activation scales are not supported")
     return faults
+
+
+def _bits(given: dict[str, Any], layer: int) -> int:
+    return given[f"fc{layer + 1}_expert_weight_bits"] or given["expert_weight_bits"]
 
 
 def _biased(index: int) -> Formula:
@@ -77,66 +139,118 @@ def _activation(given: dict[str, Any], gated: bool) -> Formula:
     return ("multiply", plain[name], _biased(1)) if gated else plain[name]
 
 
-def _layer(context: Context, node: ir.Node, index: int) -> tuple[Array, Array]:
-    """Weights as (experts, width, depth), and biases."""
-    weights, bias = context.constant(node, index), context.constant(node, index + 1)
+def _layer(context: Context, node: ir.Node, inputs: _Inputs, dtype: str, bits: int) -> _Layer:
+    weights, bias, scales, zeros = (
+        None if i is None else context.constant(node, i) for i in inputs
+    )
     if weights is None or weights.ndim != 3:
-        raise GqaError(f"input {index} must have rank 3")
-    return weights, np.zeros(weights.shape[:2], weights.dtype) if bias is None else bias
+        raise GqaError(f"input {inputs.weights} must have rank 3")
+    columns = weights.shape[:2]
+    if bits and (scales is None or scales.shape[:2] != columns or scales.ndim > 3):
+        raise GqaError(
+            f"input {inputs.weights} does not have a row for each column of its scales. Weights "
+            "that are prepacked for CUDA are not supported: export with weights_prepacked=0"
+        )
+    bias = np.zeros(columns, dtype) if bias is None else bias
+    if (bias.shape, bias.dtype.name) != (columns, dtype):
+        raise GqaError(f"its bias of {bias.dtype.name} {bias.shape} is not {dtype} {columns}")
+    if scales is None:
+        return _Layer(weights, bias)
+    if zeros is not None and zeros.ndim == 2:  # one for each column, packed across them
+        zeros = unpack_codes(zeros, bits)[:, : columns[1], None].astype(np.float32)
+    if not np.can_cast(scales.dtype, dtype):
+        raise GqaError(f"its scales are {scales.dtype.name}, which {dtype} cannot hold")
+    return _Layer(weights, bias, bits, (scales.astype(dtype), zeros))
 
 
-def _linear(
-    context: Context, layers: list[tuple[Array, Array]], shape: tuple[int, int, int], dtype: str
-) -> list[Expr]:
-    for weights, bias in layers:
-        if (weights.shape, bias.shape) != (shape, shape[:2]) or {
-            weights.dtype.name,
-            bias.dtype.name,
-        } != {dtype}:
-            raise GqaError(
-                f"its weights of {weights.dtype.name} {weights.shape} are not {dtype} {shape}"
+def _product(
+    context: Context,
+    given: dict[str, Any],
+    layers: list[_Layer],
+    shape: tuple[int, int, int],
+    plain: ops.Linear,
+) -> tuple[ops.Linear | ops.QuantizedLinear, list[Expr]]:
+    """`shape` is that of the unpacked weights: experts, width and depth."""
+    depth, dtype = plain.depth, plain.dtype
+
+    def constant(array: Array) -> Expr:
+        return context.call(context.weights.add(array), [], array.shape, dtype)
+
+    for layer in layers:
+        found = layer.weights.dtype.name, layer.weights.shape
+        stored = ("uint8", (*shape[:2], depth * layer.bits / 8)) if layer.bits else (dtype, shape)
+        if found != stored:
+            raise GqaError("its weights of {} {} do not suit a product of {}".format(*found, shape))
+    biases = [constant(layer.bias) for layer in layers]
+    if not layers[0].bits:
+        return plain, [*(constant(layer.weights.transpose(0, 2, 1)) for layer in layers), *biases]
+    block = given["block_size"] or max(1 << (depth - 1).bit_length(), 16)
+    with_zeros = any(x.per_block and x.per_block[1] is not None for x in layers)
+    weights, forms = zip(
+        *(
+            stored_blocks(
+                context, x.weights, *x.per_block, x.bits, block, depth, keep_zeros=with_zeros
             )
-    arrays = [weights.transpose(0, 2, 1) for weights, _ in layers] + [bias for _, bias in layers]
-    return [context.call(context.weights.add(array), [], array.shape, dtype) for array in arrays]
+            for x in layers
+            if x.per_block
+        ),
+        strict=True,
+    )
+    if len(set(forms)) > 1:
+        raise GqaError("fc1 and fc3 must have the same number of bits")
+    int8_input = given["accuracy_level"] == INT8_INPUT
+    op = ops.QuantizedLinear(**vars(plain), form=forms[0], int8_input=int8_input)
+    return op, [*weights, *biases]
 
 
 @converts("MoE", domain=MICROSOFT, check=_check)
-def _experts(context: Context, node: ir.Node) -> Value:
-    given, x = attribute_values(node, _DEFAULTS), context.tensor(node, 0)
-    first, second, dtype = _layer(context, node, _FC1), _layer(context, node, _FC2), dtype_of(x)
-    count, width, inner = second[0].shape
+def _plain_experts(context: Context, node: ir.Node) -> Value:
+    return _experts(context, node, attribute_values(node, _DEFAULTS), _PLAIN, [0] * 3)
+
+
+@converts("QMoE", domain=MICROSOFT, check=_check_quantized)
+def _quantized_experts(context: Context, node: ir.Node) -> Value:
+    given = attribute_values(node, _QUANTIZED_DEFAULTS)
+    return _experts(context, node, given, _QUANTIZED, [_bits(given, i) for i in range(3)])
+
+
+def _experts(
+    context: Context, node: ir.Node, given: dict[str, Any], inputs: list[_Inputs], bits: list[int]
+) -> Value:
+    x = context.tensor(node, 0)
+    dtype = dtype_of(x)
     if dtype not in FLOAT_TYPES or dtype_of(context.tensor(node, 1)) != dtype:
         raise GqaError(f"input and router_probs must both be {' or '.join(FLOAT_TYPES)}")
+    first, second, *third = (
+        _layer(context, node, own, dtype, own_bits)
+        for own, own_bits in zip(inputs, bits, strict=True)
+        if wired(node.inputs, own.weights)
+    )
+    count, width, inner = second.weights.shape
+    inner = inner * 8 // second.bits if second.bits else inner
     if not 1 <= given["k"] <= count:
         raise GqaError(f"k={given['k']} is outside 1 to {count}, the number of experts")
-    layers = [first, _layer(context, node, _FC3)] if wired(node.inputs, _FC3) else [first]
+    layers = [first, *third]
     if given["activation_type"] == "swiglu" and given["swiglu_fusion"]:
         interleaved = given["swiglu_fusion"] == 1
-        halves = (
-            [np.s_[:, 0::2], np.s_[:, 1::2]]
-            if interleaved
-            else [np.s_[:, :inner], np.s_[:, inner:]]
-        )
-        layers = [(first[0][half], first[1][half]) for half in halves]
-    bias_row = ((dtype, False),)
-    up = ops.Linear(
-        width,
-        inner,
-        dtype,
-        dtype,
-        len(layers),
-        _activation(given, len(layers) > 1),
-        bias_row * len(layers),
-    )
+        halves = (np.s_[0::2], np.s_[1::2]) if interleaved else (np.s_[:inner], np.s_[inner:])
+        layers = [first.columns(half) for half in halves]
+    elif first.bits and width == inner and given["weights_prepacked"]:
+        raise GqaError("square experts may be prepacked for CUDA. If not, set weights_prepacked=0")
+    bias_row, formula = ((dtype, False),), _activation(given, len(layers) > 1)
+    up = ops.Linear(width, inner, dtype, dtype, len(layers), formula, bias_row * len(layers))
     down = ops.Linear(inner, width, dtype, "float32", 1, _biased(0), bias_row)
+    up_product, up_weights = _product(context, given, layers, (count, inner, width), up)
+    down_product, down_weights = _product(context, given, [second], (count, width, inner), down)
     shape = [*shape_of(x)[:-1], width]
     rows = product(shape[:-1])
     arguments = [
         context.conform(x, shape, "the input"),
         context.conform(context.tensor(node, 1), [rows, count], "router_probs"),
-        *_linear(context, layers, (count, inner, width), dtype),
-        *_linear(context, [second], (count, width, inner), dtype),
+        *up_weights,
+        *down_weights,
         rows,
     ]
-    op = ops.Experts(count, given["k"], given["normalize_routing_weights"] == 1, up, down)
+    normalize = given["normalize_routing_weights"] == 1
+    op = ops.Experts(count, given["k"], normalize, up_product, down_product)
     return context.call(op, arguments, shape, dtype)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 from tvm import relax
@@ -17,8 +19,8 @@ from gqa_compiler.frontend.registry import MICROSOFT, converts, interface_faults
 from gqa_compiler.shapes import dtype_of, product, shape_of
 from gqa_compiler.weights import Array
 
-_BITS = (2, 4, 8)
-_INT8_INPUT = 4  # the accuracy_level that allows it
+BITS = (2, 4, 8)
+INT8_INPUT = 4  # the accuracy_level that allows it
 # Longer blocks are stored as several with one scale, so that a block fits the kernels' steps.
 _LONGEST_BLOCK = 128
 
@@ -32,7 +34,7 @@ def _format_faults(node: ir.Node, default_block: int) -> list[str]:
         node.attributes.get_int("bits", 4),
         node.attributes.get_int("block_size", default_block),
     )
-    faults = [] if bits in _BITS else [f"bits={bits} is not one of {_BITS}"]
+    faults = [] if bits in BITS else [f"bits={bits} is not one of {BITS}"]
     if block < 16 or block & (block - 1):
         faults.append(f"block_size={block} is not a power of two from 16 up")
     return faults
@@ -50,19 +52,20 @@ def _check_matmul(node: ir.Node) -> list[str]:
     return faults + _format_faults(node, default_block=0)
 
 
-def _rows(array: Array, rows: int, width: int, label: str) -> Array:
-    if array.size != rows * width:
-        raise GqaError(f"{label} has {array.size} elements, not {rows} x {width}")
-    return array.reshape(rows, width)
+def _rows(array: Array, rows: tuple[int, ...], width: int, label: str) -> Array:
+    if array.size != math.prod(rows) * width:
+        shape = " x ".join(map(str, (*rows, width)))
+        raise GqaError(f"{label} has {array.size} elements, not {shape}")
+    return array.reshape(*rows, width)
 
 
 def _repacked(codes: Array) -> Array:
     """Codes of up to four bits, one to a byte, as pairs of nibbles."""
-    even = np.pad(codes, [(0, 0), (0, codes.shape[1] % 2)])
-    return even[:, 0::2] | even[:, 1::2] << 4
+    even = np.pad(codes, [*[(0, 0)] * (codes.ndim - 1), (0, codes.shape[-1] % 2)])
+    return even[..., 0::2] | even[..., 1::2] << 4
 
 
-def _weight(
+def stored_blocks(
     context: Context,
     codes: Array,
     scales: Array,
@@ -70,24 +73,31 @@ def _weight(
     bits: int,
     block: int,
     depth: int,
+    *,
+    keep_zeros: bool = False,
 ) -> tuple[Expr, BlockFormat]:
-    """`codes` has a row for each column. Zero points of uint8 are packed as the codes are."""
-    columns, blocks = len(codes), -(-depth // block)
+    """`codes` has a row for each column, of one matrix or of a stack of them.
+
+    Zero points of uint8 are packed as the codes are. Unless they are kept, the usual ones are
+    not stored.
+    """
+    columns, blocks = codes.shape[:-1], -(-depth // block)
     if scales.dtype.name not in FLOAT_TYPES:
         raise GqaError(f"the scales are {scales.dtype.name}, not {' or '.join(FLOAT_TYPES)}")
     per_block = [_rows(scales, columns, blocks, "scales")]
     if zeros is not None and zeros.dtype == np.uint8:
         packed = _rows(zeros, columns, -(-blocks * bits // 8), "zero_points")
-        zeros = unpack_codes(packed, bits)[:, :blocks]
+        zeros = unpack_codes(packed, bits)[..., :blocks]
+    if zeros is None and (keep_zeros or bits == 2):
+        zeros = np.full((*columns, blocks), 1 << (bits - 1))
     if bits == 2:
-        zeros = np.full((columns, blocks), 2) if zeros is None else zeros
         codes, bits = _repacked(unpack_codes(codes, bits)), 4
-    if zeros is not None and (zeros != 1 << (bits - 1)).any():
+    if zeros is not None and (keep_zeros or (zeros != 1 << (bits - 1)).any()):
         per_block.append(_rows(zeros, columns, blocks, "zero_points").astype(np.float32))
     form = BlockFormat(bits, min(block, _LONGEST_BLOCK), scales.dtype.name, len(per_block) == 2)
     if form.block < block:
         picks = np.arange(form.blocks(depth)) * form.block // block
-        per_block = [values[:, picks] for values in per_block]
+        per_block = [values[..., picks] for values in per_block]
     weight = context.weights.add_quantized(form, codes, *per_block)
     return context.call(weight, [], codes.shape, "uint8"), form
 
@@ -108,11 +118,11 @@ def _matmul(context: Context, node: ir.Node) -> Value:
     x, bias = context.tensor(node, 0), context.tensor(node, 5)
     if codes.dtype != np.uint8 or dtype_of(x) != scales.dtype.name:
         raise GqaError("B must be uint8, and the scales must have the type of A")
-    codes = _rows(codes, width, -(-depth // block) * block * bits // 8, "B")
-    weight, form = _weight(context, codes, scales, zeros, bits, block, depth)
+    codes = _rows(codes, (width,), -(-depth // block) * block * bits // 8, "B")
+    weight, form = stored_blocks(context, codes, scales, zeros, bits, block, depth)
     *outer, _ = shape_of(x)
     x = context.conform(x, [*outer, depth], "A")
-    int8_input = node.attributes.get_int("accuracy_level", 0) == _INT8_INPUT
+    int8_input = node.attributes.get_int("accuracy_level", 0) == INT8_INPUT
     op = ops.QuantizedLinear(depth, width, form.dtype, form.dtype, form=form, int8_input=int8_input)
     result = context.call(op, [x, weight, product(outer)], [*outer, width], form.dtype)
     return result if bias is None else relax.op.add(result, context.conform(bias, [width], "bias"))
@@ -145,7 +155,7 @@ def _gather(context: Context, node: ir.Node) -> Value:
     if (data.ndim, gather_axis, quantize_axis) == (2, 0, 1):
         width = data.shape[1] * (8 // bits if data.dtype == np.uint8 else 1)
         codes = data if data.dtype == np.uint8 else _repacked(unpacked)
-        weight, form = _weight(context, codes, scales, zeros, bits, block, width)
+        weight, form = stored_blocks(context, codes, scales, zeros, bits, block, width)
         op = ops.QuantizedLookup(len(data), width, index_type(indices), form)
         shape = shape_of(indices)
         return context.call(op, [weight, indices, product(shape)], [*shape, width], form.dtype)

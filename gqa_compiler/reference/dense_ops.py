@@ -6,6 +6,7 @@ They compute in float32 and round once, to the type of their input.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -163,3 +164,30 @@ def mixture_of_experts(
         )
         output += shares[:, expert, None] * result
     return output.reshape(x.shape).astype(x.dtype)
+
+
+def quantized_experts(
+    x: Array,
+    router_logits: Array,
+    *tensors: Array | None,
+    expert_weight_bits: int = 4,
+    block_size: int = 0,
+    accuracy_level: int = 0,
+    weights_prepacked: int = 0,
+    **settings: Any,
+) -> Array:
+    padded = [*tensors, *[None] * 12]
+    layers: list[Any] = []
+    for i in range(2):
+        packed, scales, bias, zeros = *padded[3 * i : 3 * i + 3], padded[9 + i]
+        assert packed is not None and scales is not None
+        bits = settings.pop(f"fc{i + 1}_expert_weight_bits", expert_weight_bits)
+        weights = unpack_bits(packed, bits).astype(np.float32)
+        block = np.arange(weights.shape[2]) // (block_size or weights.shape[2])
+        if zeros is None:
+            weights -= 2 ** (bits - 1)
+        else:
+            weights -= np.atleast_3d(unpack_bits(zeros, bits))[:, : weights.shape[1], block]
+        layers += [weights * np.atleast_3d(_wide(scales))[..., block], bias]
+    settings.pop("fc3_expert_weight_bits", None)  # a fused gate is part of fc1
+    return mixture_of_experts(x, router_logits, *layers, **settings)

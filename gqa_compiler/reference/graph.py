@@ -31,6 +31,7 @@ OPERATORS: dict[str, dict[str, Operator]] = {
         "GroupQueryAttention": attention_ops.group_query_attention,
         "MatMulNBits": dense_ops.matmul_n_bits,
         "MoE": dense_ops.mixture_of_experts,
+        "QMoE": dense_ops.quantized_experts,
         "MultiHeadAttention": attention_ops.multi_head_attention,
         "QuickGelu": dense_ops.quick_gelu,
         "RotaryEmbedding": attention_ops.rotary_embedding,

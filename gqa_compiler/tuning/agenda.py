@@ -109,7 +109,8 @@ def workloads_of(model: ModelLike, backend: Backend) -> Counter[Workload]:
             calls[op.matmul] += op.products
         elif isinstance(op, ops.Experts):
             for layer in (op.up, op.down):
-                calls[layer.matmul] += layer.products * op.chosen
+                if isinstance(layer, ops.Linear):
+                    calls[layer.matmul] += layer.products * op.chosen
     return calls
 
 

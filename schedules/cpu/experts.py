@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Experts, Linear
+from gqa_compiler.ops import Experts, Product
 from gqa_compiler.schedules import routing
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.machine import Machine
@@ -40,15 +40,14 @@ def experts(
 class _Layer:
     """Declares the parameters of one product: weights, then biases, stacked by expert."""
 
-    def __init__(self, op: Linear, kernel: str) -> None:
+    def __init__(self, op: Product, kernel: str) -> None:
         self.op, self.kernel = op, kernel
-        self.weights = [Memory.parameter("weights", op.dtype) for _ in range(op.products)]
+        self.weights = [Memory.parameter("weights", op.weight_dtype) for _ in range(op.products)]
         self.biases = [Memory.parameter("bias", op.dtype) for _ in range(op.products)]
 
     def apply(self, expert: Expr, x: Memory, rows: Expr, output: Memory) -> None:
         op = self.op
-        size = -(-op.width // op.panel) * op.panel * op.depth
-        own = [w + expert * size for w in self.weights] + [
+        own = [w + expert * op.weight_size for w in self.weights] + [
             b + expert * op.width for b in self.biases
         ]
         with host.borrowed_scratch():

@@ -9,21 +9,17 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import constant_like
-from gqa_compiler.block_layout import BlockFormat
+from gqa_compiler.block_layout import WORD_BYTES, BlockFormat
 from gqa_compiler.ops import Formula, Product, QuantizedLinear
 from gqa_compiler.schedules.emit import Index, Memory, let, size_parameter, when
 from gqa_compiler.schedules.formulas import evaluate
 from gqa_compiler.schedules.gpu.launch import Argument
 from gqa_compiler.schedules.webgpu import device
-from gqa_compiler.schedules.webgpu.products.matrix import LANES, PANEL, Matrix
+from gqa_compiler.schedules.webgpu.products.matrix import LANES, Matrix
 
 
 def form_of(op: Product) -> BlockFormat | None:
     return op.form if isinstance(op, QuantizedLinear) else None
-
-
-def panels(op: Product) -> int:
-    return -(-op.width // PANEL)
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ class Operands:
 
     def of_expert(self, expert: Expr) -> Operands:
         """Where the weights and biases are stacked by expert."""
-        size = panels(self.op) * PANEL * self.op.depth
+        size = self.op.weight_size // (WORD_BYTES if form_of(self.op) else 1)
         weights = [replace(w, memory=w.memory + expert * size) for w in self.weights]
         others = [bias + expert * self.op.width for bias in self.others]
         return replace(self, weights=weights, others=others)

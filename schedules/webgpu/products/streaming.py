@@ -14,7 +14,7 @@ from gqa_compiler.schedules.emit import Index, Memory, Variable, kernel_name, le
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, kernel, loop, sync_block
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.products.matrix import LANES, PANEL, run_steps
-from gqa_compiler.schedules.webgpu.products.operands import Operands, accumulated, form_of, panels
+from gqa_compiler.schedules.webgpu.products.operands import Operands, accumulated, form_of
 
 ACROSS = PANEL // LANES
 
@@ -30,7 +30,7 @@ class StreamingKnobs:
 
     def grid(self, op: Product, rows: Expr) -> list[Index]:
         """Neighbouring workgroups share a panel, which then comes from memory once."""
-        return [tirx.ceildiv(rows, self.rows), panels(op)]
+        return [tirx.ceildiv(rows, self.rows), op.panels]
 
 
 def streaming(op: Product, knobs: StreamingKnobs, rows_per_input: int | None = None) -> PrimFunc:

@@ -14,7 +14,7 @@ from gqa_compiler.schedules.emit import Index, Variable, kernel_name, let, when
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, kernel, loop, sync_block
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.products.matrix import LANES, PANEL, run_steps
-from gqa_compiler.schedules.webgpu.products.operands import Operands, accumulated, form_of, panels
+from gqa_compiler.schedules.webgpu.products.operands import Operands, accumulated, form_of
 
 _VECTOR = f"float32x{LANES}"
 
@@ -98,7 +98,7 @@ class _Tile:
                 # Past the edge, the last weights stand in: x is zero there, or nothing is written.
                 run = matrix.run(
                     let(tirx.min(first + step, (op.depth - 1) // steps * steps)),
-                    let(tirx.min(self.first_column + column * LANES, panels(op) * PANEL - LANES)),
+                    let(tirx.min(self.first_column + column * LANES, op.panels * PANEL - LANES)),
                 )
                 for i, value in enumerate(run.values):
                     tile[step * across + column + i * across] = run.scaled(value)
