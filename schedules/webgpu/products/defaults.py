@@ -1,4 +1,4 @@
-"""The buckets of a product. Every default fits a default device."""
+"""The buckets of a product. Every default fits a default device, and was timed on an H100."""
 
 from __future__ import annotations
 
@@ -12,17 +12,22 @@ from gqa_compiler.schedules.webgpu.products.tiled import TiledKnobs
 Knobs = StreamingKnobs | TiledKnobs
 Schedule = list[tuple[Bucket, Knobs]]
 
+_FEW_ROWS = 32
+_FEW_SUMS = 1 << 19  # below this, large tiles leave most of a large GPU idle
+
 
 def one_row(op: Product) -> StreamingKnobs:
     runs = -(-op.depth // run_steps(form_of(op)))
-    return StreamingKnobs(1, min(max(1 << runs.bit_length() >> 2, 4), 64), 4 // op.products)
+    slices = min(max(1 << runs.bit_length() >> 1, 4), 64)
+    return StreamingKnobs(1, slices, 4 if form_of(op) else 2)
 
 
 def default_schedule(op: Product) -> Schedule:
-    single, steps = one_row(op), 32 // op.products
+    single, some = one_row(op), _FEW_SUMS // max(op.width * op.products, 1)
+    small = TiledKnobs(32, 64, 32, 4) if op.products == 1 else TiledKnobs(64, 32, 32, 4)
     return [
         (Bucket("one row", tokens=1), single),
-        (Bucket("few rows", tokens=16), StreamingKnobs(4, min(single.slices, 32), 1)),
-        (Bucket("some rows", tokens=256), TiledKnobs(32, 32, 32, 2)),
-        (Bucket("many rows"), TiledKnobs(64, 64, steps, 8)),
+        (Bucket("few rows", tokens=_FEW_ROWS), StreamingKnobs(4, min(single.slices, 32), 1)),
+        *[(Bucket("some rows", tokens=some), small)] * (some > _FEW_ROWS),
+        (Bucket("many rows"), TiledKnobs(64, 64, 32 // op.products, 8)),
     ]
