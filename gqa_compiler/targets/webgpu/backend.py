@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 
@@ -27,6 +28,8 @@ from gqa_compiler.targets.webgpu.dispatch_plan import ProgramTracer, weight_offs
 from gqa_compiler.targets.webgpu.shader_set import ShaderSet
 
 PLAN_FILE = "plan.json"
+# package.json makes Node take index.js for an ES module.
+HOST_FILES = ("index.js", "index.d.ts", "package.json")
 ARCH = "any"
 _TARGET = Target("webgpu")
 
@@ -90,4 +93,6 @@ class WebGpuBackend:
         }
         for name, text in (shaders.files | {PLAN_FILE: json.dumps(content)}).items():
             (folder / name).write_text(text, "utf-8")
+        for name in HOST_FILES:
+            (folder / name).write_bytes((files(__package__) / "js" / name).read_bytes())
         return PLAN_FILE
