@@ -1,9 +1,11 @@
 """Fixtures that several test files use."""
 
+import shutil
 from functools import cache
 from pathlib import Path
 
 import pytest
+import tint
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
@@ -20,6 +22,11 @@ def pytest_addoption(parser):
         action="store_true",
         help="run WebGPU artifacts with the default limits and no optional feature",
     )
+    parser.addoption(
+        "--strict-webgpu",
+        action="store_true",
+        help="check every WebGPU artifact with Tint, and fail where a tool for WebGPU is missing",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -31,10 +38,22 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session")
-def adapter():
+def webgpu_lacks(pytestconfig):
+    """Ends a test that cannot run here, with the reason."""
+    return pytest.fail if pytestconfig.option.strict_webgpu else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def npm_packages(webgpu_lacks):
+    if not shutil.which("node") or not (tint.SCRIPT.parent / "node_modules").is_dir():
+        webgpu_lacks("this needs Node.js, and `npm install` in tests/js")
+
+
+@pytest.fixture(scope="session")
+def adapter(webgpu_lacks):
     wgpu = pytest.importorskip("wgpu")
     if not wgpu.gpu.enumerate_adapters_sync():
-        pytest.skip("there is no WebGPU adapter")
+        webgpu_lacks("there is no WebGPU adapter")
     return wgpu.gpu.request_adapter_sync(power_preference="high-performance")
 
 
@@ -69,7 +88,11 @@ def build(tmp_path_factory, pytestconfig):
 
     def build(model, **options):
         folder = tmp_path_factory.mktemp("artifact") / "build"
-        gqa_compiler.compile(model, folder, **{"target": pytestconfig.option.target} | options)
+        options = {"target": pytestconfig.option.target} | options
+        gqa_compiler.compile(model, folder, **options)
+        if options["target"] == "webgpu" and pytestconfig.option.strict_webgpu:
+            objections = tint.objections(folder)
+            assert not objections, "\n".join(objections)
         return folder
 
     return build
