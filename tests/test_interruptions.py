@@ -130,6 +130,16 @@ def test_a_merge_that_runs_out_of_room_changes_nothing(tmp_path):
     assert files(team) == before
 
 
+def test_a_database_that_could_not_be_started_is_started_again(tmp_path):
+    def child():
+        limit(resource.RLIMIT_FSIZE, 0)
+        with pytest.raises(GqaError, match="File too large"):
+            database(tmp_path / "team")
+
+    succeeds(child)
+    assert files(database(tmp_path / "team")) == files(database(tmp_path / "other"))
+
+
 def test_a_merge_that_is_killed_at_any_step_loses_nothing(tmp_path):
     source, team = database(tmp_path / "mine", *RECORDS[1:-1]), tmp_path / "team"
     whole = files(database(tmp_path / "whole", *RECORDS))

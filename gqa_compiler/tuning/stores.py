@@ -8,7 +8,7 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeAlias
 from urllib.parse import urlsplit
@@ -21,8 +21,9 @@ Change: TypeAlias = Callable[[set[bytes]], set[bytes]]
 
 SUFFIX = ".jsonl"
 MAX_FILE_BYTES = 256 << 20
-_GIT_FILES = {".gitattributes": f"*{SUFFIX} merge=union\n", ".gitignore": ".gqac-*\n"}
-_ASIDE_PREFIX = ".gqac-partial-"
+_OWN_PREFIX = ".gqac-"
+_ASIDE_PREFIX = f"{_OWN_PREFIX}partial-"
+_GIT_FILES = {".gitattributes": f"*{SUFFIX} merge=union\n", ".gitignore": f"{_OWN_PREFIX}*\n"}
 _READ_ATTEMPTS = 20
 
 
@@ -97,35 +98,46 @@ class _Folder:
     def create(self) -> None:
         with file_errors(f"write the database {self.name}"):
             self._folder.mkdir(parents=True, exist_ok=True)
-            # A folder that holds anything else is the user's to configure.
-            is_new = not self._only and not any(self._folder.iterdir())
-            for name, text in _GIT_FILES.items() if is_new else []:
-                (self._folder / name).write_text(text, encoding="utf-8")
             if self._only and not self._only.exists():
                 self._only.touch()
             with self._turn():
-                return
+                self._write({} if self._only else self._git_files())
+
+    def _git_files(self) -> dict[Path, bytes]:
+        """Those that a new folder lacks. One with anything else is the user's to configure."""
+        wanted = {self._folder / name: text.encode() for name, text in _GIT_FILES.items()}
+        for path in self._folder.iterdir():
+            if path.name.startswith(_OWN_PREFIX):
+                continue
+            if path not in wanted or wanted.pop(path) != path.read_bytes():
+                return {}
+        return wanted
 
     def update(self, changes: Mapping[str, Change]) -> None:
+        with file_errors(f"write the database {self.name}"), self._turn():
+            self._write(self._new_contents(changes))
+
+    def _write(self, contents: Mapping[Path, bytes]) -> None:
         """Every file is written aside before one is replaced, so a full disk changes nothing."""
-        with file_errors(f"write the database {self.name}"), self._turn(), ExitStack() as asides:
-            for leftover in self._folder.glob(f"{_ASIDE_PREFIX}*"):
-                leftover.unlink()
-            replacements: dict[Path, Path] = {}
-            for path, content in self._new_contents(changes).items():
-                aside = replacements[path] = path.with_name(f"{_ASIDE_PREFIX}{uuid.uuid4().hex}")
-                asides.callback(aside.unlink, missing_ok=True)
+        for leftover in self._folder.glob(f"{_ASIDE_PREFIX}*"):
+            leftover.unlink()
+        asides = {path: path.with_name(_ASIDE_PREFIX + uuid.uuid4().hex) for path in contents}
+        try:
+            for path, aside in asides.items():
                 with aside.open("wb") as file:
-                    file.write(content)
+                    file.write(contents[path])
                     file.flush()
                     os.fsync(file.fileno())
                 if path.exists():
                     aside.chmod(path.stat().st_mode)
-            for path, aside in replacements.items():
-                if self._only or aside.stat().st_size:
+            for path, aside in asides.items():
+                if self._only or contents[path]:
                     aside.replace(path)
                 else:
                     path.unlink(missing_ok=True)
+        finally:
+            for aside in asides.values():
+                aside.unlink(missing_ok=True)
 
     def _new_contents(self, changes: Mapping[str, Change]) -> dict[Path, bytes]:
         """Of the files that change."""
@@ -146,7 +158,7 @@ class _Folder:
     def _turn(self) -> Iterator[None]:
         from filelock import FileLock
 
-        with FileLock(self._folder / ".gqac-lock"):
+        with FileLock(self._folder / f"{_OWN_PREFIX}lock"):
             yield
 
     @staticmethod
