@@ -169,10 +169,11 @@ def test_git_merges_two_branches_without_a_conflict(tmp_path):
     assert len(lines(tmp_path / "db")) == 3
 
 
-def test_crlf_and_a_byte_order_mark_change_nothing(tmp_path):
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r"])
+def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, line_end):
     clean, saved = (database(tmp_path / name, A, B) for name in ("clean", "saved"))
     path = only_file(saved)
-    path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n").rstrip())
+    path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", line_end).rstrip())
     assert list_records(saved) == list_records(clean)
     assert files(database(saved, C)) == files(database(clean, C))
 

@@ -59,7 +59,7 @@ def is_records_file(name: str) -> bool:
 
 
 def lines_of(content: bytes) -> list[bytes]:
-    return [line.removeprefix(codecs.BOM_UTF8).strip() for line in content.split(b"\n")]
+    return [line.removeprefix(codecs.BOM_UTF8).strip() for line in content.splitlines()]
 
 
 def _changed(files: dict[str, bytes], change: Change) -> bytes:
