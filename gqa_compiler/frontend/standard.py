@@ -162,12 +162,13 @@ def _refuse_zero_divisor(context: Context, node: ir.Node) -> None:
 
 @converts("MatMul")
 def _matmul(context: Context, node: ir.Node) -> Value:
-    left, right = _aligned(context, _inputs(context, node), own_axes=2)
-    return _product(context, left, right, context.value(node, 1))
+    left, right = _inputs(context, node)
+    return matrix_product(context, left, right, context.value(node, 1))
 
 
-def _product(context: Context, left: Expr, right: Expr, matrix: Value | None) -> Expr:
+def matrix_product(context: Context, left: Expr, right: Expr, matrix: Value | None) -> Expr:
     """`matrix` is the right operand as the graph holds it."""
+    left, right = _aligned(context, [left, right], own_axes=2)
     depth = shape_of(right)[-min(2, len(shape_of(right)))]
     left = context.conform(left, [*shape_of(left)[:-1], depth], "the left operand")
     if isinstance(matrix, np.ndarray) and matrix.ndim == 2 and matrix.size > INLINE_ELEMENTS:
@@ -192,7 +193,7 @@ def _gemm(context: Context, node: ir.Node) -> Value:
     if len(shape_of(right)) != 2 or "float" not in dtype_of(right):
         raise GqaError("B must be a floating-point matrix")
     alpha, beta = (node.attributes.get_float(name, 1.0) for name in ("alpha", "beta"))
-    result = scaled(context, _product(context, left, right, context.value(node, 1)), alpha)
+    result = scaled(context, matrix_product(context, left, right, context.value(node, 1)), alpha)
     if addend is None or beta == 0:
         return result
     return relax.op.add(result, broadcast_onto(context, scaled(context, addend, beta), result))

@@ -28,6 +28,8 @@ TOLERANCES = {
 
 SHALLOW_LAYERS = 8  # the depth up to which those hold
 ACCURACY_LEVELS = {2: "float16", 3: "bfloat16", 4: "int8 activations"}  # of MatMulNBits
+# ONNX Runtime also rounds the input of a product whose weights come from DequantizeLinear.
+ROUNDING_OPERATORS = ("DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
 
 
 def graph_precisions(graph: ir.Graph) -> set[str]:
@@ -35,6 +37,8 @@ def graph_precisions(graph: ir.Graph) -> set[str]:
     found = {"float32"}
     for node in graph.all_nodes():
         found.add(ACCURACY_LEVELS.get(node.attributes.get_int("accuracy_level", 0), "float32"))
+        if node.op_type in ROUNDING_OPERATORS:
+            found.add("int8 activations")
         for value in [*node.inputs, *node.outputs]:
             if value is not None and value.dtype and value.dtype.name in ("FLOAT16", "BFLOAT16"):
                 found.add(value.dtype.numpy().name)

@@ -1,16 +1,33 @@
-"""Spells out the TensorScatter nodes that no attention absorbed, in ordinary operators."""
+"""Spells out the scatter nodes that no attention absorbed, in ordinary operators."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
-from gqa_compiler.rewrites.analysis.facts import Unproven
+from gqa_compiler.rewrites.analysis.elements import Evaluator
+from gqa_compiler.rewrites.analysis.facts import Case, Unproven, any_index
+from gqa_compiler.rewrites.analysis.movement import move_of
 from gqa_compiler.rewrites.analysis.nodes import axis_of, operand, optional
 from gqa_compiler.rewrites.rewriter import Rewriter
 
 
 def expand_scatter(rewriter: Rewriter) -> None:
     rewriter.each(["TensorScatter"], lambda node: _expand(rewriter, node), "left alone")
+
+
+def drop_full_scatters(rewriter: Rewriter) -> None:
+    """PyTorch exports `mask[..., :n] = y` as a ScatterND, even where n is the whole width."""
+
+    def drop(node: ir.Node) -> str:
+        tensors, result = rewriter.tensors, node.outputs[0]
+        if (move := move_of(tensors, node)) is None:
+            raise Unproven("it has no data")
+        index = any_index(tensors.facts, len(tensors.shape(result)))
+        updates, _ = move(Evaluator(tensors, Case(tensors.facts)), node, result, index)
+        rewriter.replace(result, updates)
+        return "dropped: it overwrites everything"
+
+    rewriter.each(["ScatterND"], drop, "left alone")
 
 
 def _expand(rewriter: Rewriter, node: ir.Node) -> str:

@@ -10,20 +10,23 @@ from gqa_compiler.rewrites.builder import MIN_OPSET
 from gqa_compiler.rewrites.drop_round_trips import drop_round_trips
 from gqa_compiler.rewrites.expand_attention import expand_attention
 from gqa_compiler.rewrites.expand_rotary import expand_rotary
-from gqa_compiler.rewrites.expand_scatter import expand_scatter
+from gqa_compiler.rewrites.expand_scatter import drop_full_scatters, expand_scatter
 from gqa_compiler.rewrites.fold_norm import fold_norm
 from gqa_compiler.rewrites.fold_rotary import fold_rotary
 from gqa_compiler.rewrites.fuse_attention import ATTENTION_READERS, fuse_attention
 from gqa_compiler.rewrites.pack_inputs import pack_inputs
 from gqa_compiler.rewrites.pack_projections import pack_projections
 from gqa_compiler.rewrites.plain_sizes import plain_sizes
+from gqa_compiler.rewrites.quantized_products import QUANTIZED_FORMS, quantized_products
 from gqa_compiler.rewrites.rewriter import GQA, Goal, Rewriter
 from gqa_compiler.rewrites.rotary import ROTARY_OPERATORS
 
 DEFAULT_OPSET = 21  # for a model that has no standard node yet
 _FOREIGN = {*ATTENTION_READERS, *ROTARY_OPERATORS, "TensorScatter"}
+_SPELLINGS = {*_FOREIGN, *QUANTIZED_FORMS, "ScatterND", "Softmax"}
 
 _FOR_COMPILER = (
+    quantized_products,
     fuse_attention,
     fold_rotary,
     fold_norm,
@@ -32,6 +35,7 @@ _FOR_COMPILER = (
     expand_attention,
     expand_rotary,
     expand_scatter,
+    drop_full_scatters,
     drop_round_trips,
     allow_fixed_cache,
 )
@@ -50,7 +54,7 @@ def rewrite_for_runtime(model: ir.Model, *, right_padded: bool = False) -> list[
 
 
 def _rewrite(model: ir.Model, goal: Goal) -> list[str]:
-    spellings = {operator(node) for node in model.graph.all_nodes()} & {*_FOREIGN, "Softmax"}
+    spellings = {operator(node) for node in model.graph.all_nodes()} & _SPELLINGS
     unpacked = any(operator(node) == GQA and optional(node, 1) for node in model.graph)
     if not spellings and not unpacked:
         return []
