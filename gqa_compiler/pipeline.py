@@ -32,7 +32,7 @@ def passes(backend: Backend) -> list[tuple[str, Step]]:
         ("match_linear", match_linear),
         ("fuse_epilogues", fuse_epilogues),
         ("select_last_token", select_last_token),
-        ("pack_weights", partial(pack_weights, panel=backend.panel)),
+        ("pack_weights", partial(pack_weights, backend=backend)),
         # Everything else.
         ("legalize_ops", _stock(transform.LegalizeOps())),
         ("annotate_patterns", annotate_patterns),

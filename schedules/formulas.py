@@ -19,12 +19,14 @@ _ERFC_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.25482959
 
 
 def _sigmoid(arithmetic: Arithmetic, x: Expr) -> Expr:
-    return 1.0 / (arithmetic.exp2(tirx.Min(constant_like(x, 126.0), x * -LOG2_E)) + 1.0)
+    return arithmetic.reciprocal(
+        arithmetic.exp2(tirx.Min(constant_like(x, 126.0), x * -LOG2_E)) + 1.0
+    )
 
 
 def _gelu(arithmetic: Arithmetic, x: Expr) -> Expr:
     z = let(tirx.Max(x, x * -1.0) * math.sqrt(0.5))
-    t = let(1.0 / (z * _ERFC_SLOPE + 1.0))
+    t = let(arithmetic.reciprocal(z * _ERFC_SLOPE + 1.0))
     series = functools.reduce(lambda high, low: high * t + low, _ERFC_SERIES)
     tail = let(series * t * arithmetic.exp2(z * z * -LOG2_E) * 0.5)
     return x * tirx.Select(x < constant_like(x, 0.0), tail, 1.0 - tail)

@@ -75,11 +75,6 @@ def test_an_unknown_architecture_is_refused(build):
         build(attention_model(SPEC), target="cuda", arch="sm_80,sm_75")
 
 
-def test_quantized_weights_are_refused_by_name(build, shared_model, nvcc):
-    with pytest.raises(GqaError, match="CUDA target does not support quantized"):
-        build(shared_model("llama-int4-cpu"), target="cuda")
-
-
 @pytest.mark.parametrize("seed", range(34, 46))
 def test_every_feature_generates_source(seed):
     spec, machine = random_spec(seed), MACHINES["sm_90a"]

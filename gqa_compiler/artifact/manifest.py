@@ -50,7 +50,7 @@ class BucketInfo:
     """The schedule that serves one range of shapes."""
 
     bucket: Bucket
-    knobs: dict[str, int | str]
+    knobs: dict[str, bool | int | str]
     source: str  # where the knobs came from
     record: str | None = None  # the id of the tuning record
 

@@ -17,6 +17,9 @@ class Arithmetic(Protocol):
 
     def tanh(self, x: Expr) -> Expr: ...
 
+    def reciprocal(self, x: Expr) -> Expr:
+        """1 / x to within the last bit, for x from 1 to 2**126."""
+
     def let(self, x: Expr) -> Expr:
         """Names a value so that it is computed once."""
 

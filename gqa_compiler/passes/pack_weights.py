@@ -12,9 +12,10 @@ from gqa_compiler import ops
 from gqa_compiler.passes.dataflow import Dataflow
 from gqa_compiler.program import Program
 from gqa_compiler.shapes import dtype_of, tensor_type
+from gqa_compiler.targets.backend import Backend
 
 
-def pack_weights(program: Program, panel: int) -> IRModule:
+def pack_weights(program: Program, backend: Backend) -> IRModule:
     flow = Dataflow(program.module)
     multiplied = {
         flow.op(ops.arguments_of(value)[i])
@@ -23,18 +24,21 @@ def pack_weights(program: Program, panel: int) -> IRModule:
         for i in _matrices(op)
     }
 
-    def packed(weight: ops.Stored, dtype: str) -> Var:
+    def packed(weight: ops.Stored, dtype: str, panel: int) -> Var:
         # Only kernels read it, through a pointer, so its shape no longer matters.
         return flow.emit(ops.call(replace(weight, panel=panel), [], tensor_type([], dtype)))
 
     def rewrite(variable: Var, value: Expr) -> Expr | None:
         op = ops.op_of(value)
+        kind = op.up if isinstance(op, ops.Experts) else op
+        is_quantized = isinstance(kind, ops.QuantizedLinear | ops.QuantizedLookup)
+        panel = backend.quantized_panel if is_quantized else backend.panel
         if op is not None and (matrices := _matrices(op)):
             arguments = ops.arguments_of(value)
             for i in matrices:
                 weight = flow.op(arguments[i])
                 assert isinstance(weight, ops.Stored)
-                arguments[i] = packed(weight, dtype_of(arguments[i]))
+                arguments[i] = packed(weight, dtype_of(arguments[i]), panel)
             return ops.call(_with_panel(op, panel), arguments, variable.ty)
         if isinstance(op, ops.Lookup):
             table, *others = ops.arguments_of(value)
@@ -42,7 +46,7 @@ def pack_weights(program: Program, panel: int) -> IRModule:
             if isinstance(weight, ops.Weight):
                 tied = replace(weight, transposed=not weight.transposed)
                 if tied in multiplied:
-                    table = packed(tied, op.dtype)
+                    table = packed(tied, op.dtype, panel)
                     return ops.call(replace(op, panel=panel), [table, *others], variable.ty)
         return None
 

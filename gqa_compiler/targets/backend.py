@@ -33,6 +33,7 @@ class OrtBackend(Protocol):
 class Backend(Protocol):
     arch: str
     panel: int  # columns in a panel of packed weights
+    quantized_panel: int  # and of quantized ones
 
     def kernel(self, op: ops.Op) -> list[PrimFunc]:
         """The function that a call runs, then the functions that it calls."""

@@ -119,6 +119,9 @@ class Simd:
         power, fraction = self._split_power(tirx.Max(self.splat(-127.0), x))
         return let(self.polynomial([*_EXP2_SLOPE, 1.0], fraction) * power)
 
+    def reciprocal(self, x: Expr) -> Expr:
+        return 1.0 / x
+
     def tanh(self, x: Expr) -> Expr:
         """From exp(2x) - 1, formed without cancellation so that small x keeps its digits."""
         power, fraction = self._split_power(clamp(x * (2 * LOG2_E), -40.0, 40.0))

@@ -51,8 +51,13 @@ def kernel(
     if machine:
         function = function.with_attr("machine", machine.name)
     if whole_multiprocessor:
-        function = function.with_attr("tirx.launch_bounds_min_blocks_per_sm", 1)
+        function = resident(function, 1)
     return function
+
+
+def resident(kernel: PrimFunc, blocks: int) -> PrimFunc:
+    """Limits its registers so that a multiprocessor holds this many blocks."""
+    return kernel.with_attr("tirx.launch_bounds_min_blocks_per_sm", blocks)
 
 
 def ptx(instruction: str, *operands: Expr | int) -> None:
@@ -93,6 +98,11 @@ class ScalarArithmetic:
     def tanh(x: Expr) -> Expr:
         # The hardware's tanh is good to 11 bits, and a softcap multiplies its error.
         return let(tirx.call_pure_extern("float32", "tanhf", x))
+
+    @staticmethod
+    def reciprocal(x: Expr) -> Expr:
+        # A division has branches, which keep the elements of a formula from overlapping.
+        return ptx_result("rcp.approx.ftz.f32", 1, "float32", x)[0]
 
     @staticmethod
     def let(x: Expr) -> Expr:

@@ -15,7 +15,7 @@ from tvm.tirx.script import builder as T
 
 from gqa_compiler.schedules.cuda.device import Registers, builtin, i32, ptx, u32
 from gqa_compiler.schedules.cuda.memory import PTX_TYPES, VECTOR_BYTES
-from gqa_compiler.schedules.emit import Index, let
+from gqa_compiler.schedules.emit import Index, Memory, let
 
 WARPGROUP = 128  # threads
 WARPGROUP_ROWS = 64
@@ -31,19 +31,19 @@ class Ring:
     address: Expr
     size: int
 
-    def _full(self, use: Index) -> Expr:
+    def full(self, use: Index) -> Expr:
         return u32(self.address + use % self.size * BARRIER_BYTES)
 
     def _free(self, use: Index) -> Expr:
-        return self._full(use) + u32(self.size * BARRIER_BYTES)
+        return self.full(use) + u32(self.size * BARRIER_BYTES)
 
     def initialize(self, readers: int) -> None:
         for slot in range(self.size):
-            ptx("mbarrier.init.shared.b64", self._full(slot), u32(1))
+            ptx("mbarrier.init.shared.b64", self.full(slot), u32(1))
             ptx("mbarrier.init.shared.b64", self._free(slot), u32(readers))
 
     def await_full(self, use: Expr) -> None:
-        builtin("gqa_await_phase", self._full(use), use // self.size % 2)
+        builtin("gqa_await_phase", self.full(use), use // self.size % 2)
 
     def await_free(self, use: Expr) -> None:
         builtin("gqa_await_phase", self._free(use), (use // self.size + 1) % 2)
@@ -53,8 +53,8 @@ class Ring:
 
     def expect(self, use: Expr, size: int) -> Expr:
         """Fills the buffer once this many bytes have been copied. Returns the copies' barrier."""
-        ptx("mbarrier.arrive.expect_tx.shared.b64", self._full(use), u32(size))
-        return self._full(use)
+        ptx("mbarrier.arrive.expect_tx.shared.b64", self.full(use), u32(size))
+        return self.full(use)
 
 
 def tensor_map_parameter(name: str) -> Expr:
@@ -65,6 +65,16 @@ def copy_panel(address: Expr, tensor_map: Expr, at: Sequence[Index], barrier: Ex
     """Coordinates go innermost first. Whatever lies outside the tensor arrives as zeros."""
     copy = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
     ptx(copy, u32(address), tirx.address_of(tensor_map), *map(i32, at), barrier)
+
+
+def prefetch_map(tensor_map: Expr) -> None:
+    ptx("prefetch.tensormap", tirx.address_of(tensor_map))
+
+
+def copy_bytes(address: Expr, source: Memory, size: int, barrier: Expr) -> None:
+    """Both addresses and the size are multiples of 16."""
+    copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    ptx(copy, u32(address), source.address, u32(size), barrier)
 
 
 def swizzled(row: Expr, column: Index, rows: int) -> Expr:
@@ -123,6 +133,16 @@ def start_accumulating(sums: Registers, left: Registers, right: Tile, dtype: str
     for k in range(len(left) // 4):
         operands = *left[4 * k : 4 * k + 4], right.part(row=16 * k)
         ptx(_product(sums, dtype), *sums, *operands, tirx.const(True), 1, 1, 1)
+    ptx("wgmma.commit_group.sync.aligned")
+
+
+def start_products(products: Sequence[tuple[Registers, Sequence[Expr], Expr]], dtype: str) -> None:
+    """For each, sums += left @ right.T over 16 steps. `left` is four words, or a Tile's part."""
+    pin(word for _, left, _ in products if left[1:] for word in left)
+    ptx("wgmma.fence.sync.aligned")
+    for sums, left, right in products:
+        transposed = [0] if left[1:] else [0, 0]
+        ptx(_product(sums, dtype), *sums, *left, right, tirx.const(True), 1, 1, *transposed)
     ptx("wgmma.commit_group.sync.aligned")
 
 

@@ -24,5 +24,8 @@ def load_tiles(address: Expr, *, transposed: bool = False) -> list[Expr]:
 
 
 def multiply(sums: Sequence[Expr], left: Sequence[Expr], right: Sequence[Expr], dtype: str) -> None:
-    kind = PTX_TYPES[dtype]
-    ptx(f"mma.sync.aligned.m16n8k16.row.col.f32.{kind}.{kind}.f32", *sums, *left, *right, *sums)
+    """Of float32, it takes half the depth, and only the first 11 bits of each mantissa."""
+    kind, depth = ("tf32", DEPTH // 2) if dtype == "float32" else (PTX_TYPES[dtype], DEPTH)
+    ptx(
+        f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{kind}.{kind}.f32", *sums, *left, *right, *sums
+    )

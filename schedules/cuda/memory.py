@@ -14,12 +14,16 @@ from tvm.ir import Expr
 from tvm.script import tirx as script
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.schedules.cuda.device import i32, ptx, ptx_result, u32
+from gqa_compiler.schedules.cuda.device import Registers, i32, ptx, ptx_result, u32
 from gqa_compiler.schedules.emit import Index, Memory, let
 
 VECTOR_BYTES = 16
 PTX_TYPES = {"float16": "f16", "bfloat16": "bf16"}
 _VECTOR_WORDS = 4
+
+
+def _vector(count: int) -> str:
+    return f".v{count}" * (count > 1)
 
 
 def load_words(memory: Memory, size: int) -> list[Expr]:
@@ -33,11 +37,17 @@ def load_words(memory: Memory, size: int) -> list[Expr]:
     return [tirx.Shuffle([vector], [i]) for vector in vectors for i in range(lanes)]
 
 
+def load_once(words: Registers, memory: Memory) -> None:
+    """Up to four words that bypass the first-level cache. With .nc, ptxas would delay them."""
+    ptx(f"ld.global.L1::no_allocate{_vector(len(words))}.b32", *words, memory.address)
+
+
 def store_words(memory: Memory, words: Sequence[Expr]) -> None:
+    """In PTX, because nvcc may split a vector's store into words."""
     target = Memory.at(memory.address, "uint32")
     for start in range(0, len(words), _VECTOR_WORDS):
-        part = [let(word) for word in words[start : start + _VECTOR_WORDS]]
-        target[start] = tirx.Shuffle(part, list(range(len(part)))) if part[1:] else part[0]
+        part = words[start : start + _VECTOR_WORDS]
+        ptx(f"st.global{_vector(len(part))}.b32", (target + start).address, *part)
 
 
 def load_fields(memory: Memory, count: int, bits: int) -> list[Expr]:
@@ -99,7 +109,7 @@ def shared_memory() -> Expr:
 
 
 def _shared(action: str, count: int, dtype: str) -> str:
-    return f"{action}.shared{f'.v{count}' * (count > 1)}.{'f32' if dtype == 'float32' else 'b32'}"
+    return f"{action}.shared{_vector(count)}.{'f32' if dtype == 'float32' else 'b32'}"
 
 
 def load_shared(address: Index, count: int, dtype: str = "float32") -> list[Expr]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -12,9 +13,9 @@ from gqa_compiler.attention.norm import inverse_rms
 from gqa_compiler.ops import RmsNorm
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.device import BLOCK, LANE, THREAD, WARP_INDEX, Registers, f32
-from gqa_compiler.schedules.cuda.launch import Argument, one_kernel
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, size_parameter, when
+from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 
 _MOST_WARPS = 16
 
@@ -24,7 +25,7 @@ def rms_norm(op: RmsNorm) -> list[PrimFunc]:
     warps = min(-(-op.width // (span * WARP)), _MOST_WARPS)
     addends = ["x", *["skip"] * op.skip, *["bias"] * op.bias]
 
-    def declare() -> list[Argument]:
+    def declare() -> list[Any]:
         inputs = [Memory.parameter(name, op.dtype) for name in addends]
         weight, rows = Memory.parameter("weight", op.weight_dtype), size_parameter("rows")
         types = [op.output_dtype, *[op.dtype] * op.keeps_sum]
@@ -41,8 +42,13 @@ def rms_norm(op: RmsNorm) -> list[PrimFunc]:
             loaded = [memory.load(x + at, span) for x in inputs]
             return [let(sum(others, first)) for first, *others in zip(*loaded, strict=True)]
 
-        squares = Registers(1, initial=f32(0.0))
-        with device.strided(THREAD * span, op.width, warps * WARP * span) as at:
+        # A thread's first run stays in registers, so that nothing is loaded after the sum.
+        first, stride = let(THREAD * span), warps * WARP * span
+        inside = let(tirx.min(first, op.width - span))
+        held, gains = summed(inside), memory.load(weight + inside, span)
+        total = tirx.Select(first < op.width, sum(x * x for x in held), f32(0.0))
+        squares = Registers(1, initial=total)
+        with device.strided(first + stride, op.width, stride) as at:
             squares[0] = sum((x * x for x in summed(at)), squares[0])
         own = device.across(squares[0], tirx.Add)
         with when(LANE == 0):
@@ -50,12 +56,28 @@ def rms_norm(op: RmsNorm) -> list[PrimFunc]:
         device.sync_block()
         total = sum(memory.load_shared(shared + 4 * warp, 1)[0] for warp in range(warps))
         factor = let(inverse_rms(total, op.width, op.epsilon))
-        with device.strided(THREAD * span, op.width, warps * WARP * span) as at:
-            values = summed(at)
-            pairs = zip(values, memory.load(weight + at, span), strict=True)
+
+        def write(at: Expr, values: list[Expr], gains: list[Expr]) -> None:
+            pairs = zip(values, gains, strict=True)
             memory.store(output + (start + at), [x * factor * w for x, w in pairs])
             for target in kept:
                 memory.store(target + (start + at), values)
 
-    name, rows = kernel_name("rms_norm", op), len(addends) + 1
-    return one_kernel(name, warps * WARP, declare, lambda *x: [x[rows]], body, 4 * warps)
+        with when(first < op.width):
+            write(first, held, gains)
+        with device.strided(first + stride, op.width, stride) as at:
+            write(at, summed(at), memory.load(weight + at, span))
+
+    def on_device() -> None:
+        parameters = declare()
+        memory.prefetch(parameters[len(addends)] + tirx.min(THREAD * span, op.width - span))
+        device.await_inputs()
+        body(*parameters)
+
+    def on_host(launch: Launcher) -> None:
+        parameters = declare()
+        kernel = device.kernel(f"{name}_kernel", warps * WARP, on_device, shared_bytes=4 * warps)
+        launch(kernel, [parameters[len(addends) + 1]], *parameters)
+
+    name = kernel_name("rms_norm", op)
+    return host_function(name, on_host)

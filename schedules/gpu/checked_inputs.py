@@ -7,8 +7,9 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.lengths import Fault
-from gqa_compiler.ops import CheckIndices, CheckPadding
+from gqa_compiler.ops import CheckIndices, CheckPadding, QuantizedLookup
 from gqa_compiler.schedules import input_rules
+from gqa_compiler.schedules.block_reader import dequantize_word
 from gqa_compiler.schedules.emit import (
     Index,
     Memory,
@@ -50,6 +51,20 @@ def check_indices(op: CheckIndices) -> list[PrimFunc]:
             output[i] = checked_index(indices[i], size, input_rules.OUTSIDE_AXIS)
 
     return one_kernel(kernel_name("check_indices", op), _THREADS, declare, grid, body)
+
+
+def quantized_lookup(op: QuantizedLookup) -> list[PrimFunc]:
+    def declare() -> tuple[Memory, Memory, Expr, Memory]:
+        table, ids = Memory.parameter("table", "uint8"), Memory.parameter("ids", op.index_dtype)
+        return table, ids, size_parameter("count"), Memory.parameter("output", op.form.dtype)
+
+    def body(table: Memory, ids: Memory, _: Expr, output: Memory) -> None:
+        row = checked_index(ids[BLOCK[0]], op.rows, input_rules.OUTSIDE_TABLE)
+        with device.strided(THREAD, -(-op.width // op.form.word_steps), _THREADS) as word:
+            dequantize_word(op, table, row, word, output + i64(BLOCK[0]) * op.width)
+
+    name = kernel_name("quantized_lookup", op)
+    return one_kernel(name, _THREADS, declare, lambda *x: [x[2]], body)
 
 
 def check_padding(op: CheckPadding) -> list[PrimFunc]:

@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Iterator, Sequence
 
+import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Var
 from tvm.target import Target
@@ -29,10 +30,16 @@ def _statements(statement: tirx.Stmt) -> Iterator[tirx.Stmt]:
         yield statement
 
 
+def _anonymous(function: PrimFunc) -> PrimFunc:
+    """Variables have the names of the model's tensors and sizes, which must not become code."""
+    rename = functools.cache(lambda variable: Var("v", variable.ty))
+    return tvm_ffi.structural_map(function, [(Var, rename)])
+
+
 def generic_kernels(
     function: PrimFunc, inputs: int, sizes: Sequence[Var], target: Target
 ) -> list[PrimFunc]:
-    lowered = lowered_loops(function, inputs, sizes, target, serial_axes=0)
+    lowered = _anonymous(lowered_loops(function, inputs, sizes, target, serial_axes=0))
     name = str(lowered.attrs["global_symbol"])
 
     def host(launch: Launcher) -> None:

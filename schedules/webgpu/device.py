@@ -106,6 +106,10 @@ class VectorArithmetic:
         return let(tirx.Select(x < constant_like(x, -126.0), constant_like(x, 0.0), power))
 
     @staticmethod
+    def reciprocal(x: Expr) -> Expr:
+        return 1.0 / x
+
+    @staticmethod
     def tanh(x: Expr) -> Expr:
         # Some drivers divide two exponentials, which overflow.
         return let(tirx.tanh(clamp(x, -15.0, 15.0)))

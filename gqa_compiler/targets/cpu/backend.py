@@ -49,7 +49,7 @@ class CpuBackend:
         self._compiler = CCompiler(self._processor, self._cache)
         self._kernels: dict[ops.Op, list[PrimFunc]] = {}
         self.arch = arch or self._processor.name
-        self.panel = panel_width(self._machine)
+        self.panel = self.quantized_panel = panel_width(self._machine)
 
     def kernel(self, op: ops.Op) -> list[PrimFunc]:
         if op not in self._kernels:

@@ -23,10 +23,13 @@ from gqa_compiler.runtime.model import usable_cores
 from gqa_compiler.schedules.cuda import checked_inputs
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
-from gqa_compiler.schedules.cuda.linear import linear
 from gqa_compiler.schedules.cuda.machine import MACHINES, Machine
+from gqa_compiler.schedules.cuda.products.defaults import product_schedule
+from gqa_compiler.schedules.cuda.products.dequantize import PANEL
+from gqa_compiler.schedules.cuda.products.driver import product
+from gqa_compiler.schedules.cuda.products.experts import experts
 from gqa_compiler.schedules.cuda.rms_norm import rms_norm
-from gqa_compiler.schedules.gpu.checked_inputs import check_indices, check_padding
+from gqa_compiler.schedules.gpu.checked_inputs import check_indices, check_padding, quantized_lookup
 from gqa_compiler.schedules.gpu.generic import generic_kernels
 from gqa_compiler.schedules.gpu.launch import is_kernel
 from gqa_compiler.targets.cpu.processor import find_processor
@@ -34,12 +37,6 @@ from gqa_compiler.targets.cpu.toolchain import CCompiler, kernel_object
 from gqa_compiler.targets.cuda.kernel_table import kernel_table
 from gqa_compiler.targets.cuda.toolchain import GLUE, TARGET, Nvcc, kernel_source
 from gqa_compiler.targets.program_source import program_source
-
-_NO_KERNEL = {
-    ops.QuantizedLinear: "quantized weights (MatMulNBits)",
-    ops.QuantizedLookup: "quantized embeddings (GatherBlockQuantized)",
-    ops.Experts: "mixtures of experts (MoE)",
-}
 
 
 def _find_machines(arch: str | None) -> list[Machine]:
@@ -54,6 +51,7 @@ def _find_machines(arch: str | None) -> list[Machine]:
 
 class CudaBackend:
     panel = 1  # each column of a matrix is contiguous
+    quantized_panel = PANEL
 
     def __init__(self, arch: str | None) -> None:
         self._machines = _find_machines(arch)
@@ -77,8 +75,12 @@ class CudaBackend:
         match op:
             case AttentionSpec():
                 return attention(op, {m: default_schedule(op, m) for m in self._machines})
-            case ops.Linear():
-                return linear(op)
+            case ops.Linear() | ops.QuantizedLinear():
+                return product(op, {m: product_schedule(op, m) for m in self._machines})
+            case ops.Experts():
+                return experts(op, self._machines)
+            case ops.QuantizedLookup():
+                return quantized_lookup(op)
             case ops.RmsNorm():
                 return rms_norm(op)
             case ops.Lookup():
@@ -87,8 +89,7 @@ class CudaBackend:
                 return check_indices(op)
             case ops.CheckPadding():
                 return check_padding(op)
-        missing = _NO_KERNEL.get(type(op), type(op).__name__)
-        raise GqaError(f"The CUDA target does not support {missing}. Use --target cpu.")
+        raise AssertionError(f"{op} needs no kernel")
 
     def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
         host, *kernels = generic_kernels(function, inputs, sizes, TARGET)

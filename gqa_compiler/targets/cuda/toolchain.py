@@ -42,7 +42,15 @@ def _division(general: Callable[..., Expr], by_power: Callable[..., Expr]) -> Ca
     return lowered
 
 
+def _remainder(x: tirx.Mod) -> Expr:
+    """CUDA has none of float16."""
+    if str(x.ty.dtype) != "float16":
+        return x
+    return tirx.Mod(x.a.astype("float32"), x.b.astype("float32")).astype("float16")
+
+
 _FOR_CUDA = [
+    (tirx.Mod, _remainder),
     (tirx.FloorDiv, _division(tirx.Div, lambda a, b: a >> b.bit_length() - 1)),
     (tirx.FloorMod, _division(tirx.Mod, lambda a, b: a & b - 1)),
     (tvm.ir.Call, _function),

@@ -6,7 +6,7 @@
 static _Thread_local struct {
   gqa_model* model;
   gqa_workspace* workspace;
-  CUtensorMap maps[2]; /* as many as one launch takes */
+  CUtensorMap maps[4]; /* no fewer than one launch takes */
   unsigned maps_made;
 } current;
 
@@ -70,13 +70,13 @@ int gqa_copy(void* target, const void* source, int64_t bytes) {
 }
 
 void* gqa_tensor_map(void* data, int64_t matrices, int64_t rows, int64_t columns, int64_t panel_rows) {
-  CUtensorMap* map = &current.maps[current.maps_made++ % 2];
+  CUtensorMap* map = &current.maps[current.maps_made++ % 4];
   cuuint64_t sizes[] = {columns, rows, matrices}, strides[] = {2 * columns, 2 * columns * rows};
   cuuint32_t box[] = {64, panel_rows, 1}, steps[] = {1, 1, 1};
   gqa_check(driver.cuTensorMapEncodeTiled(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, data, sizes, strides, box, steps,
                                           CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                                           CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-            "describe a cache to the GPU");
+            "describe a tensor to the GPU");
   return map;
 }
 

@@ -1,0 +1,1 @@
+"""Products with constant weights, dense or quantized, and their formulas."""

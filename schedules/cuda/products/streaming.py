@@ -1,0 +1,212 @@
+"""A product with few rows. Weights go from memory straight into registers.
+
+A block's warps divide the depth. A dot product does not depend on the order of its terms, so each
+thread takes a run of neighbouring steps, of a few neighbouring columns. 16-bit types use the tensor
+cores, with the weights as the left operand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from tvm import tirx
+from tvm.ir import Expr
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.block_layout import WORD_BYTES, code_shift
+from gqa_compiler.ops import Product, QuantizedLinear
+from gqa_compiler.schedules.cuda import device, matrix, memory
+from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
+from gqa_compiler.schedules.cuda.machine import WARP
+from gqa_compiler.schedules.cuda.products.dequantize import Scaling, picked_bytes
+from gqa_compiler.schedules.cuda.products.operands import Operands, Stack, Sums, Tile
+from gqa_compiler.schedules.emit import Index, Memory, kernel_name, let, when
+from gqa_compiler.schedules.gpu import threads
+from gqa_compiler.schedules.gpu.threads import Registers, f32, u32
+
+_EVEN_HALVES, _ODD_HALVES = 0x5410, 0x7632
+
+
+@dataclass(frozen=True)
+class StreamingKnobs:
+    rows: int  # a multiple of 8 for 16-bit types
+    columns: int  # of each product: 8 (dense), 16 or 32
+    warps: int  # for quantized weights, their runs make whole blocks
+    unroll: int  # runs whose loads a thread has in flight
+    blocks_per_multiprocessor: int
+
+
+def run_length(op: Product) -> int:
+    return 4 if op.dtype == "float32" and not isinstance(op, QuantizedLinear) else 8
+
+
+def streaming(op: Product, knobs: StreamingKnobs, stack: Stack | None) -> PrimFunc:
+    sums = Sums(knobs.rows, op.products * knobs.columns, knobs.warps)
+
+    def body() -> None:
+        operands, shared = Operands.declare(op, stack), memory.shared_memory()
+        with operands.tile(knobs.rows, knobs.columns) as tile:
+            _Kernel(tile, knobs).run(sums, shared)
+
+    name = kernel_name("multiply_streaming", op, knobs, stack)
+    kernel = device.kernel(name, knobs.warps * WARP, body, shared_bytes=sums.size)
+    return device.resident(kernel, knobs.blocks_per_multiprocessor)
+
+
+class _Dense:
+    """A thread's columns of one product."""
+
+    def __init__(self, tile: Tile, which: int, count: int, first_step: Expr) -> None:
+        self.op = tile.operands.op
+        columns = (matrix.ROW * count + i for i in range(count))
+        self.columns = [tile.weights(which, column) + first_step for column in columns]
+
+    def parts(self, step: Index) -> list[tuple[Memory, int]]:
+        """Where a run is stored, and its number of words there."""
+        return [(column + step, 4) for column in self.columns]
+
+    def decoded(self, parts: Sequence[Sequence[Expr]]) -> list[Sequence[Expr]]:
+        """Each column's run: as float32, or as words of two steps."""
+        return [_values(words, self.op.dtype) for words in parts]
+
+
+class _Quantized:
+    """As _Dense, but that a word has steps 0 and 2, then 1 and 3, and so on."""
+
+    def __init__(self, tile: Tile, which: int, count: int, first_step: Expr) -> None:
+        op = tile.operands.op
+        assert isinstance(op, QuantizedLinear)
+        self.op, self.count = op, count
+        form, panel = op.form, tile.weights(which, 0)
+        column = let(tile.first_column % op.panel + matrix.ROW * count)
+        codes = panel + (form.word_offset(first_step, op.panel) + column * WORD_BYTES)
+        block, size = panel + form.block_offset(first_step, op.panel), np.dtype(op.dtype).itemsize
+        self.words = run_length(op) // form.word_steps
+        self.starts = [(codes + i * op.panel * WORD_BYTES, count) for i in range(self.words)]
+        self.starts += [(block + (form.scales_offset(op.panel) + column * size), count * size // 4)]
+        if form.zero_points:
+            self.starts += [(block + (form.zero_points_offset(op.panel) + column * 4), count)]
+
+    def parts(self, step: Index) -> list[tuple[Memory, int]]:
+        offset = self.op.form.block_offset(step, self.op.panel)
+        return [(start + offset, words) for start, words in self.starts]
+
+    def decoded(self, parts: Sequence[Sequence[Expr]]) -> list[Sequence[Expr]]:
+        form, (scales, zero_points, *_) = self.op.form, [*parts[self.words :], []]
+
+        def code(column: int, step: int) -> Expr:
+            word, inside = divmod(step, form.word_steps)
+            return parts[word][column] >> u32(code_shift(inside))
+
+        scalings = enumerate(Scaling.of_columns(form, scales, zero_points))
+        if form.dtype == "float32":
+            return [[own.single(code(i, step)) for step in range(8)] for i, own in scalings]
+        return [[own.pair(code(i, step)) for step in (0, 1, 4, 5)] for i, own in scalings]
+
+
+def _values(words: Sequence[Expr], dtype: str) -> Sequence[Expr]:
+    return [memory.unpacked(word, dtype)[0] for word in words] if dtype == "float32" else words
+
+
+class _Kernel:
+    def __init__(self, tile: Tile, knobs: StreamingKnobs) -> None:
+        self.tile, self.knobs, self.op = tile, knobs, tile.operands.op
+        op, run = self.op, run_length(self.op)
+        self.is_quantized, self.is_wide = isinstance(op, QuantizedLinear), op.dtype == "float32"
+        self.stride = knobs.warps * matrix.QUAD * run
+        assert not isinstance(op, QuantizedLinear) or self.stride % op.form.block == 0
+        self.first_step = let((WARP_INDEX * matrix.QUAD + LANE % matrix.QUAD) * run)
+        count, reader = knobs.columns // 8, _Quantized if self.is_quantized else _Dense
+        self.readers = [reader(tile, i, count, self.first_step) for i in range(op.products)]
+        self.lines = [
+            matrix.ROW * count + (which * knobs.columns + i)
+            for which, i in product(range(op.products), range(count))
+        ]
+        rows = range(0, knobs.rows, 1 if self.is_wide else 8)
+        self.rows = [tile.row(i if self.is_wide else matrix.ROW + i) for i in rows]
+
+    def run(self, staged: Sums, shared: Expr) -> None:
+        op, knobs, tile = self.op, self.knobs, self.tile
+        advance = self.stride * knobs.unroll
+        weights = [
+            [[Registers(n, "uint32", u32(0)) for _, n in own.parts(0)] for own in self.readers]
+            for _ in range(knobs.unroll)
+        ]
+        # A line's rows; for the tensor cores, those of two lines.
+        count = len(self.rows) * (1 if self.is_wide else 4)
+        sums = [Registers(count, initial=f32(0.0)) for _ in self.lines[:: 1 if self.is_wide else 2]]
+        # Weights never change, so their first loads need not wait for the kernel ahead.
+        self._load_weights(weights, 0)
+        self._prefetch_operands()
+        threads.await_inputs()
+        with threads.loop(-(-op.depth // advance)) as turn:
+            start = let(turn * advance)
+            inputs = [self._load_input(start + i * self.stride) for i in range(knobs.unroll)]
+            for stored, x in zip(weights, inputs, strict=True):
+                pairs = zip(self.readers, stored, strict=True)
+                self._multiply(sums, [run for own, parts in pairs for run in own.decoded(parts)], x)
+            if advance < op.depth:
+                with when(start + advance < op.depth):
+                    self._load_weights(weights, let(start + advance))
+        self._keep(sums, staged, let(shared + staged.offset(WARP_INDEX, 0, 0)))
+        threads.sync_block()
+        for row, column, totals in staged.runs(shared, tile, knobs.warps * WARP, 1):
+            tile.operands.write(row, column, totals, tile.expert)
+
+    def _is_inside(self, step: Index) -> Expr:
+        if self.op.depth % (self.stride * self.knobs.unroll) == 0:
+            return tirx.const(True)
+        return self.first_step + step < self.op.depth
+
+    def _load_weights(self, weights: list[list[list[Registers]]], start: Index) -> None:
+        """Past the depth, they stay as they were, and meet zeros."""
+        for i, stored in enumerate(weights):
+            with when(self._is_inside(start + i * self.stride)):
+                for reader, targets in zip(self.readers, stored, strict=True):
+                    parts = reader.parts(start + i * self.stride)
+                    for (source, _), target in zip(parts, targets, strict=True):
+                        memory.load_once(target, source)
+
+    def _prefetch_operands(self) -> None:
+        op, tile = self.op, self.tile
+        for other, (_, per_row) in zip(tile.operands.others, op.operands, strict=True):
+            if not per_row:
+                memory.prefetch(other + (tile.expert * op.width + tile.first_column))
+
+    def _load_input(self, step: Expr) -> list[Registers]:
+        size = run_length(self.op) * self.rows[0].itemsize
+        inputs = [Registers(size // 4, "uint32", u32(0)) for _ in self.rows]
+        with when(self._is_inside(step)):
+            for row, target in zip(self.rows, inputs, strict=True):
+                for i, word in enumerate(memory.load_words(row + (self.first_step + step), size)):
+                    target[i] = word
+        return inputs
+
+    def _multiply(
+        self, sums: list[Registers], lines: list[Sequence[Expr]], inputs: Sequence[Registers]
+    ) -> None:
+        for row, words in enumerate(inputs):
+            x = _values(words, self.op.dtype)
+            if self.is_wide:
+                for own, weights in zip(sums, lines, strict=True):
+                    own[row] = sum((a * b for a, b in zip(x, weights, strict=True)), own[row])
+                continue
+            for i in (0, 2):
+                right = x[i : i + 2]
+                if self.is_quantized:
+                    right = [picked_bytes(x[i], x[i + 1], n) for n in (_EVEN_HALVES, _ODD_HALVES)]
+                for own, upper, lower in zip(sums, lines[::2], lines[1::2], strict=True):
+                    left = upper[i], lower[i], upper[i + 1], lower[i + 1]
+                    matrix.multiply(own[4 * row : 4 * row + 4], left, right, self.op.dtype)
+
+    def _keep(self, sums: list[Registers], staged: Sums, start: Expr) -> None:
+        for i, own in enumerate(sums):
+            if not self.is_wide:
+                staged.keep(start, own, self.lines[2 * i : 2 * i + 2])
+                continue
+            for row, total in enumerate([device.across(x, tirx.Add, matrix.QUAD) for x in own]):
+                with when(LANE % matrix.QUAD == 0):
+                    memory.store_shared(start + staged.offset(0, row, self.lines[i]), [total])

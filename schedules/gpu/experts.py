@@ -1,0 +1,66 @@
+"""The first and the last kernel of a mixture of experts, around a target's own products."""
+
+from __future__ import annotations
+
+from tvm.ir import Expr
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.attention.arithmetic import Arithmetic
+from gqa_compiler.ops import Experts
+from gqa_compiler.schedules import routing
+from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, when
+from gqa_compiler.schedules.floats import narrow, widen
+from gqa_compiler.schedules.gpu import threads
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32, i32
+
+THREADS = 128
+
+
+def pick(op: Experts) -> PrimFunc:
+    """Lists a row's experts, the best first. A block takes one row."""
+
+    def body() -> None:
+        logits, picks = Memory.parameter("logits", op.up.dtype), Memory.parameter("picks", "int32")
+        logits, picks = logits + i64(BLOCK[0]) * op.count, picks + i64(BLOCK[0]) * op.chosen
+        threads.await_inputs()
+        with threads.strided(THREAD, op.count, THREADS) as expert:
+            own, rank = widen(logits[expert], logits.dtype), Registers(1, "int32", i32(0))
+            with threads.loop(op.count) as other:
+                ahead = routing.outranks(widen(logits[other], logits.dtype), other, own, expert)
+                rank[0] = rank[0] + i32(ahead)
+            with when(rank[0] < op.chosen):
+                picks[rank[0]] = expert
+
+    return threads.kernel(kernel_name("pick_experts", op), THREADS, body)
+
+
+def combine(op: Experts, arithmetic: Arithmetic) -> PrimFunc:
+    """Adds the results at a row's slots, each by its share. A thread takes one column."""
+    width, dtype = op.down.width, op.up.dtype
+
+    def body() -> None:
+        logits = Memory.parameter("logits", dtype)
+        picks, slots = Memory.parameter("picks", "int32"), Memory.parameter("slots", "int32")
+        results, output = Memory.parameter("results", "float32"), Memory.parameter("output", dtype)
+        row, column = i64(BLOCK[0]), let(BLOCK[1] * THREADS + THREAD)
+        logits, picks, slots = (
+            logits + row * op.count,
+            picks + row * op.chosen,
+            slots + row * op.chosen,
+        )
+        threads.await_inputs()
+        largest, sums = widen(logits[picks[0]], logits.dtype), Registers(2, initial=f32(0.0))
+
+        def weight(expert: Expr) -> Expr:
+            return arithmetic.exp2(
+                routing.log2_weight(widen(logits[expert], logits.dtype), largest)
+            )
+
+        with when(column < width):
+            with threads.loop(op.chosen) as i:
+                sums[0] = sums[0] + weight(picks[i]) * results[i64(slots[i]) * width + column]
+            with threads.loop(op.chosen if op.normalize else op.count) as i:
+                sums[1] = sums[1] + weight(picks[i] if op.normalize else i)
+            output[row * width + column] = narrow(sums[0] / sums[1], dtype)
+
+    return threads.kernel(kernel_name("combine_experts", op), THREADS, body)
