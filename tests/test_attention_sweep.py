@@ -25,6 +25,7 @@ def test_native_build_agrees_with_the_oracle(kernel, seed):
     check_cases(kernel, seed)
 
 
+@pytest.mark.targets("cpu")
 @pytest.mark.parametrize("seed", AVX2_SEEDS)
 def test_avx2_build_agrees_with_the_oracle(kernel, avx2, seed):
     check_cases(kernel, seed, avx2)

@@ -134,6 +134,7 @@ def scratch_bytes(model, feeds):
     return status("VmHWM") - before - output.nbytes, output
 
 
+@pytest.mark.targets("cpu", "cuda")  # a software GPU takes minutes, and its buffers are resident
 @pytest.mark.parametrize(
     ("spec", "tokens", "limit"),
     [

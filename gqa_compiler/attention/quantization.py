@@ -12,6 +12,7 @@ _LIMITS = {"int8": (-128.0, 127.0), "int4": (-8.0, 7.0), "fp8": (-448.0, 448.0)}
 INT4_OFFSET = 8
 # An e4m3 code, moved into a float16's bits, reads as its value divided by this.
 _FP8_AS_HALF = 256.0
+_FP8_LOWEST = 127 - 6  # the exponent of its smallest normal number, in a float32
 _HALF_1024 = 0x6400
 
 
@@ -27,14 +28,17 @@ def encode(spec: AttentionSpec, arithmetic: Arithmetic, value: Expr, scale: Expr
 def _encode_fp8(arithmetic: Arithmetic, value: Expr) -> Expr:
     floats, words = retyped(value, "float32"), retyped(value, "int32")
     bits = arithmetic.let(tirx.reinterpret(words, value))
-    # Adding 2**20 times the leading power of two rounds away all but three fraction bits.
-    power = tirx.reinterpret(floats, bits & constant_like(bits, 0x7F800000))
-    rounder = arithmetic.let(tirx.max(power, 2.0**-6) * 2.0**20)
-    magnitude = tirx.reinterpret(floats, bits & constant_like(bits, 0x7FFFFFFF))
-    half = ((magnitude + rounder - rounder) / _FP8_AS_HALF).astype(retyped(value, "float16"))
-    half_bits = tirx.reinterpret(retyped(value, "int16"), half).astype(words)
-    sign = (bits >> constant_like(bits, 24)) & constant_like(bits, 0x80)
-    return sign | (half_bits >> constant_like(bits, 7))
+
+    def whole(number: int) -> Expr:
+        return constant_like(bits, number)
+
+    # No trick with sums: WGSL lets a driver reorder them.
+    exponent = arithmetic.let(tirx.Max((bits >> whole(23)) & whole(0xFF), whole(_FP8_LOWEST)))
+    per_step = tirx.reinterpret(floats, (whole(2 * 127 + 3) - exponent) << whole(23))
+    magnitude = tirx.reinterpret(floats, bits & whole(0x7FFFFFFF))
+    code = (exponent - _FP8_LOWEST) * 8 + tirx.nearbyint(magnitude * per_step).astype(words)
+    sign = (bits >> whole(24)) & whole(0x80)
+    return sign | tirx.Select(exponent < whole(0xFF), code, whole(0x7F))
 
 
 def decode(spec: AttentionSpec, code: Expr) -> Expr:

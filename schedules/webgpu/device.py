@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tvm import tirx
@@ -12,7 +12,7 @@ from tvm.tirx.script import builder as T
 from gqa_compiler.attention.arithmetic import clamp, constant_like, lanes_of
 from gqa_compiler.schedules.emit import Index, Memory, let, when
 from gqa_compiler.schedules.floats import narrow, widen
-from gqa_compiler.schedules.gpu.threads import THREAD, sync_block
+from gqa_compiler.schedules.gpu.threads import THREAD, builtin, sync_block
 
 STORAGE_BUFFERS = "maxStorageBuffersPerShaderStage"
 WORKGROUP_BYTES = "maxComputeWorkgroupStorageSize"
@@ -31,12 +31,21 @@ def limit(name: str) -> Expr:
     return let(tirx.call_extern("int64", "gqa_limit", name))
 
 
+def allows(name: str, count: int) -> Expr:
+    """In a host function: whether a limit is at least this."""
+    return tirx.const(True) if count <= DEFAULT_LIMITS[name] else limit(name) >= count
+
+
 def has_feature(name: str) -> Expr:
     return let(tirx.call_extern("int64", "gqa_feature", name)) != 0
 
 
 def lane(vector: Expr, index: int) -> Expr:
     return vector if lanes_of(vector) == 1 else tirx.Shuffle([vector], [index])
+
+
+def lanes(vector: Expr) -> list[Expr]:
+    return [lane(vector, i) for i in range(lanes_of(vector))]
 
 
 def joined(parts: Sequence[Expr]) -> Expr:
@@ -50,6 +59,26 @@ def splat(value: Expr, lanes: int) -> Expr:
 
 def dot(a: Expr, b: Expr) -> Expr:
     return a * b if lanes_of(a) == 1 else tirx.call_pure_extern("float32", "dot", a, b)
+
+
+def fma(a: Expr, b: Expr, c: Expr) -> Expr:
+    return tirx.call_pure_extern(c.ty, "fma", a, b, c)
+
+
+def sync_storage() -> None:
+    """A barrier after which a workgroup sees what its threads have written to buffers."""
+    builtin("storageBarrier")
+
+
+def shares(count: int, threads: int, first_thread: int = 0) -> Iterator[Expr]:
+    """The thread's own of these items."""
+    for start in range(0, count, threads):
+        item = let((THREAD + -first_thread % threads) % threads + start)
+        if start + threads <= count:
+            yield item
+        else:
+            with when(item < count):
+                yield item
 
 
 def load(memory: Memory, offset: Index, lanes: int = 1) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
@@ -19,6 +20,8 @@ from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Plan
 from gqa_compiler.schedules.gpu.checked_inputs import check_indices, check_padding
 from gqa_compiler.schedules.gpu.generic import generic_kernels
+from gqa_compiler.schedules.webgpu.attention.defaults import default_schedule
+from gqa_compiler.schedules.webgpu.attention.driver import attention
 from gqa_compiler.schedules.webgpu.lookup import lookup
 from gqa_compiler.schedules.webgpu.products import defaults as product_defaults
 from gqa_compiler.schedules.webgpu.products.driver import product
@@ -53,6 +56,8 @@ class WebGpuBackend:
 
     def _generate(self, op: ops.Op) -> list[PrimFunc]:
         match op:
+            case AttentionSpec():
+                return attention(op, default_schedule(op))
             case ops.Product():
                 return product(op, product_defaults.default_schedule(op))
             case ops.RmsNorm():
@@ -71,7 +76,7 @@ class WebGpuBackend:
         return host
 
     def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
-        return []
+        return [BucketInfo(b, asdict(knobs), "default") for b, knobs in default_schedule(spec)]
 
     def export(
         self,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tvm import tirx
@@ -10,7 +9,7 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.ops import Product
-from gqa_compiler.schedules.emit import Index, Variable, kernel_name, let, when
+from gqa_compiler.schedules.emit import Index, Variable, kernel_name, let
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, kernel, loop, sync_block
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.products.matrix import LANES, PANEL, run_steps
@@ -74,26 +73,15 @@ class _Tile:
             corner = let(self.first_row + row + i), let(self.first_column + column * LANES)
             self.operands.write(*corner, [total.get() for total in totals])
 
-    def _shares(self, count: int, first_thread: int = 0) -> Iterator[Expr]:
-        """The thread's own of these items."""
-        threads = self.knobs.threads
-        for start in range(0, count, threads):
-            item = let((THREAD + -first_thread % threads) % threads + start)
-            if start + threads <= count:
-                yield item
-            else:
-                with when(item < count):
-                    yield item
-
     def _stage(self, first: Expr) -> None:
         op, operands, knobs, across = self.op, self.operands, self.knobs, self.across
         inside, steps = op.depth % knobs.steps == 0, run_steps(form_of(op))
-        for item in self._shares(knobs.rows * self.deep):
+        for item in device.shares(knobs.rows * self.deep, knobs.threads):
             row = tirx.min(self.first_row + item // self.deep, operands.rows - 1)
             self.x[item] = operands.read(row, let(first + item % self.deep * LANES), inside=inside)
         runs = knobs.steps // steps * across
         for number, (matrix, tile) in enumerate(zip(operands.weights, self.weights, strict=True)):
-            for item in self._shares(runs, number * runs):
+            for item in device.shares(runs, knobs.threads, number * runs):
                 step, column = let(item // across * steps), let(item % across)
                 # Past the edge, the last weights stand in: x is zero there, or nothing is written.
                 run = matrix.run(

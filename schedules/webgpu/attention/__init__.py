@@ -1,0 +1,1 @@
+"""Attention in core WGSL: no subgroups, and float32 arithmetic whatever the storage."""

@@ -1,0 +1,142 @@
+"""The host's part of the operator: the dispatches of each bucket, as the device allows them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from tvm import tirx
+from tvm.ir import Expr
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.emit import Memory, branch, choose, kernel_name, let, when
+from gqa_compiler.schedules.gpu.attention.driver import Call
+from gqa_compiler.schedules.gpu.attention.operands import Cache
+from gqa_compiler.schedules.gpu.launch import Launcher, first_bucket, host_function
+from gqa_compiler.schedules.services import heap
+from gqa_compiler.schedules.webgpu import device
+from gqa_compiler.schedules.webgpu.attention import cache_update, merge
+from gqa_compiler.schedules.webgpu.attention.defaults import Knobs, Schedule
+from gqa_compiler.schedules.webgpu.attention.rows import LANES, head_pieces
+from gqa_compiler.schedules.webgpu.attention.shown_scores import shown_scores
+from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, streaming
+from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs, tiled
+
+_COPIED_CELLS = 4 * cache_update.THREADS  # by one workgroup
+_FEWEST_TILES = 2  # in a split of many rows, whose partial results are large
+
+
+def attention(spec: AttentionSpec, schedule: Schedule) -> list[PrimFunc]:
+    name = kernel_name("attention", spec, schedule)
+    return host_function(name, lambda launcher: _Call(spec, launcher, schedule).run())
+
+
+class _Call(Call):
+    def __init__(self, spec: AttentionSpec, launcher: Launcher, schedule: Schedule) -> None:
+        super().__init__(spec, launcher)
+        self._schedule = schedule
+
+    def carry(self, target: Cache, source: Cache, *, appended: bool = False) -> None:
+        spec = self.spec
+
+        def move(new: Memory, old: Memory, in_place: bool) -> None:
+            cells = target.rows * cache_update.cells_per_row(spec)
+            parts = 1 if in_place else let(tirx.ceildiv(cells, _COPIED_CELLS))
+            caches = new, *target.arguments[1:], old, *source.arguments[1:]
+            kernel, grid = (
+                cache_update.carry_over(spec, in_place=in_place),
+                (parts, spec.kv_heads, self.batch),
+            )
+            self.launch(kernel, grid, *self.arguments, *caches, int(appended), parts)
+
+        for new, old in [(target.keys, source.keys), (target.values, source.values)]:
+            with when(new.number != old.number):
+                move(new, old, in_place=False)
+            if spec.window_cache and not appended:
+                with when(new.number == old.number):
+                    move(new, old, in_place=True)
+
+    def attend(self, cache: Cache) -> None:
+        spec = self.spec
+
+        def run(knobs: Knobs) -> None:
+            if isinstance(knobs, StreamingKnobs):
+                self._stream(knobs, cache)
+            else:
+                self._tile(knobs, cache)
+
+        first_bucket(self._schedule, (self.sequence, self.sizes["total"], self.batch), run)
+        if spec.qk_output != "none":
+            grid = spec.heads, self.sequence, self.batch
+            self.launch(shown_scores(spec), grid, *self.arguments, *cache.arguments)
+
+    def _stream(self, knobs: StreamingKnobs, cache: Cache) -> None:
+        spec, blocks = self.spec, self._blocks(knobs)
+        splits = self._splits(knobs, blocks, knobs.tile)
+        partials = self._partials(splits)
+
+        def run(appends: bool) -> None:
+            if not appends:
+                self._prepare(cache, queries=False, appends=True)
+            kernel, grid = streaming(spec, knobs, appends=appends), (blocks, splits, self.batch)
+            self.launch(kernel, grid, *self.arguments, *cache.arguments, partials, splits)
+
+        if knobs.rows < spec.group:
+            run(appends=False)
+        else:
+            unused = {"head_sink"}
+            fits = self._can_bind(unused, others=1)
+            branch(tirx.all(blocks == spec.kv_heads, fits), *_both(run))
+        self._merge(partials, splits, shares_splits=True)
+
+    def _tile(self, knobs: TiledKnobs, cache: Cache) -> None:
+        def prepare(together: bool) -> None:
+            self._prepare(cache, queries=True, appends=together)
+            if not together:
+                self._prepare(cache, queries=False, appends=True)
+
+        branch(self._can_bind({"head_sink", "attention_bias"}, others=2), *_both(prepare))
+        blocks = self._blocks(knobs)
+        splits = self._splits(knobs, blocks, _FEWEST_TILES * knobs.tile)
+        partials, grid = self._partials(choose(splits > 1, splits, 0)), (blocks, splits, self.batch)
+        self.launch(
+            tiled(self.spec, knobs), grid, *self.arguments, *cache.arguments, partials, splits
+        )
+        with when(splits > 1):
+            self._merge(partials, splits, shares_splits=False)
+
+    def _can_bind(self, unused: set[str], others: int) -> Expr:
+        """Whether a kernel can have both sides of the cache, the inputs and some other buffers."""
+        inputs = self.spec.tensor_types.keys() - unused - {"past_key", "past_value"}
+        return device.allows(device.STORAGE_BUFFERS, len(inputs) + 2 + others)
+
+    def _prepare(self, cache: Cache, *, queries: bool, appends: bool) -> None:
+        spec = self.spec
+        heads = cache_update.prepared_heads(spec, queries=queries, appends=appends)
+        blocks = tirx.ceildiv(self.sequence * (heads * head_pieces(spec)), cache_update.THREADS)
+        kernel = cache_update.prepare(spec, queries=queries, appends=appends)
+        self.launch(kernel, (blocks, self.batch), *self.arguments, *cache.arguments)
+
+    def _blocks(self, knobs: Knobs) -> Expr:
+        return let(tirx.ceildiv(self.sequence * self.spec.group, knobs.rows) * self.spec.kv_heads)
+
+    def _splits(self, knobs: Knobs, blocks: Expr, fewest_keys: int) -> Expr:
+        most = let(tirx.max(knobs.workgroups // (blocks * self.batch), 1))
+        steps = let(tirx.ceildiv(self.most_keys(), fewest_keys))
+        return let(tirx.ceildiv(steps, tirx.ceildiv(steps, most)))
+
+    def _partials(self, splits: Expr) -> Memory:
+        spec = self.spec
+        return heap(
+            self.batch * self.sequence * splits * (spec.heads * merge.slot_vectors(spec) * LANES)
+        )
+
+    def _merge(self, partials: Memory, splits: Expr, *, shares_splits: bool) -> None:
+        shape = merge.MergeShape(self.spec, shares_splits)
+        grid = shape.blocks(self.sequence), self.batch
+        self.launch(merge.merge(shape), grid, *self.arguments, partials, splits)
+
+
+def _both(run: Callable[[bool], None]) -> list[Callable[[], None]]:
+    return [partial(run, True), partial(run, False)]

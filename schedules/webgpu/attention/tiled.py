@@ -1,0 +1,291 @@
+"""Attention for many rows, as two tiled matrix products through workgroup memory.
+
+A thread has some rows, and for each a few keys of the tile and a few pieces of the channels. The
+queries come from the output, where `prepare` has left them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+
+from tvm import tirx
+from tvm.ir import Expr
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.attention import mask
+from gqa_compiler.attention.mask import Interval
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.emit import Index, Variable, branch, kernel_name, let, when
+from gqa_compiler.schedules.gpu.threads import THREAD, i32, loop, strided, sync_block
+from gqa_compiler.schedules.webgpu import device
+from gqa_compiler.schedules.webgpu.attention.block import Block, WeightedSums, paired, zero
+from gqa_compiler.schedules.webgpu.attention.operands import kernel
+from gqa_compiler.schedules.webgpu.attention.rows import LANES, VECTOR, head_pieces, piece_vectors
+
+
+@dataclass(frozen=True)
+class TiledKnobs:
+    threads: int
+    across: int  # threads that share a row
+    thread_rows: int
+    thread_keys: int
+    key_channels: int  # of the queries and keys that are staged at once
+    value_keys: int  # whose values are staged at once
+    unroll: int  # keys, or channels, in one turn of an inner loop
+    prefetch: int  # 1 loads the next stage while this one is multiplied
+    workgroups: int  # the keys are split until there are this many
+
+    @property
+    def rows(self) -> int:
+        return self.threads // self.across * self.thread_rows
+
+    @property
+    def tile(self) -> int:
+        return self.across * self.thread_keys
+
+
+class TiledLayout:
+    """Workgroup memory holds queries and keys, then peaks, then weights and values."""
+
+    def __init__(self, spec: AttentionSpec, knobs: TiledKnobs) -> None:
+        self.pieces, self.vectors = head_pieces(spec), piece_vectors(spec)
+        self.down, self.groups = knobs.threads // knobs.across, knobs.thread_rows // LANES
+        self.deep = knobs.key_channels // LANES
+        # The padding of both strides spreads neighbouring threads over the banks.
+        self.key_stride, self.weight_stride = self.deep + 1, knobs.rows // LANES + 2
+        self.values = knobs.value_keys * self.weight_stride
+        self.size = max(
+            (knobs.rows + knobs.tile) * self.key_stride,
+            knobs.across * self.weight_stride,
+            self.values + knobs.value_keys * self.pieces * self.vectors,
+        )
+
+
+@cache
+def tiled(spec: AttentionSpec, knobs: TiledKnobs) -> PrimFunc:
+    name = kernel_name("attend_tiled", spec, knobs)
+    return kernel(name, knobs.threads, lambda: _Tiles(spec, knobs).run())
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """One of a thread's pieces of each stage. Both functions take the number of the stage."""
+
+    fetch: Callable[[Expr], list[Expr]]
+    store: Callable[[Expr, list[Expr]], None]
+
+
+class _Stages:
+    """With `prefetch`, the first stage's loads start here."""
+
+    def __init__(self, copies: Sequence[_Copy], prefetch: int) -> None:
+        self._copies = copies
+        self._held = [list(map(Variable, copy.fetch(i32(0)))) for copy in copies if prefetch]
+
+    def run(self, count: Index, multiply: Callable[[], None], also: Callable[[Expr], None]) -> None:
+        with loop(count) as stage:
+            held = [[x.get() for x in variables] for variables in self._held]
+            fetched = held or [copy.fetch(stage) for copy in self._copies]
+            sync_block()
+            for copy, stored in zip(self._copies, fetched, strict=True):
+                copy.store(stage, stored)
+            also(stage)
+            sync_block()
+            for copy, variables in zip(self._copies, self._held, strict=False):
+                for variable, value in zip(variables, copy.fetch(stage + 1), strict=True):
+                    variable.set(value)
+            multiply()
+
+
+class _Tiles(Block):
+    def __init__(self, spec: AttentionSpec, knobs: TiledKnobs) -> None:
+        super().__init__(spec, knobs.rows, knobs.tile)
+        layout = self.layout = TiledLayout(spec, knobs)
+        self.knobs, self.memory = knobs, device.Shared.of(layout.size, VECTOR)
+        self.row, self.column = paired(knobs.threads, knobs.across)
+        starts = range(0, layout.pieces, knobs.across)
+        self.own_pieces = [let(self.column + start) for start in starts]
+
+    def run(self) -> None:
+        knobs, layout = self.knobs, self.layout
+        sums = WeightedSums(self.operands, knobs.thread_rows, len(self.own_pieces) * layout.vectors)
+        with strided(self.keys.start, self.keys.stop, knobs.tile) as first:
+            scores = [
+                [Variable(zero()) for _ in range(knobs.thread_keys)] for _ in range(layout.groups)
+            ]
+            stages = _Stages([*self._query_copies(), *self._key_copies(first)], knobs.prefetch)
+            stages.run(self._key_stages, partial(self._score, scores), lambda _: None)
+            stages = _Stages(list(self._value_copies(first)), knobs.prefetch)
+            self._make_logits(scores, first)
+            logits = [[x.get() for x in group] for group in scores]
+            peaks = self._across([reduce(tirx.Max, group) for group in logits], tirx.Max)
+            weights = list(map(sums.weigh, range(layout.groups), peaks, logits))
+            count = tirx.ceildiv(tirx.min(self.keys.stop - first, knobs.tile), knobs.value_keys)
+            stages.run(count, partial(self._apply, sums), partial(self._stage_weights, weights))
+        totals = self._across([total.get() for total in sums.totals], tirx.Add)
+        for variable, total in zip(sums.totals, totals, strict=True):
+            variable.set(total)
+        device.sync_storage()  # the output replaces the queries
+        branch(self.partials.splits > 1, *(partial(self._write, sums, x) for x in (True, False)))
+
+    @property
+    def _key_stages(self) -> int:
+        return -(-self.layout.pieces * self.layout.vectors // self.layout.deep)
+
+    def _items(self, rows: int, pieces: int) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """The thread's rows and pieces of a stage, and whether they are its own or a repeat."""
+        threads, count = self.knobs.threads, rows * pieces
+        for start in range(0, count, threads):
+            item, whole = THREAD % threads + start, start + threads <= count
+            inside = let(item if whole else tirx.min(item, count - 1))
+            yield (
+                let(inside // pieces),
+                let(inside % pieces),
+                tirx.const(True) if whole else item < count,
+            )
+
+    def _put(self, is_own: Expr, first: Expr, step: int, values: Sequence[Expr]) -> None:
+        with when(is_own):
+            for i, value in enumerate(values):
+                self.memory[first + i * step] = value
+
+    def _query_copies(self) -> Iterator[_Copy]:
+        operands, layout = self.operands, self.layout
+        pieces, output = layout.deep // layout.vectors, operands.tensors["output"]
+
+        def copy(row: Expr, piece: Expr, is_own: Expr) -> _Copy:
+            source = let(i32(operands.flat_index(self.query(row))))
+
+            def store(stage: Expr, stored: list[Expr]) -> None:
+                values, at = operands.outputs.decoded(stored), let(stage * pieces + piece)
+                values = operands.scaled_query(values, self.kv_head, at, self._key_stages * pieces)
+                self._put(is_own, let(row * layout.key_stride + piece * layout.vectors), 1, values)
+
+            return _Copy(
+                lambda stage: operands.outputs.fetch(
+                    output, source, self._inside(stage * pieces + piece)
+                ),
+                store,
+            )
+
+        return (copy(*item) for item in self._items(self.knobs.rows, pieces))
+
+    def _key_copies(self, first: Expr) -> Iterator[_Copy]:
+        rows, layout = self.operands.cached, self.layout
+        pieces = layout.deep // layout.vectors
+
+        def copy(key: Expr, piece: Expr, is_own: Expr) -> _Copy:
+            source = self.cache_row(first + key)
+            target = let((key + self.knobs.rows) * layout.key_stride + piece * layout.vectors)
+            return _Copy(
+                lambda stage: rows.fetch(
+                    self.cache.keys, source, self._inside(stage * pieces + piece)
+                ),
+                lambda _, stored: self._put(is_own, target, 1, rows.decoded(stored)),
+            )
+
+        return (copy(*item) for item in self._items(self.knobs.tile, pieces))
+
+    def _value_copies(self, first: Expr) -> Iterator[_Copy]:
+        rows, layout, count = self.operands.cached, self.layout, self.knobs.value_keys
+
+        def copy(key: Expr, piece: Expr, is_own: Expr) -> _Copy:
+            target = let(key * (layout.pieces * layout.vectors) + piece + layout.values)
+            return _Copy(
+                lambda stage: rows.fetch(
+                    self.cache.values, self.cache_row(first + stage * count + key), piece
+                ),
+                lambda _, stored: self._put(is_own, target, layout.pieces, rows.decoded(stored)),
+            )
+
+        return (copy(*item) for item in self._items(count, layout.pieces))
+
+    def _inside(self, piece: Expr) -> Expr:
+        return let(tirx.min(piece, self.layout.pieces - 1))
+
+    def _score(self, scores: list[list[Variable]]) -> None:
+        knobs, layout, stride = self.knobs, self.layout, self.layout.key_stride
+        for turn, steps in _turns(layout.deep, knobs.unroll // LANES):
+            key_at, query_at = let(self.column * stride + turn), let(self.row * stride + turn)
+            for step in steps:
+                places = range(knobs.rows, knobs.rows + knobs.tile, knobs.across)
+                keys = [let(self.memory[key_at + (at * stride + step)]) for at in places]
+                for group, own in enumerate(scores):
+                    rows = ((group * LANES + i) * layout.down for i in range(LANES))
+                    queries = [let(self.memory[query_at + (at * stride + step)]) for at in rows]
+                    channels = zip(*map(device.lanes, queries), strict=True)
+                    for i, channel in enumerate([let(device.joined(x)) for x in channels]):
+                        for score, key in zip(own, keys, strict=True):
+                            factor = device.splat(device.lane(key, i), LANES)
+                            score.set(device.fma(channel, factor, score.get()))
+
+    def _make_logits(self, scores: list[list[Variable]], first: Expr) -> None:
+        operands, knobs, spec = self.operands, self.knobs, self.spec
+        keys = [let(first + self.column + i) for i in range(0, knobs.tile, knobs.across)]
+        rows = [self.query(self.row + i * self.layout.down) for i in range(knobs.thread_rows)]
+        groups = [rows[i : i + LANES] for i in range(0, len(rows), LANES)]
+        for own, queries in zip(scores, groups, strict=True):
+            for score, key in zip(own, keys, strict=True):
+                score.set(operands.logits(score.get(), queries, key))
+        positions = Interval(self.ends[0].position, self.ends[1].position + 1)
+        unmasked = mask.visible_to_all(spec, positions, self.entry.lengths.total)
+        with when(~unmasked.covers(Interval(first, first + knobs.tile))):
+            for own, queries in zip(scores, groups, strict=True):
+                seen = operands.visible(self.entry, queries, self.keys.stop)
+                for score, key in zip(own, keys, strict=True):
+                    visible = seen.contains(device.splat(key, LANES))
+                    score.set(operands.softmax.masked(score.get(), visible))
+
+    def _across(self, values: list[Expr], combine: Callable[[Expr, Expr], Expr]) -> list[Expr]:
+        """Combines each group's value over the threads that share its rows."""
+        stride, down = self.layout.weight_stride, self.layout.down
+        sync_block()
+        self._put(tirx.const(True), let(self.column * stride + self.row), down, values)
+        sync_block()
+        places = (range(i * down, self.knobs.across * stride, stride) for i in range(len(values)))
+        return [let(reduce(combine, (self.memory[self.row + at] for at in own))) for own in places]
+
+    def _stage_weights(self, weights: list[list[Expr]], stage: Expr) -> None:
+        knobs, layout = self.knobs, self.layout
+        for number, own in enumerate(zip(*weights, strict=True)):
+            key = let(self.column + number * knobs.across)
+            place = let(key % knobs.value_keys * layout.weight_stride + self.row)
+            self._put(key // knobs.value_keys == stage, place, layout.down, own)
+
+    def _apply(self, sums: WeightedSums) -> None:
+        layout, width = self.layout, self.layout.pieces * self.layout.vectors
+        for turn, steps in _turns(self.knobs.value_keys, self.knobs.unroll):
+            weight_at = let(turn * layout.weight_stride + self.row)
+            pieces = [let(turn * width + self._inside(piece)) for piece in self.own_pieces]
+            for key in steps:
+                groups = (
+                    key * layout.weight_stride + i * layout.down for i in range(layout.groups)
+                )
+                weights = [let(self.memory[weight_at + at]) for at in groups]
+                first = layout.values + key * width
+                vectors = range(first, first + width, layout.pieces)
+                sums.add(weights, [let(self.memory[p + at]) for p in pieces for at in vectors])
+
+    def _write(self, sums: WeightedSums, is_split: bool) -> None:
+        for number in range(self.knobs.thread_rows):
+            row = let(self.row + number * self.layout.down)
+            query = self.query(row)
+            for index, piece in enumerate(self.own_pieces):
+                with when(tirx.all(self.has(row), piece < self.layout.pieces)):
+                    state, own = sums.of_row(number, index, self.layout.vectors)
+                    if is_split:
+                        self.partials.write(self.operands, query, piece, (state, own))
+                    else:
+                        self.operands.write_output(query, piece, own, state)
+
+
+def _turns(count: int, unroll: int) -> Iterator[tuple[Expr, range]]:
+    """Yields the start of a turn and its steps, inside a loop if there are several turns."""
+    if unroll >= count:
+        yield i32(0), range(count)
+        return
+    with loop(count // unroll) as turn:
+        # The remainder changes nothing, but shows a driver that bounds checks are needless.
+        yield let(turn % (count // unroll) * unroll), range(unroll)
