@@ -8,6 +8,7 @@ import onnx
 import pytest
 from children import cap, succeeds
 from mutations import damaged_bytes, damaged_model, lfs_pointer
+from test_quantized_exports import FORMS
 from test_rewrites_faults import multi_head
 from text_models import assert_same, normal, parse, session
 
@@ -219,7 +220,7 @@ def small_llama():
     return tiny_llama(layers=1, head_size=8, hidden=8, mlp=8, vocab=8, context=4, tied=True)
 
 
-@pytest.mark.parametrize("make", [small_llama, multi_head])
+@pytest.mark.parametrize("make", [small_llama, multi_head, lambda: FORMS["int4"][0]])
 def test_a_damaged_graph_is_accepted_or_refused_by_name(make):
     model, outcomes = make(), set()
     for seed in range(120):

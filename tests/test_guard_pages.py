@@ -1,6 +1,7 @@
 """The CPU kernels touch no byte outside their tensors, and write to no input."""
 
 import ctypes
+import faulthandler
 import math
 import mmap
 
@@ -61,7 +62,7 @@ def test_the_guards_catch_a_stray_access():
         address = (array := guarded(normal(3), at_end)).ctypes.data
         assert array.shape == (3,)
         with pytest.raises(AssertionError):
-            succeeds(lambda at=address + offset: ctypes.string_at(at, 1))
+            succeeds(lambda at=address + offset: (faulthandler.disable(), ctypes.string_at(at, 1)))
 
 
 @pytest.mark.parametrize("seed", [*NATIVE_SEEDS[::4], *AVX2_SEEDS[::5]])

@@ -41,8 +41,9 @@ def _dequantized(rewriter: Rewriter, node: ir.Node) -> str | None:
         or rewriter.tensors.dtype(source.outputs[0]) != scales.dtype
     ):
         raise Unproven("the scales do not have the type of the result")
-    is_turned = turn is not None and tuple(turn.attributes.get_ints("perm", (1, 0))) == (1, 0)
-    depth_axis, block = int(is_turned), source.attributes.get_int("block_size", 0)
+    if turn is not None and tuple(turn.attributes.get_ints("perm", (1, 0))) != (1, 0):
+        raise Unproven("the Transpose does not swap the weight's axes")
+    depth_axis, block = int(turn is not None), source.attributes.get_int("block_size", 0)
     along_depth = source.attributes.get_int("axis", 1) in (depth_axis, depth_axis - 2)
     if (block or scales.size > 1) and along_depth != bool(block):
         raise Unproven("the scales vary along the wrong axis")
@@ -60,7 +61,11 @@ def _integer(rewriter: Rewriter, node: ir.Node) -> str:
     """The sum is taken in float32, so only a result that is cast to float32 will do."""
     build, sums = rewriter.build, node.outputs[0]
     user = next(iter(sums.uses())).node if used_once(sums) else None
-    if not user or operator(user) != "Cast" or user.attributes.get_int("to") != ir.DataType.FLOAT:
+    if (
+        not user
+        or operator(user) != "Cast"
+        or rewriter.tensors.dtype(user.outputs[0]) != ir.DataType.FLOAT
+    ):
         raise Unproven("its result is not cast to float32")
     codes = _matrix(rewriter, operand(node, 1))
     zeros = _zero_points(rewriter, optional(node, 3), codes, None)
