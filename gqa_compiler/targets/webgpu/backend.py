@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 
@@ -28,11 +27,10 @@ from gqa_compiler.schedules.webgpu.products.driver import product
 from gqa_compiler.schedules.webgpu.products.matrix import PANEL
 from gqa_compiler.schedules.webgpu.rms_norm import rms_norm
 from gqa_compiler.targets.webgpu.dispatch_plan import ProgramTracer, weight_offsets
+from gqa_compiler.targets.webgpu.host_files import host_files
 from gqa_compiler.targets.webgpu.shader_set import ShaderSet
 
 PLAN_FILE = "plan.json"
-# package.json makes Node take index.js for an ES module.
-HOST_FILES = ("index.js", "index.d.ts", "package.json")
 ARCH = "any"
 _TARGET = Target("webgpu")
 
@@ -96,8 +94,7 @@ class WebGpuBackend:
             "faults": shaders.faults,
             "programs": programs,
         }
-        for name, text in (shaders.files | {PLAN_FILE: json.dumps(content)}).items():
+        texts = shaders.documented(programs) | host_files() | {PLAN_FILE: json.dumps(content)}
+        for name, text in texts.items():
             (folder / name).write_text(text, "utf-8")
-        for name in HOST_FILES:
-            (folder / name).write_bytes((files(__package__) / "js" / name).read_bytes())
         return PLAN_FILE

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.schedules.gpu.launch import is_kernel, stub_name
 from gqa_compiler.schedules.webgpu.device import DEFAULT_LIMITS, STORAGE_BUFFERS
+from gqa_compiler.targets.webgpu.launch_notes import launch_notes
 from gqa_compiler.targets.webgpu.wgsl.shader import Shader, shader
 
 
@@ -36,3 +37,13 @@ class ShaderSet:
             self.entries.append(entry)
             self.faults |= portable.faults
         return self._known[stub, gathering]
+
+    def documented(self, programs: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+        """The files, each with an example of its launch below its title."""
+        members = [portable.members for _, portable in self._known.values()]
+        files = dict(self.files)
+        for number, note in launch_notes(programs, members).items():
+            for variant in self.entries[number].keys() & {"file", "f16_file"}:
+                name = self.entries[number][variant]
+                files[name] = files[name].replace("\n", f"\n{note}", 1)
+        return files

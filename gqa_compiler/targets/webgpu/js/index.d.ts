@@ -5,8 +5,7 @@ export class GqaError extends Error {}
 
 /** Float16Array where the platform has one. Otherwise a Uint16Array holds the bits. */
 export type HalfArray =
-  | Uint16Array
-  | (typeof globalThis extends { Float16Array: { prototype: infer T } } ? T : never);
+  Uint16Array | (typeof globalThis extends { Float16Array: { prototype: infer T } } ? T : never);
 
 export interface DataTypeMap {
   float32: Float32Array;
@@ -106,7 +105,7 @@ export interface RunOptions extends EnqueueOptions {
 }
 
 export type Feeds = Readonly<Record<string, TensorLike>>;
-/** The outputs to return, or null for all. A tensor on the GPU is written into and returned. */
+/** The outputs to return, or null for all; [] returns none. A tensor on the GPU is written into and returned. */
 export type Fetches = readonly string[] | Readonly<Record<string, Tensor | null>> | null;
 export type Outputs = Record<string, Tensor>;
 
@@ -134,11 +133,13 @@ export class InferenceSession {
   /** Which of the options the graph allows. */
   readonly supports: { readonly inplace: boolean; readonly lastToken: boolean };
   run(feeds: Feeds, fetches?: Fetches, options?: RunOptions): Promise<Outputs>;
+  run(feeds: Feeds, options: RunOptions): Promise<Outputs>;
   /**
    * As `run`, but the outputs stay on the GPU and it does not wait for them.
    * The next `run`, `synchronize` or `getData` reports what went wrong there.
    */
   enqueue(feeds: Feeds, fetches?: Fetches, options?: EnqueueOptions): Promise<Outputs>;
+  enqueue(feeds: Feeds, options: EnqueueOptions): Promise<Outputs>;
   /** Waits for the GPU. */
   synchronize(): Promise<void>;
   /** Zeros on the GPU. */

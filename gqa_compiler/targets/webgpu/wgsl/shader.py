@@ -40,6 +40,7 @@ fn main(
   let block = workgroup.y * dispatched.x + workgroup.x;
   if block >= sizes.blocks {{ return; }}
   let thread = i32(local);"""
+_GRID = ("blocks", "blocks_x", "blocks_y")
 _BLOCK_INDICES = (
     "block % sizes.blocks_x",
     "block / sizes.blocks_x % sizes.blocks_y",
@@ -55,6 +56,7 @@ class Shader:
     bindings: list[tuple[int | None, bool]]  # from binding 1 on, and if written; None is GATHERED
     sizes: list[int]  # the uniform: the grid, these parameters, then each gathered one's offset
     gathered: list[int]
+    members: list[str]  # the names of the uniform's values
     faults: dict[int, str]
     workgroup_bytes: int
     has_half: bool
@@ -139,6 +141,7 @@ class _Module:
             [(i, written) for i, written, _ in bindings],
             sizes,
             gathered,
+            [*_GRID, *fields.values()],
             self._faults,
             self._workgroup_bytes,
             self._dialect.met_half,
@@ -154,12 +157,13 @@ class _Module:
     def _source(self, fields: list[str], bindings: list[tuple[int | None, bool, str]]) -> str:
         body, dialect = "\n".join(self._lines), self._dialect
         header = [
-            f"// {self._kernel.attrs['global_symbol']}: plan.json has its sizes and buffers.",
-            "// Dispatch `blocks` workgroups or more, along x and y.",
+            f"// {self._kernel.attrs['global_symbol']}",
+            "// Dispatch `sizes.blocks` workgroups or more, along x and y.",
+            "// A buffer's comment is the type of the elements that are packed into it.",
             *["enable f16;"] * (dialect.half and dialect.met_half),
             *(f"// Fault {code}: {message}" for code, message in self._faults.items()),
         ]
-        members = ["blocks: u32", "blocks_x: u32", "blocks_y: u32", *(f"{f}: i32" for f in fields)]
+        members = [*(f"{name}: u32" for name in _GRID), *(f"{name}: i32" for name in fields)]
         declarations = [
             "struct Sizes {\n" + "".join(f"  {member},\n" for member in members) + "}",
             "@group(0) @binding(0) var<uniform> sizes: Sizes;",

@@ -1,0 +1,157 @@
+// Evaluates and encodes one program of the plan.
+
+import { fail, filled, quoted } from "./errors.js";
+import { COPY_DST, UNIFORM } from "./gpu.js";
+
+const COMPUTE_STAGE = 0x4;
+const GROUPS_PER_STEP = 32; // so that calls can alternate between sequences or layers
+
+export class Dispatcher {
+  #gpu;
+  #files;
+  #shaders;
+  #program;
+  #computed;
+  #sizes;
+  #uniforms;
+  #pipelines = [];
+  #groups = [];
+  #running = [];
+
+  constructor(gpu, files, shaders, program) {
+    [this.#gpu, this.#files, this.#shaders, this.#program] = [gpu, files, shaders, program];
+    const { limits, features } = gpu.device;
+    const fixed = { limit: (name) => limits[name], feature: (name) => +features.has(name) };
+    this.values = Float64Array.from(program.values, (/** @type {any} */ entry) =>
+      Array.isArray(entry) ? fixed[entry[0]]?.(entry[1]) : entry,
+    );
+    this.#computed = program.values.flatMap((entry, index) => {
+      if (!Array.isArray(entry) || Object.hasOwn(fixed, entry[0])) return [];
+      const [operator, i = 0, j = 0, k = 0] = entry;
+      return { index, operator, i, j, k };
+    });
+    this.#sizes = new Int32Array(program.uniforms.reduce((sum, { size }) => sum + size / 4, 4));
+    this.#uniforms = gpu.allocate(this.#sizes.byteLength, "The sizes", UNIFORM | COPY_DST);
+  }
+
+  /** Computes the values and makes the checks. Returns the shaders that are still to compile. */
+  measure(inputs, inplace, lastToken) {
+    const { values } = this;
+    for (const { index, operator, i, j, k } of this.#computed) {
+      const a = values[i];
+      const b = values[j];
+      let value;
+      // prettier-ignore
+      switch (operator) {
+        case "?": value = a ? b : values[k]; break;
+        case "==": value = +(a === b); break;
+        case "<": value = +(a < b); break;
+        case "+": value = a + b; break;
+        case "-": value = a - b; break;
+        case "*": value = a * b; break;
+        case "/": value = b && Math.trunc(a / b); break;
+        case "//": value = b && Math.floor(a / b); break;
+        case "%": value = a - (b && Math.floor(a / b)) * b; break;
+        case "min": value = Math.min(a, b); break;
+        case "max": value = Math.max(a, b); break;
+        case "axis": value = inputs[i].dims[j]; break;
+        case "element": value = Number(inputs[i].data[j] ?? fail(`${inputs[i].what} has too few elements.`)); break;
+        case "inplace": value = +inplace; break;
+        case "last_token": value = +lastToken; break;
+        default: fail(`The plan has the unknown operator ${quoted(operator)}.`);
+      }
+      values[index] = value;
+    }
+    for (const check of this.#program.checks) {
+      if (values[check.when])
+        fail(
+          filled(
+            check.message,
+            check.values.map((i) => values[i]),
+          ),
+        );
+    }
+    const missing = new Set();
+    this.#running.length = 0;
+    this.#program.steps.forEach(({ when, shader }, number) => {
+      if (!values[when]) return;
+      this.#running.push(number);
+      if (!this.#pipelines[shader]) missing.add(shader);
+    });
+    return missing;
+  }
+
+  async compile(shader) {
+    const [{ device }, { file, f16_file, writes }] = [this.#gpu, this.#shaders[shader]];
+    const label = (device.features.has("shader-f16") && f16_file) || file;
+    const code = await this.#files.text(label);
+    const types = ["uniform", ...writes.map((w) => (w ? "storage" : "read-only-storage"))];
+    const entries = types.map((type, binding) => ({
+      binding,
+      visibility: COMPUTE_STAGE,
+      buffer: { type },
+    }));
+    const create = async () => {
+      const layout = device.createBindGroupLayout({ entries });
+      const pipeline = await device.createComputePipelineAsync({
+        layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
+        compute: { module: device.createShaderModule({ label, code }), entryPoint: "main" },
+      });
+      return { pipeline, layout };
+    };
+    this.#pipelines[shader] = await this.#gpu
+      .checked(create)
+      .catch((error) => fail(`Cannot compile ${label}. ${error.message}`, error));
+  }
+
+  /** The steps of the last `measure`. */
+  encode(encoder, buffers) {
+    const [{ values }, { steps, uniforms }, sizes] = [this, this.#program, this.#sizes];
+    const pass = encoder.beginComputePass();
+    let current = -1;
+    for (const number of this.#running) {
+      const { shader, uniform, workgroups } = steps[number];
+      const block = uniforms[uniform];
+      for (let i = 0; i < block.values.length; i++) {
+        sizes[block.offset / 4 + i] = Math.min(
+          Math.max(values[block.values[i]], -(2 ** 31)),
+          2 ** 31 - 1,
+        );
+      }
+      if (shader !== current) pass.setPipeline(this.#pipelines[(current = shader)].pipeline);
+      pass.setBindGroup(0, this.#group(number, buffers));
+      pass.dispatchWorkgroups(values[workgroups[0]], values[workgroups[1]]);
+    }
+    pass.end();
+    this.#gpu.write(this.#uniforms, sizes);
+  }
+
+  #group(number, buffers) {
+    const step = this.#program.steps[number];
+    const known = (this.#groups[number] ??= []);
+    for (const { bound, group } of known) {
+      let i = 0;
+      while (i < bound.length && bound[i] === buffers[this.values[step.buffers[i]]]) i++;
+      if (i === bound.length) return group;
+    }
+    const bound = step.buffers.map((i) => buffers[this.values[i]]);
+    const { offset, size } = this.#program.uniforms[step.uniform];
+    const resources = [
+      { buffer: this.#uniforms, offset, size },
+      ...bound.map((buffer) => ({
+        buffer,
+        size: Math.min(buffer.size - (buffer.size % 16), this.#gpu.mostBytes),
+      })),
+    ];
+    const group = this.#gpu.device.createBindGroup({
+      layout: this.#pipelines[step.shader].layout,
+      entries: resources.map((resource, binding) => ({ binding, resource })),
+    });
+    if (known.unshift({ bound, group }) > GROUPS_PER_STEP) known.pop();
+    return group;
+  }
+
+  forgetGroups() {
+    this.#groups = [];
+  }
+}
