@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import tint
+from browser import launched
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
@@ -47,6 +48,13 @@ def webgpu_lacks(pytestconfig):
 def npm_packages(webgpu_lacks):
     if not shutil.which("node") or not (tint.SCRIPT.parent / "node_modules").is_dir():
         webgpu_lacks("this needs Node.js, and `npm install` in tests/js")
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory, webgpu_lacks):
+    """For one module only, because Playwright keeps an event loop running in this thread."""
+    with launched(tmp_path_factory.mktemp("site"), webgpu_lacks) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session")
