@@ -90,6 +90,8 @@ def _streaming(op: Product, rows: int, experts: int) -> StreamingKnobs:
     most = 2 if is_wide and own_rows * lines > 32 else 4 if is_wide or lines > 16 else 6
     turns = -(-steps // (warps * most))
     unroll = -(-steps // (warps * turns)) if turns < 3 else min(most, 4)
+    if is_quantized and not is_wide and rounds == 1 and lines <= 32 and steps >= 128:
+        return StreamingKnobs(own_rows, columns, 32, 2, 1)  # dequantizing leaves latency to hide
     return StreamingKnobs(own_rows, columns, warps, unroll, _STREAMING_WARPS // warps)
 
 

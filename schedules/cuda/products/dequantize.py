@@ -53,30 +53,34 @@ class Scaling:
         zeros = [memory.unpacked(word, "float32")[0] for word in zero_points]
         return [Scaling(form, x, zeros[i] if zeros else None) for i, x in enumerate(scales)]
 
-    def _biased(self, word: Expr, dtype: str) -> tuple[Expr, int]:
-        """The lowest code of each element of this type, and what to subtract from it."""
-        form, bias = self.form, 1 << _MANTISSA_BITS[dtype]
-        mask = u32((2 * form.middle - 1) * (1 if dtype == "float32" else 0x10001))
-        biased = ptx_result("lop3.b32", 1, "uint32", word, mask, _word(bias, dtype), _AND_THEN_OR)
-        return biased[0], bias + (0 if form.zero_points else form.middle)
+    def _biased(self, word: Expr, shift: int, dtype: str) -> tuple[Expr, int]:
+        """The code at this bit of each element of this type, and what to subtract from it."""
+        form, mantissa = self.form, _MANTISSA_BITS[dtype]
+        # A code that lies in the mantissa stays there, and gets a smaller power of two.
+        inside = shift % (1 << mantissa.bit_length() - 1)
+        bias, mask = 1 << mantissa - inside, 2 * form.middle - 1 << inside
+        operands = u32(mask if dtype == "float32" else mask * 0x10001), _word(bias, dtype)
+        moved = word >> u32(shift - inside)
+        (biased,) = ptx_result("lop3.b32", 1, "uint32", moved, *operands, _AND_THEN_OR)
+        return biased, bias + (0 if form.zero_points else form.middle)
 
-    def single(self, word: Expr) -> Expr:
-        """The weight of the word's lowest code, as float32."""
-        biased, bias = self._biased(word, "float32")
+    def single(self, word: Expr, shift: int = 0) -> Expr:
+        """The weight of the code at this bit, as float32."""
+        biased, bias = self._biased(word, shift, "float32")
         code = tirx.reinterpret("float32", biased) - float(bias)
         code = code if self.zero_point is None else code - self.zero_point
         return let(code * memory.unpacked(self.scale, self.form.dtype)[0])
 
-    def pair(self, word: Expr) -> Expr:
-        """The 16-bit weights of the lowest code in each half of the word."""
+    def pair(self, word: Expr, shift: int) -> Expr:
+        """The 16-bit weights of the codes at this bit of each half of the word."""
         dtype = self.form.dtype
         if self.form.bits > _MANTISSA_BITS[dtype]:
-            return memory.packed([self.single(word), self.single(word >> u32(16))], dtype)[0]
+            return memory.packed([self.single(word, shift + half) for half in (0, 16)], dtype)[0]
 
         def fma(*operands: Expr) -> Expr:  # sm_80 has no other arithmetic on bfloat16
             return ptx_result(f"fma.rn.{memory.PTX_TYPES[dtype]}x2", 1, "uint32", *operands)[0]
 
-        biased, bias = self._biased(word, dtype)
+        biased, bias = self._biased(word, shift, dtype)
         codes = fma(biased, _word(1, dtype), _word(-bias, dtype))
         if self.zero_point is not None:
             codes = fma(memory.packed([self.zero_point] * 2, dtype)[0], _word(-1, dtype), codes)

@@ -97,14 +97,14 @@ class _Quantized:
     def decoded(self, parts: Sequence[Sequence[Expr]]) -> list[Sequence[Expr]]:
         form, (scales, zero_points, *_) = self.op.form, [*parts[self.words :], []]
 
-        def code(column: int, step: int) -> Expr:
+        def code(column: int, step: int) -> tuple[Expr, int]:
             word, inside = divmod(step, form.word_steps)
-            return parts[word][column] >> u32(code_shift(inside))
+            return parts[word][column], code_shift(inside)
 
         scalings = enumerate(Scaling.of_columns(form, scales, zero_points))
         if form.dtype == "float32":
-            return [[own.single(code(i, step)) for step in range(8)] for i, own in scalings]
-        return [[own.pair(code(i, step)) for step in (0, 1, 4, 5)] for i, own in scalings]
+            return [[own.single(*code(i, step)) for step in range(8)] for i, own in scalings]
+        return [[own.pair(*code(i, step)) for step in (0, 1, 4, 5)] for i, own in scalings]
 
 
 def _values(words: Sequence[Expr], dtype: str) -> Sequence[Expr]:
@@ -135,22 +135,26 @@ class _Kernel:
             [[Registers(n, "uint32", u32(0)) for _, n in own.parts(0)] for own in self.readers]
             for _ in range(knobs.unroll)
         ]
+        words = run_length(op) * self.rows[0].itemsize // 4
+        inputs = [[Registers(words, "uint32") for _ in self.rows] for _ in weights]
         # A line's rows; for the tensor cores, those of two lines.
         count = len(self.rows) * (1 if self.is_wide else 4)
         sums = [Registers(count, initial=f32(0.0)) for _ in self.lines[:: 1 if self.is_wide else 2]]
         # Weights never change, so their first loads need not wait for the kernel ahead.
-        self._load_weights(weights, 0)
+        for i, stored in enumerate(weights):
+            self._load_weights(stored, i * self.stride)
         self._prefetch_operands()
         threads.await_inputs()
+        for i, x in enumerate(inputs):
+            self._load_input(x, i * self.stride)
         with threads.loop(-(-op.depth // advance)) as turn:
-            start = let(turn * advance)
-            inputs = [self._load_input(start + i * self.stride) for i in range(knobs.unroll)]
-            for stored, x in zip(weights, inputs, strict=True):
+            following = let((turn + 1) * advance)
+            for i, (stored, x) in enumerate(zip(weights, inputs, strict=True)):
                 pairs = zip(self.readers, stored, strict=True)
                 self._multiply(sums, [run for own, parts in pairs for run in own.decoded(parts)], x)
-            if advance < op.depth:
-                with when(start + advance < op.depth):
-                    self._load_weights(weights, let(start + advance))
+                with when(following < op.depth):
+                    self._load_weights(stored, following + i * self.stride)
+                    self._load_input(x, following + i * self.stride)
         self._keep(sums, staged, let(shared + staged.offset(WARP_INDEX, 0, 0)))
         threads.sync_block()
         for row, column, totals in staged.runs(shared, tile, knobs.warps * WARP, 1):
@@ -161,14 +165,12 @@ class _Kernel:
             return tirx.const(True)
         return self.first_step + step < self.op.depth
 
-    def _load_weights(self, weights: list[list[list[Registers]]], start: Index) -> None:
+    def _load_weights(self, stored: list[list[Registers]], step: Index) -> None:
         """Past the depth, they stay as they were, and meet zeros."""
-        for i, stored in enumerate(weights):
-            with when(self._is_inside(start + i * self.stride)):
-                for reader, targets in zip(self.readers, stored, strict=True):
-                    parts = reader.parts(start + i * self.stride)
-                    for (source, _), target in zip(parts, targets, strict=True):
-                        memory.load_once(target, source)
+        with when(self._is_inside(step)):
+            for reader, targets in zip(self.readers, stored, strict=True):
+                for (source, _), target in zip(reader.parts(step), targets, strict=True):
+                    memory.load_once(target, source)
 
     def _prefetch_operands(self) -> None:
         op, tile = self.op, self.tile
@@ -176,14 +178,14 @@ class _Kernel:
             if not per_row:
                 memory.prefetch(other + (tile.expert * op.width + tile.first_column))
 
-    def _load_input(self, step: Expr) -> list[Registers]:
-        size = run_length(self.op) * self.rows[0].itemsize
-        inputs = [Registers(size // 4, "uint32", u32(0)) for _ in self.rows]
+    def _load_input(self, inputs: list[Registers], step: Index) -> None:
+        for target, i in product(inputs, range(len(inputs[0]))):
+            target[i] = u32(0)
         with when(self._is_inside(step)):
             for row, target in zip(self.rows, inputs, strict=True):
-                for i, word in enumerate(memory.load_words(row + (self.first_step + step), size)):
+                source = row + (self.first_step + step)
+                for i, word in enumerate(memory.load_words(source, 4 * len(target))):
                     target[i] = word
-        return inputs
 
     def _multiply(
         self, sums: list[Registers], lines: list[Sequence[Expr]], inputs: Sequence[Registers]

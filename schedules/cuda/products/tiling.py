@@ -220,7 +220,7 @@ class LeftOperand:
         spread = [picked_bytes(*words, picks) for words in zip(first, second, strict=True)]
         nibble = code_shift(own % form.word_steps) % 8
         return [
-            scaling.pair(codes >> u32(nibble + 8 * i))
+            scaling.pair(codes >> u32(nibble), 8 * i)
             for i in range(2)
             for scaling, codes in zip(scalings, spread, strict=True)
         ]

@@ -165,6 +165,7 @@ class _Kernel:
                 )
                 ptx("wgmma.wait_group.sync.aligned", 1)
                 if start == 0:
+                    device.sync_warp()  # one lane frees what they all have read
                     with when(tirx.all(turn > 0, LANE == 0)):
                         self.ring.free(turn - 1)
         for own in sums:
