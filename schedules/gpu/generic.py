@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import tvm_ffi
 from tvm import ir, tirx
-from tvm.ir import Var
+from tvm.ir import Expr, Var
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 from tvm.tirx.script import builder as T
@@ -22,10 +23,10 @@ from gqa_compiler.schedules.services import heap
 _THREADS = 128
 
 
-def _statements(statement: tirx.Stmt) -> Iterator[tirx.Stmt]:
+def statements(statement: tirx.Stmt) -> Iterator[tirx.Stmt]:
     if isinstance(statement, tirx.SeqStmt):
         for part in statement.seq:
-            yield from _statements(part)
+            yield from statements(part)
     else:
         yield statement
 
@@ -36,8 +37,59 @@ def _anonymous(function: PrimFunc) -> PrimFunc:
     return tvm_ffi.structural_map(function, [(Var, rename)])
 
 
+@dataclass(frozen=True)
+class Nest:
+    """A statement that becomes a kernel. Its body runs once for each index of a parallel loop."""
+
+    name: str
+    statement: tirx.Stmt
+    parameters: Sequence[Var]
+    declarations: Sequence[tirx.Stmt]
+    arguments: Sequence[Argument]  # on the host
+
+    @property
+    def _is_parallel(self) -> bool:
+        return isinstance(self.statement, tirx.For) and self.statement.kind == tirx.ForKind.PARALLEL
+
+    @property
+    def count(self) -> Expr:
+        return i64(self.statement.extent if self._is_parallel else 1)
+
+    @property
+    def body(self) -> tirx.Stmt:
+        return self.statement.body if self._is_parallel else self.statement
+
+    def start(self) -> None:
+        for parameter in self.parameters:
+            T.arg(parameter.name, parameter)
+        for declaration in self.declarations:
+            T.add_to_parent(declaration)
+        device.await_inputs()
+
+    def bind(self, index: Expr) -> None:
+        if self._is_parallel:
+            variable = self.statement.loop_var
+            T.Bind((index + self.statement.min).astype(str(variable.ty.dtype)), var=variable)
+
+
+def by_threads(launch: Launcher, nest: Nest) -> None:
+    def body() -> None:
+        nest.start()
+        index = i64(device.BLOCK[0]) * _THREADS + device.THREAD
+        with when(index < nest.count):
+            nest.bind(index)
+            T.add_to_parent(nest.body)
+
+    kernel = device.kernel(nest.name, _THREADS, body)
+    launch(kernel, [tirx.ceildiv(nest.count, _THREADS)], *nest.arguments)
+
+
 def generic_kernels(
-    function: PrimFunc, inputs: int, sizes: Sequence[Var], target: Target
+    function: PrimFunc,
+    inputs: int,
+    sizes: Sequence[Var],
+    target: Target,
+    run: Callable[[Launcher, Nest], None] = by_threads,
 ) -> list[PrimFunc]:
     lowered = _anonymous(lowered_loops(function, inputs, sizes, target, serial_axes=0))
     name = str(lowered.attrs["global_symbol"])
@@ -46,7 +98,7 @@ def generic_kernels(
         parameters = list(lowered.params)
         arguments = [_host_parameter(parameter) for parameter in parameters]
         declarations = []
-        for number, statement in enumerate(_statements(lowered.body)):
+        for number, statement in enumerate(statements(lowered.body)):
             if isinstance(statement, tirx.AllocBuffer):
                 kind = statement.buffer.ty
                 count = functools.reduce(operator.mul, map(i64, kind.shape))
@@ -56,10 +108,9 @@ def generic_kernels(
             elif isinstance(statement, tirx.DeclBuffer | tirx.Bind):
                 declarations.append(statement)
             else:
-                body = functools.partial(_nest, parameters, declarations, statement)
-                threads = statement.extent if _is_parallel(statement) else 1
-                kernel = device.kernel(f"{name}_{number}", _THREADS, body)
-                launch(kernel, [tirx.ceildiv(i64(threads), _THREADS)], *arguments)
+                run(
+                    launch, Nest(f"{name}_{number}", statement, parameters, declarations, arguments)
+                )
 
     return host_function(name, host)
 
@@ -69,21 +120,3 @@ def _host_parameter(parameter: Var) -> Argument:
     if isinstance(parameter.ty, ir.PointerType):
         return Memory.parameter(parameter.name, "uint8")
     return T.arg(parameter.name, parameter)
-
-
-def _is_parallel(statement: tirx.Stmt) -> bool:
-    return isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.PARALLEL
-
-
-def _nest(parameters: list[Var], declarations: list[tirx.Stmt], nest: tirx.Stmt) -> None:
-    for parameter in parameters:
-        T.arg(parameter.name, parameter)
-    for declaration in declarations:
-        T.add_to_parent(declaration)
-    device.await_inputs()
-    index = i64(device.BLOCK[0]) * _THREADS + device.THREAD
-    with when(index < (nest.extent if _is_parallel(nest) else 1)):
-        if _is_parallel(nest):
-            T.Bind((index + nest.min).astype(str(nest.loop_var.ty.dtype)), var=nest.loop_var)
-            nest = nest.body
-        T.add_to_parent(nest)
