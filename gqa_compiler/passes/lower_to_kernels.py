@@ -7,6 +7,7 @@ from tvm.ir import Expr, Var
 
 from gqa_compiler import ops
 from gqa_compiler.passes.dataflow import Dataflow
+from gqa_compiler.passes.named_sizes import with_named_sizes
 from gqa_compiler.program import Program
 from gqa_compiler.targets.backend import Backend
 
@@ -21,6 +22,9 @@ def lower_to_kernels(program: Program, backend: Backend) -> IRModule:
             generic, arguments = program.module[value.args[0]], list(value.args[1].fields)
             results = variable.ty.fields if isinstance(variable.ty, ir.TupleType) else [variable.ty]
             sizes = _implied_sizes(generic, [*(argument.ty for argument in arguments), *results])
+            passed = dict(zip(generic.params, arguments, strict=False))
+            generic, formulas = with_named_sizes(generic, len(arguments), passed | sizes)
+            arguments += formulas
             functions = [backend.generic_kernel(generic, len(arguments), list(sizes))]
             arguments += sizes.values()
         elif op is None or isinstance(op, ops.Alias):

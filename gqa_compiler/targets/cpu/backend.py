@@ -27,7 +27,6 @@ from gqa_compiler.schedules.cpu.linear_buckets import by_rows
 from gqa_compiler.schedules.cpu.quantized_linear import quantized_linear
 from gqa_compiler.schedules.cpu.rms_norm import rms_norm
 from gqa_compiler.targets.cpu.features import feature_source
-from gqa_compiler.targets.cpu.named_sizes import with_named_sizes
 from gqa_compiler.targets.cpu.ort.node_source import node_source
 from gqa_compiler.targets.cpu.processor import find_processor
 from gqa_compiler.targets.cpu.toolchain import GLUE, CCompiler, kernel_object
@@ -82,7 +81,7 @@ class CpuBackend:
         raise AssertionError(f"{op} needs no kernel")
 
     def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
-        return with_named_sizes(generic_kernel, function, inputs, sizes)
+        return generic_kernel(function, inputs, sizes)
 
     def buckets(self, spec: Workload) -> list[BucketInfo]:
         return self._choose(spaces.space(spec, self.arch, self._machine))
