@@ -70,6 +70,13 @@ def unpack_codes(packed: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
     return np.stack(fields, -1).reshape(*packed.shape[:-1], -1).astype(np.uint8, copy=False)
 
 
+def pack_codes(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
+    """The inverse of `unpack_codes`. A row is padded to whole bytes."""
+    count = 8 // bits
+    whole = np.pad(codes, [*[(0, 0)] * (codes.ndim - 1), (0, -codes.shape[-1] % count)])
+    return np.bitwise_or.reduce([whole[..., i::count] << (i * bits) for i in range(count)])
+
+
 def packed_panels(
     form: BlockFormat, panel: int, codes: NDArray[np.uint8], *per_block: NDArray[Any]
 ) -> Iterator[NDArray[np.uint8]]:

@@ -116,6 +116,11 @@ class Experts:
     normalize: bool  # the chosen experts' shares add up to 1
     up: Linear | QuantizedLinear
     down: Linear | QuantizedLinear
+    given_shares: bool = False  # each row of logits goes on with its shares, and has no softmax
+
+    @property
+    def router_width(self) -> int:
+        return self.count * (1 + self.given_shares)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 A row goes to the experts that fewer than `chosen` others outrank. An expert's share is its weight
 over the sum of the weights: of the chosen experts if the operator normalizes, else of all.
+Where shares are given, they stand in for the weights, and are divided only to normalize.
 """
 
 from __future__ import annotations
@@ -26,3 +27,8 @@ def outranks(logit: Expr, expert: Expr, other_logit: Expr, other: Expr) -> Expr:
 
 def log2_weight(logit: Expr, largest: Expr) -> Expr:
     return (logit - largest) * LOG2_E
+
+
+def normalized(value: Expr, total: Expr) -> Expr:
+    """Given shares may all be zero."""
+    return value / tirx.Select(total != 0.0, total, tirx.const(1.0))

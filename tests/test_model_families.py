@@ -7,7 +7,7 @@ from onnx import helper
 from text_models import assert_same, llama_feeds, normal, parse, session
 
 import gqa_compiler
-from gqa_compiler.reference.dense_ops import mixture_of_experts
+from gqa_compiler.reference.expert_ops import mixture_of_experts
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.tools.tiny_llama import tiny_llama
 from gqa_compiler.tools.verify import verify
@@ -62,8 +62,8 @@ def test_many_half_precision_experts(build):
     assert_same(gqa_compiler.load(build(graph)).run(None, feeds), [expected], 2**-9)
 
 
-def quantized_experts_model(bits, block, zero_points, dtype="float32", count=3, extra=""):
-    width, inner, rng, arrays = 64, 96, np.random.default_rng(bits), {}
+def quantized_experts_model(bits, block, zero_points, dtype="float32", count=3, extra="", inner=96):
+    width, rng, arrays = 64, np.random.default_rng(bits), {}
     for name, columns, depth in [("1", 2 * inner, width), ("2", width, inner)]:
         blocks = (count, columns, depth // block) if block else (count, columns)
         zeros = (*blocks[:-1], -(-blocks[-1] * bits // 8))
@@ -104,14 +104,6 @@ def test_the_reference_of_quantized_experts_is_onnx_runtimes(ort, bits, block, z
     assert_same(
         GraphReference(graph).run(feeds).values(), session(ort, graph).run(None, feeds), 1e-4
     )
-
-
-def test_experts_that_are_prepacked_for_cuda_are_refused(build):
-    graph = quantized_experts_model(4, 32, False)
-    next(x for x in graph.graph.initializer if x.name == "w1").dims[1:] = [64, 96]
-    for model in (graph, quantized_experts_model(4, 32, False, extra=", weights_prepacked=1")):
-        with pytest.raises(gqa_compiler.UnsupportedModelError, match="prepacked"):
-            build(model)
 
 
 def test_a_length_picks_between_constant_tables(build, ort):

@@ -137,7 +137,7 @@ def test_tables_of_every_type_and_axis_match_onnx_runtime(build, ort):
     [
         ("K=64, N=64, block_size=32, bits=3", "bits=3"),
         ("K=64, N=64, block_size=24", "block_size=24"),
-        ("K=64, N=64, block_size=32, weight_prepacked=1", "prepacked"),
+        ("K=64, N=64, block_size=32, weight_prepacked=3", "known layout"),
         ("K=64, N=63, block_size=32", "B has 2048 elements"),
     ],
 )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from tvm import relax
 from tvm.ir import Expr
 
 from gqa_compiler import ops
@@ -14,6 +15,8 @@ from gqa_compiler.attention.spec import FLOAT_TYPES
 from gqa_compiler.block_layout import unpack_codes
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import Context, Value
+from gqa_compiler.frontend.cuda_layout import in_plain_order, is_prepacked
+from gqa_compiler.frontend.expert_routing import sparse_mixer_shares
 from gqa_compiler.frontend.quantized import BITS, INT8_INPUT, stored_blocks
 from gqa_compiler.frontend.registry import (
     MICROSOFT,
@@ -33,18 +36,19 @@ _DEFAULTS: dict[str, Any] = {
     "swiglu_limit_after_activation": 0, "use_sparse_mixer": 0,
 }  # fmt: skip
 _CHOICES = {
-    "activation_type": ("relu", "gelu", "silu", "identity", "swiglu"),
+    "activation_type": ("relu", "relu2", "gelu", "silu", "identity", "swiglu", "geglu"),
     "swiglu_fusion": (0, 1, 2),
-    "swiglu_limit_after_activation": (0,),
-    "use_sparse_mixer": (0,),
+    "swiglu_limit_after_activation": (0, 1),
+    "use_sparse_mixer": (0, 1),
 }
 _QUANTIZED_DEFAULTS: dict[str, Any] = _DEFAULTS | {
     "accuracy_level": 0, "block_size": 0, "expert_weight_bits": 4, "quant_type": "int",
     "weights_prepacked": -1, "fc1_expert_weight_bits": 0, "fc2_expert_weight_bits": 0,
     "fc3_expert_weight_bits": 0,
 }  # fmt: skip
-_QUANTIZED_CHOICES = _CHOICES | {"quant_type": ("int",), "weights_prepacked": (-1, 0)}
+_QUANTIZED_CHOICES = _CHOICES | {"quant_type": ("int",), "weights_prepacked": (-1, 0, 1)}
 _ROUTER_WEIGHTS = 14
+_GATED = ("swiglu", "geglu")
 
 
 class _Inputs(NamedTuple):
@@ -84,8 +88,12 @@ def _faults(
         f"{n}={given[n]!r} is not one of {ok}" for n, ok in choices.items() if given[n] not in ok
     ]
     separate = wired(node.inputs, inputs[2].weights)
-    if given["activation_type"] == "swiglu" and bool(given["swiglu_fusion"]) == bool(separate):
-        faults.append("swiglu needs either swiglu_fusion or fc3_experts_weights")
+    if (name := given["activation_type"]) in _GATED and bool(given["swiglu_fusion"]) == bool(
+        separate
+    ):
+        faults.append(f"{name} needs either swiglu_fusion or fc3_experts_weights")
+    if given["use_sparse_mixer"] and (given["k"] != 2 or wired(node.inputs, _ROUTER_WEIGHTS)):
+        faults.append("use_sparse_mixer needs k=2 and no router_weights")
     return faults
 
 
@@ -104,8 +112,8 @@ def _check_quantized(node: ir.Node) -> list[str]:
         faults.append(f"weights of {min(unknown)} bits are not supported")
     if (block := given["block_size"]) and (block < 16 or block & (block - 1)):
         faults.append(f"block_size={block} is not a power of two from 16 up")
-    if any(node.inputs[_ROUTER_WEIGHTS:]):
-        faults.append("router_weights, global scales and activation scales are not supported")
+    if any(node.inputs[_ROUTER_WEIGHTS + 1 :]):
+        faults.append("global scales and activation scales are not supported")
     return faults
 
 
@@ -120,19 +128,22 @@ def _biased(index: int) -> Formula:
 def _activation(given: dict[str, Any], gated: bool) -> Formula:
     x, name = _biased(0), given["activation_type"]
     if name == "swiglu":
-        limit = given["swiglu_limit"]
-        gate: Formula = ("minimum", x, ("constant", limit))
+        limit, late = given["swiglu_limit"], given["swiglu_limit_after_activation"]
+        gate: Formula = x if late else ("minimum", x, ("constant", limit))
         linear = ("maximum", ("minimum", _biased(1), ("constant", limit)), ("constant", -limit))
-        swish = (
+        swish: Formula = (
             "multiply",
             gate,
             ("sigmoid", ("multiply", gate, ("constant", given["activation_alpha"]))),
         )
+        swish = ("minimum", swish, ("constant", limit)) if late else swish
         return ("multiply", swish, ("add", linear, ("constant", given["activation_beta"])))
     # ONNX Runtime's "gelu" is the tanh form here.
     plain: dict[str, Formula] = {
         "relu": ("relu", x),
+        "relu2": ("multiply", ("relu", x), ("relu", x)),
         "gelu": ("gelu_tanh", x),
+        "geglu": ("gelu_tanh", x),
         "silu": ("multiply", x, ("sigmoid", x)),
         "identity": x,
     }
@@ -145,12 +156,11 @@ def _layer(context: Context, node: ir.Node, inputs: _Inputs, dtype: str, bits: i
     )
     if weights is None or weights.ndim != 3:
         raise GqaError(f"input {inputs.weights} must have rank 3")
+    if scales is not None and scales.ndim > 1 and is_prepacked(node):
+        weights = np.stack([in_plain_order(matrix, scales.shape[1], bits) for matrix in weights])
     columns = weights.shape[:2]
     if bits and (scales is None or scales.shape[:2] != columns or scales.ndim > 3):
-        raise GqaError(
-            f"input {inputs.weights} does not have a row for each column of its scales. Weights "
-            "that are prepacked for CUDA are not supported: export with weights_prepacked=0"
-        )
+        raise GqaError(f"input {inputs.weights} does not have a row for each column of its scales")
     bias = np.zeros(columns, dtype) if bias is None else bias
     if (bias.shape, bias.dtype.name) != (columns, dtype):
         raise GqaError(f"its bias of {bias.dtype.name} {bias.shape} is not {dtype} {columns}")
@@ -231,12 +241,12 @@ def _experts(
     if not 1 <= given["k"] <= count:
         raise GqaError(f"k={given['k']} is outside 1 to {count}, the number of experts")
     layers = [first, *third]
-    if given["activation_type"] == "swiglu" and given["swiglu_fusion"]:
+    if given["activation_type"] in _GATED and given["swiglu_fusion"]:
         interleaved = given["swiglu_fusion"] == 1
         halves = (np.s_[0::2], np.s_[1::2]) if interleaved else (np.s_[:inner], np.s_[inner:])
         layers = [first.columns(half) for half in halves]
-    elif first.bits and width == inner and given["weights_prepacked"]:
-        raise GqaError("square experts may be prepacked for CUDA. If not, set weights_prepacked=0")
+    elif first.bits and width == inner and given["weights_prepacked"] and not is_prepacked(node):
+        raise GqaError("square experts may be prepacked for CUDA: set weights_prepacked to 0 or 1")
     bias_row, formula = ((dtype, False),), _activation(given, len(layers) > 1)
     up = ops.Linear(width, inner, dtype, dtype, len(layers), formula, bias_row * len(layers))
     down = ops.Linear(inner, width, dtype, "float32", 1, _biased(0), bias_row)
@@ -244,13 +254,16 @@ def _experts(
     down_product, down_weights = _product(context, given, [second], (count, width, inner), down)
     shape = [*shape_of(x)[:-1], width]
     rows = product(shape[:-1])
-    arguments = [
-        context.conform(x, shape, "the input"),
-        context.conform(context.tensor(node, 1), [rows, count], "router_probs"),
-        *up_weights,
-        *down_weights,
-        rows,
-    ]
-    normalize = given["normalize_routing_weights"] == 1
-    op = ops.Experts(count, given["k"], normalize, up_product, down_product)
+    router = context.conform(context.tensor(node, 1), [rows, count], "router_probs")
+    shares, normalize = (
+        context.tensor(node, _ROUTER_WEIGHTS),
+        given["normalize_routing_weights"] == 1,
+    )
+    if given["use_sparse_mixer"]:
+        shares, normalize = sparse_mixer_shares(context, router), False
+    if shares is not None:
+        shares = context.conform(shares, [rows, count], "router_weights")
+        router = context.emit(relax.op.concat([router, shares], axis=1))
+    op = ops.Experts(count, given["k"], normalize, up_product, down_product, shares is not None)
+    arguments = [context.conform(x, shape, "the input"), router, *up_weights, *down_weights, rows]
     return context.call(op, arguments, shape, dtype)

@@ -15,6 +15,7 @@ from gqa_compiler.errors import GqaError, Problem
 from gqa_compiler.frontend import (
     activations,
     attention,
+    bnb4,
     branches,
     experts,
     gather,
@@ -43,6 +44,7 @@ MAX_INNER_RANK = 16  # GQA_MAX_RANK in gqa_model.h
 CONVERTER_MODULES = (
     activations,
     attention,
+    bnb4,
     branches,
     experts,
     gather,

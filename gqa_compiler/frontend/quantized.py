@@ -11,11 +11,12 @@ from tvm.ir import Expr
 
 from gqa_compiler import ops
 from gqa_compiler.attention.spec import FLOAT_TYPES
-from gqa_compiler.block_layout import BlockFormat, unpack_codes
+from gqa_compiler.block_layout import BlockFormat, pack_codes, unpack_codes
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import Context, Value
+from gqa_compiler.frontend.cuda_layout import SM80, SM90, in_plain_order
 from gqa_compiler.frontend.gather import gathered, index_type
-from gqa_compiler.frontend.registry import MICROSOFT, converts, interface_faults, wired
+from gqa_compiler.frontend.registry import MICROSOFT, converts, interface_faults
 from gqa_compiler.shapes import dtype_of, product, shape_of
 from gqa_compiler.weights import Array
 
@@ -45,10 +46,8 @@ def _check_matmul(node: ir.Node) -> list[str]:
     if faults := interface_faults(node, names, inputs=6, required=[0, 1, 2], outputs=[0]):
         return faults
     faults = [f"{name} must be at least 1" for name in "KN" if node.attributes.get_int(name, 0) < 1]
-    if node.attributes.get_int("weight_prepacked", 0):
-        faults.append("weights that are prepacked for one provider are not supported")
-    if wired(node.inputs, 4) is not None:
-        faults.append("the deprecated input g_idx is not supported")
+    if (layout := node.attributes.get_int("weight_prepacked", 0)) not in (0, SM80, SM90):
+        faults.append(f"weight_prepacked={layout} is not a known layout")
     return faults + _format_faults(node, default_block=0)
 
 
@@ -57,12 +56,6 @@ def _rows(array: Array, rows: tuple[int, ...], width: int, label: str) -> Array:
         shape = " x ".join(map(str, (*rows, width)))
         raise GqaError(f"{label} has {array.size} elements, not {shape}")
     return array.reshape(*rows, width)
-
-
-def _repacked(codes: Array) -> Array:
-    """Codes of up to four bits, one to a byte, as pairs of nibbles."""
-    even = np.pad(codes, [*[(0, 0)] * (codes.ndim - 1), (0, codes.shape[-1] % 2)])
-    return even[..., 0::2] | even[..., 1::2] << 4
 
 
 def stored_blocks(
@@ -91,7 +84,7 @@ def stored_blocks(
     if zeros is None and (keep_zeros or bits == 2):
         zeros = np.full((*columns, blocks), 1 << (bits - 1))
     if bits == 2:
-        codes, bits = _repacked(unpack_codes(codes, bits)), 4
+        codes, bits = pack_codes(unpack_codes(codes, bits), 4), 4
     if zeros is not None and (keep_zeros or (zeros != 1 << (bits - 1)).any()):
         per_block.append(_rows(zeros, columns, blocks, "zero_points").astype(np.float32))
     form = BlockFormat(bits, min(block, _LONGEST_BLOCK), scales.dtype.name, len(per_block) == 2)
@@ -108,6 +101,15 @@ def _constants(context: Context, node: ir.Node, *indices: int) -> tuple[Array, A
     return codes, scales, zeros
 
 
+def _block_order(groups: Array, depth: int, block: int) -> Array | None:
+    """The steps of the depth, sorted by the block that g_idx gives each. None if they are."""
+    groups, steps = groups.reshape(-1)[:depth], np.arange(depth)
+    order = np.argsort(groups, kind="stable")
+    if not np.array_equal(groups[order], steps // block):
+        raise GqaError("g_idx must put block_size elements in each block but the last")
+    return None if np.array_equal(order, steps) else order
+
+
 @converts("MatMulNBits", domain=MICROSOFT, check=_check_matmul)
 def _matmul(context: Context, node: ir.Node) -> Value:
     depth, width, block = (node.attributes[name].as_int() for name in ("K", "N", "block_size"))
@@ -119,10 +121,17 @@ def _matmul(context: Context, node: ir.Node) -> Value:
     if codes.dtype != np.uint8 or dtype_of(x) != scales.dtype.name:
         raise GqaError("B must be uint8, and the scales must have the type of A")
     codes = _rows(codes, (width,), -(-depth // block) * block * bits // 8, "B")
-    weight, form = stored_blocks(context, codes, scales, zeros, bits, block, depth)
+    if layout := node.attributes.get_int("weight_prepacked", 0):
+        codes = in_plain_order(codes, width, bits, layout)
     *outer, _ = shape_of(x)
     x = context.conform(x, [*outer, depth], "A")
-    int8_input = node.attributes.get_int("accuracy_level", 0) == INT8_INPUT
+    groups = context.constant(node, 4)
+    if groups is not None and (order := _block_order(groups, depth, block)) is not None:
+        x = gathered(context, x, context.materialized(order), len(outer))
+        codes = pack_codes(unpack_codes(codes, bits)[:, order], bits)
+    weight, form = stored_blocks(context, codes, scales, zeros, bits, block, depth)
+    # With g_idx, ONNX Runtime never rounds the input.
+    int8_input = groups is None and node.attributes.get_int("accuracy_level", 0) == INT8_INPUT
     op = ops.QuantizedLinear(depth, width, form.dtype, form.dtype, form=form, int8_input=int8_input)
     result = context.call(op, [x, weight, product(outer)], [*outer, width], form.dtype)
     return result if bias is None else relax.op.add(result, context.conform(bias, [width], "bias"))
@@ -154,7 +163,7 @@ def _gather(context: Context, node: ir.Node) -> Value:
         unpacked = (data.astype(np.int8) + int(offset)).view(np.uint8)
     if (data.ndim, gather_axis, quantize_axis) == (2, 0, 1):
         width = data.shape[1] * (8 // bits if data.dtype == np.uint8 else 1)
-        codes = data if data.dtype == np.uint8 else _repacked(unpacked)
+        codes = data if data.dtype == np.uint8 else pack_codes(unpacked, 4)
         weight, form = stored_blocks(context, codes, scales, zeros, bits, block, width)
         op = ops.QuantizedLookup(len(data), width, index_type(indices), form)
         shape = shape_of(indices)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from onnx_ir.passes.common import InlinePass
 
 from gqa_compiler.errors import GqaError, file_errors, refuse_lfs_pointer
+from gqa_compiler.frontend.cuda_layout import note_provider
 from gqa_compiler.frontend.validity import (
     check_content,
     check_header,
@@ -77,6 +78,8 @@ def load_model(model: ModelLike) -> Source:
     except (ValueError, TypeError, RuntimeError) as error:
         raise GqaError(f"{label} is not a valid ONNX graph: {_root_cause(error)}") from error
     _map_external_data(loaded, path)
+    if path is not None:
+        note_provider(loaded.graph, path.parent)
     return Source(loaded, path)
 
 

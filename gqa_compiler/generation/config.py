@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gqa_compiler.generation.files import JsonFile
 
@@ -59,14 +60,19 @@ class ModelConfig:
         }
 
 
+def provider_options(genai: JsonFile) -> dict[str, Any]:
+    """The options of each provider that the model was exported for."""
+    entries = genai.get("model.decoder.session_options.provider_options", list) or []
+    return {name: x for entry in entries if isinstance(entry, dict) for name, x in entry.items()}
+
+
 def _table_offset(genai: JsonFile) -> int | None:
-    for entry in genai.get("model.decoder.session_options.provider_options", list) or []:
-        for options in entry.values() if isinstance(entry, dict) else []:
-            for name in _TABLE_OFFSETS:
-                if isinstance(options, dict) and name in options:
-                    if not re.fullmatch(r"[0-9]{1,9}", str(options[name])):
-                        raise genai.bad_value(name, options[name])
-                    return int(options[name])
+    for options in provider_options(genai).values():
+        for name in _TABLE_OFFSETS:
+            if isinstance(options, dict) and name in options:
+                if not re.fullmatch(r"[0-9]{1,9}", str(options[name])):
+                    raise genai.bad_value(name, options[name])
+                return int(options[name])
     return None
 
 

@@ -12,8 +12,9 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.cuda_layout import is_prepacked
 from gqa_compiler.frontend.source import ModelLike, load_model
-from gqa_compiler.reference import attention_ops, dense_ops
+from gqa_compiler.reference import attention_ops, dense_ops, expert_ops
 from gqa_compiler.reference.cache_format import Array, Tensors
 
 Operator = Callable[..., Array | tuple[Array, ...]]
@@ -30,8 +31,8 @@ OPERATORS: dict[str, dict[str, Operator]] = {
         "Gelu": dense_ops.gelu,
         "GroupQueryAttention": attention_ops.group_query_attention,
         "MatMulNBits": dense_ops.matmul_n_bits,
-        "MoE": dense_ops.mixture_of_experts,
-        "QMoE": dense_ops.quantized_experts,
+        "MoE": expert_ops.mixture_of_experts,
+        "QMoE": expert_ops.quantized_experts,
         "MultiHeadAttention": attention_ops.multi_head_attention,
         "QuickGelu": dense_ops.quick_gelu,
         "RotaryEmbedding": attention_ops.rotary_embedding,
@@ -53,6 +54,9 @@ class GraphReference:
             for name, value in graph.initializers.items()
             if value.const_value is not None
         }
+        for node in graph:
+            if node.op_type == "QMoE":
+                node.attributes.add(ir.AttrInt64("weights_prepacked", int(is_prepacked(node))))
         graph.initializers.clear()
         operators = [
             _as_class(domain, name, function)

@@ -25,8 +25,6 @@ from gqa_compiler.schedules.emit import (
 )
 from gqa_compiler.schedules.floats import widen
 
-_NOT_CHOSEN = -1.0
-
 
 def experts(
     op: Experts, machine: Machine, up: list[PrimFunc], down: list[PrimFunc]
@@ -60,14 +58,16 @@ def _experts(op: Experts, simd: Simd, up_kernel: str, down_kernel: str) -> None:
     up, down = _Layer(op.up, up_kernel), _Layer(op.down, down_kernel)
     rows, output = size_parameter("rows"), Memory.parameter("output", dtype)
     shares, members = host.heap(rows * op.count), host.heap(rows, "int64")
+    picked = host.heap(rows * op.count, "int32")
     gathered, inner = host.heap(rows * width, dtype), host.heap(rows * op.up.width, dtype)
     results, sums = host.heap(rows * width), host.heap(rows * width)
     with host.parallel(rows, rows * width // host.TASK_ELEMENTS) as row:
-        _route(op, simd, logits + row * op.count, shares + row * op.count)
+        own = let(row * op.count)
+        _route(op, simd, logits + row * op.router_width, picked + own, shares + own)
         host.clear(sums + row * width, width)
     with loop(op.count) as expert:
         found = Variable(0)
-        with loop(rows) as row, when(shares[row * op.count + expert] != _NOT_CHOSEN):
+        with loop(rows) as row, when(picked[row * op.count + expert] != 0):
             members[found.get()] = row
             found.set(found.get() + 1)
         count = let(found.get())
@@ -89,10 +89,10 @@ def _experts(op: Experts, simd: Simd, up_kernel: str, down_kernel: str) -> None:
         simd.convert(output + row * width, sums + row * width, let(width))
 
 
-def _route(op: Experts, simd: Simd, logits: Memory, shares: Memory) -> None:
-    """Each chosen expert's softmax share."""
+def _route(op: Experts, simd: Simd, logits: Memory, picked: Memory, shares: Memory) -> None:
+    """Marks the chosen experts, and finds their shares."""
     with loop(op.count) as expert:
-        shares[expert] = tirx.const(_NOT_CHOSEN)
+        picked[expert] = tirx.const(0, "int32")
 
     def logit(expert: Expr) -> Expr:
         return widen(logits[expert], logits.dtype)
@@ -102,20 +102,25 @@ def _route(op: Experts, simd: Simd, logits: Memory, shares: Memory) -> None:
         peak.set(tirx.Max(logit(expert), peak.get()))
 
     def weight(expert: Expr) -> Expr:
+        if op.given_shares:
+            return logit(op.count + expert)
         return simd.first(simd.exp2(simd.splat(routing.log2_weight(logit(expert), peak.get()))))
 
     with loop(op.chosen):
         best = Variable(-1)
-        with loop(op.count) as expert, when(shares[expert] == _NOT_CHOSEN):
+        with loop(op.count) as expert, when(picked[expert] == 0):
             leader = logit(tirx.max(best.get(), 0))
             leads = routing.outranks(logit(expert), expert, leader, best.get())
             best.set(tirx.Select(tirx.any(best.get() < 0, leads), expert, best.get()))
+        picked[best.get()] = tirx.const(1, "int32")
         shares[best.get()] = weight(let(best.get()))
+    if op.given_shares and not op.normalize:
+        return
     total = Variable(tirx.const(0.0))
     with (
         loop(op.count) as expert,
-        when(shares[expert] != _NOT_CHOSEN if op.normalize else tirx.const(True)),
+        when(picked[expert] != 0 if op.normalize else tirx.const(True)),
     ):
         total.set(total.get() + weight(expert))
-    with loop(op.count) as expert, when(shares[expert] != _NOT_CHOSEN):
-        shares[expert] = shares[expert] / total.get()
+    with loop(op.count) as expert, when(picked[expert] != 0):
+        shares[expert] = routing.normalized(shares[expert], total.get())

@@ -21,7 +21,7 @@ def pick(op: Experts) -> PrimFunc:
 
     def body() -> None:
         logits, picks = Memory.parameter("logits", op.up.dtype), Memory.parameter("picks", "int32")
-        logits, picks = logits + i64(BLOCK[0]) * op.count, picks + i64(BLOCK[0]) * op.chosen
+        logits, picks = logits + i64(BLOCK[0]) * op.router_width, picks + i64(BLOCK[0]) * op.chosen
         threads.await_inputs()
         with threads.strided(THREAD, op.count, THREADS) as expert:
             own, rank = widen(logits[expert], logits.dtype), Registers(1, "int32", i32(0))
@@ -44,7 +44,7 @@ def combine(op: Experts, arithmetic: Arithmetic) -> PrimFunc:
         results, output = Memory.parameter("results", "float32"), Memory.parameter("output", dtype)
         row, column = i64(BLOCK[0]), let(BLOCK[1] * THREADS + THREAD)
         logits, picks, slots = (
-            logits + row * op.count,
+            logits + row * op.router_width,
             picks + row * op.chosen,
             slots + row * op.chosen,
         )
@@ -52,6 +52,8 @@ def combine(op: Experts, arithmetic: Arithmetic) -> PrimFunc:
         largest, sums = widen(logits[picks[0]], logits.dtype), Registers(2, initial=f32(0.0))
 
         def weight(expert: Expr) -> Expr:
+            if op.given_shares:
+                return widen(logits[op.count + expert], logits.dtype)
             return arithmetic.exp2(
                 routing.log2_weight(widen(logits[expert], logits.dtype), largest)
             )
@@ -59,8 +61,10 @@ def combine(op: Experts, arithmetic: Arithmetic) -> PrimFunc:
         with when(column < width):
             with threads.loop(op.chosen) as i:
                 sums[0] = sums[0] + weight(picks[i]) * results[i64(slots[i]) * width + column]
-            with threads.loop(op.chosen if op.normalize else op.count) as i:
-                sums[1] = sums[1] + weight(picks[i] if op.normalize else i)
-            output[row * width + column] = narrow(sums[0] / sums[1], dtype)
+            if op.normalize or not op.given_shares:
+                with threads.loop(op.chosen if op.normalize else op.count) as i:
+                    sums[1] = sums[1] + weight(picks[i] if op.normalize else i)
+                sums[0] = routing.normalized(sums[0], sums[1])
+            output[row * width + column] = narrow(sums[0], dtype)
 
     return threads.kernel(kernel_name("combine_experts", op), THREADS, body)
