@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ class AttentionRace:
     ort: Timing | None  # the faster of its two paths
     difference: Difference | None  # of the outputs
     refusal: str | None  # why ONNX Runtime did not run
+    others: dict[str, Timing] = field(default_factory=dict)
 
 
 def race_attention(
@@ -34,9 +36,14 @@ def race_attention(
     ort_feeds: Tensors | None = None,
     threads: int,
     rounds: int = 5,
+    growing: bool = False,
+    others: Mapping[str, Call] | None = None,
 ) -> AttentionRace:
-    """Both sides write into the caches of their feeds, and by default use the very same arrays."""
-    caches = CACHES if ort_spec.has_past else {}
+    """Both sides write into the caches of their feeds, and by default use the very same arrays.
+
+    With `growing`, they write new presents. The `others` are timed in the same rounds.
+    """
+    caches, others = CACHES if ort_spec.has_past and not growing else {}, dict(others or {})
     ort_feeds = ort_feeds or feeds
     calls: dict[str, Call] = {"ours": partial(kernel.run, None, feeds, inplace=bool(caches))}
     try:
@@ -45,13 +52,14 @@ def race_attention(
         scratch = {name: ort_feeds[name].copy() for name in caches.values()}
         expected = peers[0].bind({**ort_feeds, **scratch}, caches).output("output")
     except OrtUnavailableError as refusal:
-        return AttentionRace(race(calls, rounds=rounds)["ours"], None, None, str(refusal))
+        timings = race(calls | others, rounds=rounds)
+        return AttentionRace(timings.pop("ours"), None, None, str(refusal), timings)
     actual = kernel.run(None, feeds, inplace=bool(caches))[0]
     tolerance = relative_tolerance(coarsest([ort_spec.dtype, ort_spec.quantization]))
     found = peer_difference("output", actual, expected, tolerance)
 
     calls |= {f"ort {i}": peer.bind(ort_feeds, caches) for i, peer in enumerate(peers)}
-    timings = race(calls, rounds=rounds)
-    ours = timings.pop("ours")
+    timings = race(calls | others, rounds=rounds)
+    ours, extra = timings.pop("ours"), {name: timings.pop(name) for name in others}
     fastest = Timing(min(t.median for t in timings.values()), min(t.best for t in timings.values()))
-    return AttentionRace(ours, fastest, found, None)
+    return AttentionRace(ours, fastest, found, None, extra)
