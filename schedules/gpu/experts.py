@@ -6,7 +6,7 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.arithmetic import Arithmetic
-from gqa_compiler.ops import Experts
+from gqa_compiler.ops import Experts, Product
 from gqa_compiler.schedules import routing
 from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, when
 from gqa_compiler.schedules.floats import narrow, widen
@@ -14,6 +14,11 @@ from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32, i32
 
 THREADS = 128
+
+
+def layer_parameters(op: Product) -> list[list[Memory]]:
+    kinds = [("weights", op.weight_dtype), ("bias", op.dtype)]
+    return [[Memory.parameter(*kind) for _ in range(op.products)] for kind in kinds]
 
 
 def pick(op: Experts) -> PrimFunc:
@@ -34,20 +39,20 @@ def pick(op: Experts) -> PrimFunc:
     return threads.kernel(kernel_name("pick_experts", op), THREADS, body)
 
 
-def combine(op: Experts, arithmetic: Arithmetic) -> PrimFunc:
-    """Adds the results at a row's slots, each by its share. A thread takes one column."""
+def combine(op: Experts, arithmetic: Arithmetic, *, in_slots: bool = True) -> PrimFunc:
+    """Adds the results of a row's choices, each by its share. A thread takes one column.
+
+    Unless a parameter gives each choice's slot, the results are in the order of the choices.
+    """
     width, dtype = op.down.width, op.up.dtype
 
     def body() -> None:
         logits = Memory.parameter("logits", dtype)
-        picks, slots = Memory.parameter("picks", "int32"), Memory.parameter("slots", "int32")
+        picks = Memory.parameter("picks", "int32")
+        slots = Memory.parameter("slots", "int32") if in_slots else None
         results, output = Memory.parameter("results", "float32"), Memory.parameter("output", dtype)
         row, column = i64(BLOCK[0]), let(BLOCK[1] * THREADS + THREAD)
-        logits, picks, slots = (
-            logits + row * op.router_width,
-            picks + row * op.chosen,
-            slots + row * op.chosen,
-        )
+        logits, picks = logits + row * op.router_width, picks + row * op.chosen
         threads.await_inputs()
         largest, sums = widen(logits[picks[0]], logits.dtype), Registers(2, initial=f32(0.0))
 
@@ -60,7 +65,9 @@ def combine(op: Experts, arithmetic: Arithmetic) -> PrimFunc:
 
         with when(column < width):
             with threads.loop(op.chosen) as i:
-                sums[0] = sums[0] + weight(picks[i]) * results[i64(slots[i]) * width + column]
+                choice = row * op.chosen + i
+                slot = choice if slots is None else i64(slots[choice])
+                sums[0] = sums[0] + weight(picks[i]) * results[slot * width + column]
             if op.normalize or not op.given_shares:
                 with threads.loop(op.chosen if op.normalize else op.count) as i:
                     sums[1] = sums[1] + weight(picks[i] if op.normalize else i)

@@ -24,6 +24,7 @@ from gqa_compiler.schedules.webgpu.attention.driver import attention
 from gqa_compiler.schedules.webgpu.lookup import lookup
 from gqa_compiler.schedules.webgpu.products import defaults as product_defaults
 from gqa_compiler.schedules.webgpu.products.driver import product
+from gqa_compiler.schedules.webgpu.products.experts import experts
 from gqa_compiler.schedules.webgpu.products.matrix import PANEL
 from gqa_compiler.schedules.webgpu.rms_norm import rms_norm
 from gqa_compiler.targets.webgpu.dispatch_plan import ProgramTracer, weight_offsets
@@ -58,6 +59,8 @@ class WebGpuBackend:
                 return attention(op, default_schedule(op))
             case ops.Product():
                 return product(op, product_defaults.default_schedule(op))
+            case ops.Experts():
+                return experts(op)
             case ops.RmsNorm():
                 return rms_norm(op)
             case ops.Lookup() | ops.QuantizedLookup():
@@ -66,7 +69,7 @@ class WebGpuBackend:
                 return check_indices(op)
             case ops.CheckPadding():
                 return check_padding(op)
-        raise GqaError(f"The WebGPU target does not support {type(op).__name__}.")
+        raise AssertionError(f"{op} needs no kernel")
 
     def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
         host, *kernels = generic_kernels(function, inputs, sizes, _TARGET)

@@ -17,7 +17,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.errors import GqaError
-from gqa_compiler.ops import Experts, Product
+from gqa_compiler.ops import Experts
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.device import ARITHMETIC, ptx_result
 from gqa_compiler.schedules.cuda.machine import Machine
@@ -26,7 +26,7 @@ from gqa_compiler.schedules.cuda.products.driver import dispatch, multiply
 from gqa_compiler.schedules.cuda.products.operands import Operands, Stack
 from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, size_parameter
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.experts import THREADS, combine, pick
+from gqa_compiler.schedules.gpu.experts import THREADS, combine, layer_parameters, pick
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, i32, u32
 from gqa_compiler.schedules.services import heap, require
@@ -53,11 +53,6 @@ def experts(op: Experts, machines: Sequence[Machine]) -> list[PrimFunc]:
     return host_function(name, lambda launcher: _run(op, schedules, launcher))
 
 
-def _layer(op: Product) -> list[list[Memory]]:
-    kinds = [("weights", op.weight_dtype), ("bias", op.dtype)]
-    return [[Memory.parameter(*kind) for _ in range(op.products)] for kind in kinds]
-
-
 def _run(
     op: Experts,
     schedules: Mapping[Machine, Sequence[tuple[Bucket, list[Knobs]]]],
@@ -65,7 +60,7 @@ def _run(
 ) -> None:
     width, dtype = op.up.depth, op.up.dtype
     x, logits = Memory.parameter("x", dtype), Memory.parameter("logits", dtype)
-    layers = [_layer(op.up), _layer(op.down)]
+    layers = [layer_parameters(op.up), layer_parameters(op.down)]
     rows, output = size_parameter("rows"), Memory.parameter("output", dtype)
     choices = let(rows * op.chosen)
     too_many = f"its rows choose {{}} experts in all, above the limit of {MAX_CHOICES}"

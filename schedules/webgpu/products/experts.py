@@ -1,0 +1,34 @@
+"""A mixture of experts. Each choice of a row is multiplied on its own, so nothing is sorted."""
+
+from __future__ import annotations
+
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.ops import Experts
+from gqa_compiler.schedules.emit import Memory, kernel_name, let, size_parameter
+from gqa_compiler.schedules.gpu.experts import THREADS, combine, layer_parameters, pick
+from gqa_compiler.schedules.gpu.launch import Launcher, host_function
+from gqa_compiler.schedules.services import heap
+from gqa_compiler.schedules.webgpu.device import ARITHMETIC
+from gqa_compiler.schedules.webgpu.products.defaults import one_row
+from gqa_compiler.schedules.webgpu.products.streaming import streaming
+
+
+def experts(op: Experts) -> list[PrimFunc]:
+    def host(launch: Launcher) -> None:
+        values, logits = (Memory.parameter(name, op.up.dtype) for name in ("x", "logits"))
+        layers = [(op.up, op.chosen, *layer_parameters(op.up))]
+        layers.append((op.down, 1, *layer_parameters(op.down)))
+        rows, output = size_parameter("rows"), Memory.parameter("output", op.up.dtype)
+        choices = let(rows * op.chosen)
+        picks = heap(choices, "int32")
+        launch(pick(op), [rows], logits, picks)
+        for layer, rows_per_input, weights, biases in layers:
+            knobs, results = one_row(layer), heap(choices * layer.width, layer.output_dtype)
+            kernel, grid = streaming(layer, knobs, rows_per_input), knobs.grid(layer, choices)
+            launch(kernel, grid, values, *weights, *biases, choices, results, picks)
+            values = results
+        grid = [rows, -(-op.down.width // THREADS)]
+        launch(combine(op, ARITHMETIC, in_slots=False), grid, logits, picks, values, output)
+
+    return host_function(kernel_name("experts", op), host)
