@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
@@ -93,6 +94,42 @@ def sync_block() -> None:
 def any_in_block(flag: Expr) -> Expr:
     """Whether an int32 is not 0 in any thread. The whole block must ask."""
     return let(tirx.call_extern("int32", "__syncthreads_or", flag)) != 0
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A block's memory: an array of scalars or of vectors."""
+
+    buffer: Var
+
+    @staticmethod
+    def of(count: int, dtype: str) -> Shared:
+        return Shared(T.alloc_buffer((count,), dtype, scope="shared", layout=None))
+
+    def __getitem__(self, index: Index) -> Expr:
+        return tirx.BufferLoad(self.buffer, [index])
+
+    def __setitem__(self, index: Index, value: Expr) -> None:
+        T.buffer_store(self.buffer, value, [index])
+
+
+def across_threads(value: Expr, combine: Callable[[Expr, Expr], Expr], threads: int) -> Expr:
+    """Combines one value from each thread of the block, whose size is a power of two."""
+    values, fan = Shared.of(threads, str(value.ty.dtype)), min(threads, 16)
+
+    def combined(first: Index, count: int, step: int) -> Expr:
+        result = values[first]
+        for i in range(1, count):
+            result = combine(result, values[first + i * step])
+        return let(result)
+
+    values[THREAD] = value
+    sync_block()
+    if threads > fan:
+        with when(fan > THREAD):
+            values[THREAD] = combined(THREAD, threads // fan, fan)
+        sync_block()
+    return combined(0, fan, 1)
 
 
 def report(faults: Iterable[Fault], subject: str) -> None:

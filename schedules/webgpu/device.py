@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from tvm import tirx
-from tvm.ir import Expr, Var
-from tvm.tirx.script import builder as T
+from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import clamp, constant_like, lanes_of
 from gqa_compiler.schedules.emit import Index, Memory, let, when
 from gqa_compiler.schedules.floats import narrow, widen
-from gqa_compiler.schedules.gpu.threads import THREAD, builtin, sync_block
+from gqa_compiler.schedules.gpu.threads import THREAD, builtin
+from gqa_compiler.schedules.gpu.threads import Shared as Shared
+from gqa_compiler.schedules.gpu.threads import across_threads as across_threads
 
 STORAGE_BUFFERS = "maxStorageBuffersPerShaderStage"
 WORKGROUP_BYTES = "maxComputeWorkgroupStorageSize"
@@ -89,42 +89,6 @@ def load(memory: Memory, offset: Index, lanes: int = 1) -> Expr:
 def store(memory: Memory, offset: Index, value: Expr) -> None:
     """A single 16-bit element may take two atomic operations, so store pairs where possible."""
     memory[offset] = narrow(value, memory.dtype)
-
-
-@dataclass(frozen=True)
-class Shared:
-    """Workgroup memory: an array of scalars or of vectors."""
-
-    buffer: Var
-
-    @staticmethod
-    def of(count: int, dtype: str) -> Shared:
-        return Shared(T.alloc_buffer((count,), dtype, scope="shared", layout=None))
-
-    def __getitem__(self, index: Index) -> Expr:
-        return tirx.BufferLoad(self.buffer, [index])
-
-    def __setitem__(self, index: Index, value: Expr) -> None:
-        T.buffer_store(self.buffer, value, [index])
-
-
-def across_threads(value: Expr, combine: Callable[[Expr, Expr], Expr], threads: int) -> Expr:
-    """Combines one value from each thread of the workgroup, whose size is a power of two."""
-    values, fan = Shared.of(threads, str(value.ty.dtype)), min(threads, 16)
-
-    def combined(first: Index, count: int, step: int) -> Expr:
-        result = values[first]
-        for i in range(1, count):
-            result = combine(result, values[first + i * step])
-        return let(result)
-
-    values[THREAD] = value
-    sync_block()
-    if threads > fan:
-        with when(fan > THREAD):
-            values[THREAD] = combined(THREAD, threads // fan, fan)
-        sync_block()
-    return combined(0, fan, 1)
 
 
 class VectorArithmetic:

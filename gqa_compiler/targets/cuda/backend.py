@@ -28,7 +28,6 @@ from gqa_compiler.schedules.cuda.products.defaults import product_schedule
 from gqa_compiler.schedules.cuda.products.dequantize import PANEL
 from gqa_compiler.schedules.cuda.products.driver import product
 from gqa_compiler.schedules.cuda.products.experts import experts
-from gqa_compiler.schedules.cuda.reductions import run_nest
 from gqa_compiler.schedules.cuda.rms_norm import rms_norm
 from gqa_compiler.schedules.gpu.checked_inputs import check_indices, check_padding, quantized_lookup
 from gqa_compiler.schedules.gpu.generic import generic_kernels
@@ -93,7 +92,7 @@ class CudaBackend:
         raise AssertionError(f"{op} needs no kernel")
 
     def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
-        host, *kernels = generic_kernels(function, inputs, sizes, TARGET, run_nest)
+        host, *kernels = generic_kernels(function, inputs, sizes, TARGET)
         self._generic_kernels |= {str(kernel.attrs["global_symbol"]): kernel for kernel in kernels}
         return host
 

@@ -17,13 +17,12 @@ from gqa_compiler.schedules.webgpu.products.streaming import streaming
 def experts(op: Experts) -> list[PrimFunc]:
     def host(launch: Launcher) -> None:
         values, logits = (Memory.parameter(name, op.up.dtype) for name in ("x", "logits"))
-        layers = [(op.up, op.chosen, *layer_parameters(op.up))]
-        layers.append((op.down, 1, *layer_parameters(op.down)))
+        up, down = layer_parameters(op.up), layer_parameters(op.down)
         rows, output = size_parameter("rows"), Memory.parameter("output", op.up.dtype)
         choices = let(rows * op.chosen)
         picks = heap(choices, "int32")
         launch(pick(op), [rows], logits, picks)
-        for layer, rows_per_input, weights, biases in layers:
+        for layer, rows_per_input, (weights, biases) in (op.up, op.chosen, up), (op.down, 1, down):
             knobs, results = one_row(layer), heap(choices * layer.width, layer.output_dtype)
             kernel, grid = streaming(layer, knobs, rows_per_input), knobs.grid(layer, choices)
             launch(kernel, grid, values, *weights, *biases, choices, results, picks)

@@ -27,6 +27,8 @@ _REPORT = """fn report(code: i32, values: vec4<i32>) {
 }"""
 _ANY_IN_WORKGROUP = """var<workgroup> raised: atomic<i32>;
 fn any_in_workgroup(flag: i32) -> i32 {
+  atomicStore(&raised, 0); // not every driver clears workgroup memory
+  workgroupBarrier();
   atomicOr(&raised, flag);
   workgroupBarrier();
   return atomicLoad(&raised);

@@ -11,20 +11,17 @@ from tvm import ir, tirx
 from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.schedules.cuda import device
-from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
-from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.emit import branch, i64, let, loop, when
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.generic import Nest, by_threads, statements
 from gqa_compiler.schedules.gpu.launch import Launcher
+from gqa_compiler.schedules.gpu.nest import Nest, by_threads, statements
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers
 from gqa_compiler.shapes import symbols_in
 
-_WARPS = 16
+_THREADS = 256
 _LEAST_TERMS = 32
 _MOST_RESULTS_PER_TERM = 32  # beyond that, a thread for each result fills the GPU
-_SHUFFLED_TYPES = ("float32", "float64", "int32", "int64")
+_TYPES = ("float32", "float64", "int32", "int64")
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ def _reduction_in(nest: Nest) -> _Reduction | None:
     result, value = tirx.BufferLoad(store.buffer, store.indices), store.value
     if not (
         isinstance(value, tirx.Add | tirx.Max | tirx.Min)
-        and str(value.ty.dtype) in _SHUFFLED_TYPES
+        and str(value.ty.dtype) in _TYPES
         and tvm_ffi.structural_equal(value.a, result)
     ):
         return None
@@ -79,7 +76,7 @@ def run_nest(launch: Launcher, nest: Nest) -> None:
         by_threads(launch, nest)
         return
     body = functools.partial(_reduce, nest, found)
-    kernel = device.kernel(f"{nest.name}_by_blocks", _WARPS * WARP, body)
+    kernel = threads.kernel(f"{nest.name}_by_blocks", _THREADS, body)
     branch(
         tirx.all(found.terms >= _LEAST_TERMS, nest.count <= found.terms * _MOST_RESULTS_PER_TERM),
         lambda: launch(kernel, [nest.count], *nest.arguments),
@@ -96,18 +93,13 @@ def _reduce(nest: Nest, found: _Reduction) -> None:
     combine, dtype = type(value), str(value.ty.dtype)
     # A maximum or a minimum may take the first value any number of times.
     own = Registers(1, dtype, tirx.const(0, dtype) if combine is tirx.Add else first)
-    with loop(tirx.ceildiv(found.terms - i64(THREAD), _WARPS * WARP)) as turn:
-        rest = let(turn * (_WARPS * WARP) + i64(THREAD))
+    with loop(tirx.ceildiv(found.terms - i64(THREAD), _THREADS)) as turn:
+        rest = let(turn * _THREADS + i64(THREAD))
         for inner in reversed(found.loops):
             index = rest if inner is found.loops[0] else rest % i64(inner.extent)
             T.Bind((index + inner.min).astype(str(inner.loop_var.ty.dtype)), var=inner.loop_var)
             rest = rest // i64(inner.extent)
         own[0] = combine(own[0], value.b)
-    totals = T.alloc_buffer((_WARPS,), dtype, scope="shared", layout=None)
-    total = device.across(own[0], combine)
-    with when(LANE == 0):
-        T.buffer_store(totals, total, [WARP_INDEX])
-    threads.sync_block()
+    total = threads.across_threads(own[0], combine, _THREADS)
     with when(THREAD == 0):
-        total = functools.reduce(combine, (totals[warp] for warp in range(_WARPS)), first)
-        T.buffer_store(found.store.buffer, total, list(found.store.indices))
+        T.buffer_store(found.store.buffer, combine(first, total), list(found.store.indices))
