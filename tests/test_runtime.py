@@ -140,7 +140,7 @@ def left_padded(feeds):
 MISTAKES = [
     (left_padded, "row 1 has a token after padding.*pad on the right"),
     (lambda f: with_token(f, 320), "token id or index 320 is outside a table of 320 rows"),
-    (lambda f: with_token(f, -(2**63)), "outside a table"),
+    (lambda f: with_token(f, -(2**63)), "outside (a table|the 32 bits)"),
     (lambda f: {"attention_mask": np.ones((2, CAPACITY + 1), np.int64)}, "The cache is full"),
     (lambda f: {"attention_mask": np.ones((2, 39), np.int64)}, "less than the number of new"),
     (lambda f: {"attention_mask": np.zeros((2, 43), np.int64)}, "has no tokens"),
@@ -208,6 +208,7 @@ def test_threads_share_one_model(model):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.targets("cpu")
 def test_a_forked_child_runs_its_parents_model(model, expected):
     child = multiprocessing.get_context("fork").Process(
         target=lambda: assert_same(model.run(None, chunk(model)), expected, 0), daemon=True
@@ -252,6 +253,7 @@ def test_a_cpu_quota_limits_the_default_threads(llama, monkeypatch):
     assert gqa_compiler.load(llama[1]).threads == 1
 
 
+@pytest.mark.targets("cpu")
 def test_running_needs_only_numpy_and_tvm_ffi(llama):
     script = """
 import sys

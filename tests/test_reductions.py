@@ -2,15 +2,12 @@
 
 import numpy as np
 import pytest
-from test_cuda_products import needs_gpu
 from text_models import assert_same, normal, parse
 
 import gqa_compiler
 
-pytestmark = needs_gpu
 
-
-def test_reductions_of_every_length(build):
+def test_reductions_of_every_length(build, pytestconfig):
     graph = """(int64[b, n] mask, float[b, n, 3] x) => (
         int64[] counts, int64[] longest, float[] means, float[] high, float[] low, float[] dots
     ) {
@@ -22,11 +19,12 @@ def test_reductions_of_every_length(build):
         turned = Transpose <perm = [0, 2, 1]> (x)
         dots = MatMul(turned, x)
     }"""
-    folder = build(parse(graph, middle=[1], outer=[0, 1]), target="cuda", arch="sm_90a")
+    folder = build(parse(graph, middle=[1], outer=[0, 1]))
     model = gqa_compiler.load(folder)
+    largest = 2**15 if pytestconfig.option.target == "webgpu" else 2**40
     for batch, length in [(1, 1), (2, 31), (2, 32), (40, 513), (1100, 33), (1, 40001)]:
         x = normal(batch, length, 3) / np.float32(length**0.5) - np.float32(length < 100)
-        mask = np.random.default_rng(length).integers(0, 2**40, (batch, length))
+        mask = np.random.default_rng(length).integers(0, largest, (batch, length))
         counts, wide = mask.sum(1), x.astype(np.float64)
         floats = [wide.mean(1), wide.max(), wide.min((0, 1)), wide.transpose(0, 2, 1) @ wide]
         actual = model.run(None, {"mask": mask, "x": x})
@@ -40,7 +38,7 @@ def test_norms_of_every_width(build, width):
         y, "", "", sum = com.microsoft.SkipSimplifiedLayerNormalization (x, skip, gain)
     }}"""
     gain = normal(width, dtype="float16")
-    model = gqa_compiler.load(build(parse(graph, gain=gain), target="cuda", arch="sm_90a"))
+    model = gqa_compiler.load(build(parse(graph, gain=gain)))
     x, skip = (normal(5, width, dtype="float16", seed=seed) for seed in range(2))
     total = x.astype(np.float64) + skip
     y = total / np.sqrt((total**2).mean(1, keepdims=True)) * gain

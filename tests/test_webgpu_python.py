@@ -1,0 +1,108 @@
+"""The wgpu host. CI also repeats the operators' tests with `--target webgpu`."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from text_models import assert_same, llama_feeds, normal, parse, session
+
+import gqa_compiler
+from gqa_compiler import GqaError
+from gqa_compiler.tools.tiny_llama import tiny_llama
+
+
+@pytest.fixture(scope="module")
+def llama(build, adapter):
+    source = tiny_llama(tied=True, layers=1)
+    return source, build(source, target="webgpu")
+
+
+@pytest.fixture(params=["the adapter's limits", "default limits"])
+def load(request, default_device):
+    device = default_device if request.param == "default limits" else None
+    return lambda folder: gqa_compiler.load(folder, device=device)
+
+
+def test_a_cache_stays_on_the_device_and_can_grow(llama, load, ort):
+    model, peer = load(llama[1]), session(ort, llama[0])
+    expected = peer.run(["logits"], llama_feeds(model, [range(10)], capacity=10))[0]
+    feeds = llama_feeds(model, [range(9)], capacity=9)
+    short = {name: model.new_cache(x.shape, "float32") for name, x in list(feeds.items())[2:]}
+    logits, *presents = model.run(None, feeds | short, inplace=True)
+    assert presents == list(short.values())
+    assert_same([logits], [expected[:, :9]], 1e-4)
+
+    feeds = llama_feeds(model, [[9]], cached=9, capacity=20)
+    feeds = {name: model.to_device(x) for name, x in feeds.items()}
+    for name, cache in short.items():
+        feeds[name].start_with(cache)
+    outputs = model.enqueue(feeds, inplace=True)
+    assert_same([outputs[0].numpy()], [expected[:, 9:]], 1e-4)
+
+
+def test_a_fault_of_an_enqueued_call_is_reported_once(llama):
+    model = gqa_compiler.load(llama[1])
+    model.enqueue(llama_feeds(model, [[1, 999]], capacity=2))
+    with pytest.raises(GqaError, match="999 is outside a table"):
+        model.synchronize()
+    model.synchronize()
+
+
+def test_bad_tensors_on_the_device_are_named(llama, default_device):
+    model, other = gqa_compiler.load(llama[1]), gqa_compiler.load(llama[1], device=default_device)
+    feeds = llama_feeds(model, [[1]], capacity=4)
+    key, value = list(feeds)[2:]
+    cache = model.to_device(feeds[key])
+    for changes, message in [
+        ({key: cache, value: cache}, "share a buffer"),
+        ({key: other.to_device(feeds[key])}, "on another device"),
+        ({key: model.to_device(feeds[key].astype(np.float16))}, "is float16"),
+        ({"input_ids": np.array([[2**32 + 1]])}, "4294967297, outside the 32 bits"),
+    ]:
+        with pytest.raises(GqaError, match=message):
+            model.run(None, feeds | changes, inplace=True)
+
+
+def test_a_tensor_above_the_binding_limit_is_refused_by_name(llama, default_device):
+    model = gqa_compiler.load(llama[1], device=default_device)
+    with pytest.raises(GqaError, match=r"A cache .* 134217728 \(maxStorageBufferBindingSize\)"):
+        model.new_cache((1, 2, 1 << 20, 32), "float32")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8", "int64"])
+def test_more_inputs_than_a_device_binds(build, load, dtype):
+    names = [f"x{i}" for i in range(17)]
+    inputs = ", ".join(f"{dtype}[n, {1 + i % 3}] {name}" for i, name in enumerate(names))
+    graph = f"({inputs}) => ({dtype}[] y) {{ y = Concat <axis = 1> ({', '.join(names)}) }}"
+    model = load(build(parse(graph), target="webgpu"))
+    arrays = [(50 + 9 * normal(5, 1 + i % 3, seed=i)).astype(dtype) for i in range(len(names))]
+    assert_same(model.run(None, dict(zip(names, arrays, strict=True))), [np.hstack(arrays)], 0)
+
+
+def test_more_workgroups_than_one_axis_holds(build, load):
+    graph = "(float[r, 4] x) => (float[r, 4] y) { y = SimplifiedLayerNormalization(x, gain) }"
+    model = load(build(parse(graph, gain=np.ones(4, np.float32)), target="webgpu"))
+    x = normal(140001, 4)
+    assert_same(model.run(None, {"x": x}), [x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5)])
+
+
+def test_float16_rounds_to_nearest_even(build, load):
+    graph = "(float[n] x) => (float16[n] y) { y = Cast <to = 10> (x) }"
+    halves = np.arange(0x400, 0x7BFF, dtype=np.uint16).view(np.float16).astype(np.float32)
+    x = np.concatenate([(halves[1:] + halves[:-1]) / -2, 1 + normal(999) ** 2])
+    assert_same(load(build(parse(graph), target="webgpu")).run(None, {"x": x}), [x.astype("e")], 0)
+
+
+def test_a_changed_module_is_refused(llama, tmp_path):
+    folder = shutil.copytree(llama[1], tmp_path / "build")
+    module = folder / json.loads((folder / "plan.json").read_text())["shaders"][0]["file"]
+    module.write_text(module.read_text().replace("main", "mane"))
+    with pytest.raises(GqaError, match=f"{module.name} is damaged"):
+        gqa_compiler.load(folder)
+
+
+def test_other_targets_take_no_device(build, default_device):
+    folder = build(parse("(float[n] x) => (float[n] y) { y = Neg(x) }"), target="cpu")
+    with pytest.raises(GqaError, match="takes no device"):
+        gqa_compiler.load(folder, device=default_device)
