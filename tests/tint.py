@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from gqa_compiler.runtime.dispatch_values import OPERATORS
-from gqa_compiler.schedules.webgpu.device import DEFAULT_LIMITS
+from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS
 
 SCRIPT = Path(__file__).parent / "js" / "tint.js"
 ANY, EITHER, FALSE = (-math.inf, math.inf), (0, 1), (0, 0)

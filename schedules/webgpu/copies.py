@@ -10,7 +10,7 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.schedules.emit import Memory, let, size_parameter, when
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, kernel
-from gqa_compiler.schedules.webgpu.device import DEFAULT_LIMITS, STORAGE_BUFFERS
+from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, STORAGE_BUFFERS
 
 THREADS = 128
 MOST_SOURCES = DEFAULT_LIMITS[STORAGE_BUFFERS] - 1

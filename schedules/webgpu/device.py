@@ -13,17 +13,7 @@ from gqa_compiler.schedules.floats import narrow, widen
 from gqa_compiler.schedules.gpu.threads import THREAD, builtin
 from gqa_compiler.schedules.gpu.threads import Shared as Shared
 from gqa_compiler.schedules.gpu.threads import across_threads as across_threads
-
-STORAGE_BUFFERS = "maxStorageBuffersPerShaderStage"
-WORKGROUP_BYTES = "maxComputeWorkgroupStorageSize"
-THREADS = "maxComputeInvocationsPerWorkgroup"
-DEFAULT_LIMITS = {
-    STORAGE_BUFFERS: 8,
-    WORKGROUP_BYTES: 16384,
-    THREADS: 256,
-    "maxStorageBufferBindingSize": 128 << 20,
-    "maxComputeWorkgroupsPerDimension": 65535,
-}
+from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS
 
 
 def limit(name: str) -> Expr:

@@ -19,7 +19,7 @@ from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Buffer, Plan, Step
 from gqa_compiler.schedules.gpu.launch import stub_name
 from gqa_compiler.schedules.webgpu import copies
-from gqa_compiler.schedules.webgpu.device import DEFAULT_LIMITS, STORAGE_BUFFERS
+from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, STORAGE_BUFFERS
 from gqa_compiler.shapes import MAX_SIZE, Size
 from gqa_compiler.targets.sizes import RunTimeSizes
 from gqa_compiler.targets.webgpu.shader_set import ShaderSet

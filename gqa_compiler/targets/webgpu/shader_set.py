@@ -8,7 +8,7 @@ from typing import Any
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.schedules.gpu.launch import is_kernel, stub_name
-from gqa_compiler.schedules.webgpu.device import DEFAULT_LIMITS, STORAGE_BUFFERS
+from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, STORAGE_BUFFERS
 from gqa_compiler.targets.webgpu.launch_notes import launch_notes
 from gqa_compiler.targets.webgpu.wgsl.shader import Shader, shader
 

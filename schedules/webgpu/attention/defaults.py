@@ -14,7 +14,7 @@ from gqa_compiler.schedules.webgpu.attention.rows import (
 )
 from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, StreamingLayout
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs, TiledLayout
-from gqa_compiler.schedules.webgpu.device import DEFAULT_LIMITS, WORKGROUP_BYTES
+from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, WORKGROUP_BYTES
 
 Knobs = StreamingKnobs | TiledKnobs
 Schedule = Sequence[tuple[Bucket, Knobs]]

@@ -15,7 +15,7 @@ from gqa_compiler.schedules.gpu.attention.driver import Call
 from gqa_compiler.schedules.gpu.attention.operands import Cache
 from gqa_compiler.schedules.gpu.launch import Launcher, first_bucket, host_function
 from gqa_compiler.schedules.services import heap
-from gqa_compiler.schedules.webgpu import device
+from gqa_compiler.schedules.webgpu import device, limits
 from gqa_compiler.schedules.webgpu.attention import cache_update, merge
 from gqa_compiler.schedules.webgpu.attention.defaults import Knobs, Schedule
 from gqa_compiler.schedules.webgpu.attention.rows import LANES, head_pieces
@@ -109,7 +109,7 @@ class _Call(Call):
     def _can_bind(self, unused: set[str], others: int) -> Expr:
         """Whether a kernel can have both sides of the cache, the inputs and some other buffers."""
         inputs = self.spec.tensor_types.keys() - unused - {"past_key", "past_value"}
-        return device.allows(device.STORAGE_BUFFERS, len(inputs) + 2 + others)
+        return device.allows(limits.STORAGE_BUFFERS, len(inputs) + 2 + others)
 
     def _prepare(self, cache: Cache, *, queries: bool, appends: bool) -> None:
         spec = self.spec

@@ -18,7 +18,7 @@ from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.emit import kernel_name, let, when
 from gqa_compiler.schedules.gpu.attention.operands import Query
 from gqa_compiler.schedules.gpu.threads import THREAD, strided, sync_block
-from gqa_compiler.schedules.webgpu import device
+from gqa_compiler.schedules.webgpu import device, limits
 from gqa_compiler.schedules.webgpu.attention.block import Block, WeightedSums, paired, zero
 from gqa_compiler.schedules.webgpu.attention.merge import Slots, merged, slot_vectors
 from gqa_compiler.schedules.webgpu.attention.operands import kernel
@@ -32,7 +32,7 @@ from gqa_compiler.schedules.webgpu.attention.rows import (
 )
 
 _FEWEST_CHANNEL_LANES = 8
-_DEFAULT_VECTORS = device.DEFAULT_LIMITS[device.WORKGROUP_BYTES] // VECTOR_BYTES
+_DEFAULT_VECTORS = limits.DEFAULT_LIMITS[limits.WORKGROUP_BYTES] // VECTOR_BYTES
 
 
 @dataclass(frozen=True)
