@@ -35,7 +35,9 @@ def plugin_device() -> Any:
     return next(d for d in ort.get_ep_devices() if d.ep_name == plugin.get_ep_name())
 
 
-def open_session(model: str | bytes, provider_options: dict[str, str], *, optimizes: bool = True) -> Any:
+def open_session(
+    model: str | bytes, provider_options: dict[str, str], *, optimizes: bool = True
+) -> Any:
     options = ort.SessionOptions()
     options.enable_mem_pattern, options.log_severity_level = False, 3
     if not optimizes:

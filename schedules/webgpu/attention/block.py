@@ -13,7 +13,7 @@ from gqa_compiler.schedules.emit import Index, Variable, let
 from gqa_compiler.schedules.gpu.attention.operands import Query
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, i32
 from gqa_compiler.schedules.webgpu import device
-from gqa_compiler.schedules.webgpu.attention.merge import Partials
+from gqa_compiler.schedules.webgpu.attention.merge import Partial, Partials
 from gqa_compiler.schedules.webgpu.attention.operands import Operands
 from gqa_compiler.schedules.webgpu.attention.rows import LANES, Piece, times
 
@@ -22,22 +22,22 @@ def zero() -> Expr:
     return device.splat(f32(0.0), LANES)
 
 
-def paired(threads: int, across: int) -> tuple[Expr, Expr]:
+def paired(across: int) -> tuple[Expr, Expr]:
     """The thread's place in a grid with `across` columns: its row, then its column.
 
     Of four neighbours, two share each row and two each column. NVIDIA's GPUs then read a vector
     of workgroup memory by either index in half the time.
     """
     pair = THREAD // 2
-    row = pair // across % (threads // across // 2) * 2 + THREAD % 2
+    row = pair // across * 2 + THREAD % 2
     return let(row), let(pair % across)
 
 
 class Block:
     """Some rows of one kv head, and one split of their keys. Grid: (blocks, splits, batch)."""
 
-    def __init__(self, spec: AttentionSpec, rows: int, tile: int) -> None:
-        operands = self.operands = Operands(spec)
+    def __init__(self, spec: AttentionSpec, rows: int, tile: int, *, reports: bool = False) -> None:
+        operands = self.operands = Operands(spec, reports=reports)
         self.spec, self.cache = spec, operands.cache_parameter()
         self.partials, self.entry = Partials.parameter(spec), operands.entry(BLOCK[2])
         self.kv_head = let(BLOCK[0] % spec.kv_heads)
@@ -59,6 +59,12 @@ class Block:
     def cache_row(self, key: Expr) -> Expr:
         """Likewise, so that nothing unused is ever read."""
         return let(self._position_zero + tirx.min(key, self.keys.stop - 1))
+
+    def write(self, query: Query, piece: Expr, result: Partial, *, is_split: bool) -> None:
+        if is_split:
+            self.partials.write(self.operands, query, piece, result)
+        else:
+            self.operands.write_output(query, piece, *result)
 
 
 class WeightedSums:
@@ -89,7 +95,7 @@ class WeightedSums:
             for x, value in zip(sums, values, strict=True):
                 x.set(device.fma(value, device.splat(weight, LANES), x.get()))
 
-    def of_row(self, row: int, piece: int, vectors: int) -> tuple[State, Piece]:
+    def of_row(self, row: int, piece: int, vectors: int) -> Partial:
         group, lane = divmod(row, LANES)
         state = State(*(device.lane(x[group].get(), lane) for x in (self.peaks, self.totals)))
         return state, [x.get() for x in self._sums[row][piece * vectors : (piece + 1) * vectors]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
@@ -19,6 +20,8 @@ from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, WORKGROUP_BYTES
 Knobs = StreamingKnobs | TiledKnobs
 Schedule = Sequence[tuple[Bucket, Knobs]]
 
+_Kind = TypeVar("_Kind", StreamingKnobs, TiledKnobs)
+
 _MOST_ROWS = 8  # of a streaming block
 _STREAMED_ROWS = 16  # of a kv head: with more, a tile is full enough
 _WIDEST_TILED_HEAD = 512
@@ -31,34 +34,34 @@ def workgroup_bytes(spec: AttentionSpec, knobs: Knobs) -> int:
 
 
 def default_schedule(spec: AttentionSpec) -> Schedule:
-    decode = _streaming(spec)
+    decode = default_streaming(spec)
     if spec.head_size > _WIDEST_TILED_HEAD:
         return [(Bucket("any"), decode)]
     schedule: list[tuple[Bucket, Knobs]] = [(Bucket("decode", tokens=1), decode)]
     if (tokens := _STREAMED_ROWS // spec.group) > 1:
         schedule.append((Bucket("chunk", tokens=tokens), decode))
-    return [*schedule, (Bucket("prefill"), _tiled(spec))]
+    return [*schedule, (Bucket("prefill"), default_tiled(spec))]
 
 
 def _power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def _first_that_fits(spec: AttentionSpec, candidates: Sequence[Knobs]) -> Knobs:
+def _first_that_fits(spec: AttentionSpec, candidates: Sequence[_Kind]) -> _Kind:
     limit = DEFAULT_LIMITS[WORKGROUP_BYTES]
     return next(knobs for knobs in candidates if workgroup_bytes(spec, knobs) <= limit)
 
 
-def _streaming(spec: AttentionSpec) -> Knobs:
+def default_streaming(spec: AttentionSpec) -> StreamingKnobs:
     pieces, blocks = _power_of_two(head_pieces(spec)), -(-spec.group // _MOST_ROWS)
     lanes, threads = min(max(pieces // 4, 2), 32), 128 if pieces <= 128 else 256
     heights = range(-(-spec.group // blocks), 0, -1)
     return _first_that_fits(
-        spec, [StreamingKnobs(threads, rows, lanes, 1, 512) for rows in heights]
+        spec, [StreamingKnobs(threads, rows, lanes, 1, 128, 512) for rows in heights]
     )
 
 
-def _tiled(spec: AttentionSpec) -> Knobs:
+def default_tiled(spec: AttentionSpec) -> TiledKnobs:
     across = min(max(_power_of_two(head_vectors(spec)) // 2, 8), 32)
     threads, channels = min(16 * across, 256), max(16, 4 * piece_vectors(spec))
     keys = min(4, 64 // across)

@@ -17,7 +17,13 @@ from gqa_compiler.schedules.gpu.launch import Launcher, first_bucket, host_funct
 from gqa_compiler.schedules.services import heap
 from gqa_compiler.schedules.webgpu import device, limits
 from gqa_compiler.schedules.webgpu.attention import cache_update, merge
-from gqa_compiler.schedules.webgpu.attention.defaults import Knobs, Schedule
+from gqa_compiler.schedules.webgpu.attention.defaults import (
+    Knobs,
+    Schedule,
+    default_streaming,
+    default_tiled,
+    workgroup_bytes,
+)
 from gqa_compiler.schedules.webgpu.attention.rows import LANES, head_pieces
 from gqa_compiler.schedules.webgpu.attention.shown_scores import shown_scores
 from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, streaming
@@ -58,45 +64,56 @@ class _Call(Call):
                     move(new, old, in_place=True)
 
     def attend(self, cache: Cache) -> None:
-        spec = self.spec
-
-        def run(knobs: Knobs) -> None:
-            if isinstance(knobs, StreamingKnobs):
-                self._stream(knobs, cache)
-            else:
-                self._tile(knobs, cache)
-
-        first_bucket(self._schedule, (self.sequence, self.sizes["total"], self.batch), run)
+        spec, shape = self.spec, (self.sequence, self.sizes["total"], self.batch)
+        first_bucket(self._schedule, shape, partial(self._dispatch, cache))
         if spec.qk_output != "none":
             grid = spec.heads, self.sequence, self.batch
             self.launch(shown_scores(spec), grid, *self.arguments, *cache.arguments)
 
-    def _stream(self, knobs: StreamingKnobs, cache: Cache) -> None:
-        spec, blocks = self.spec, self._blocks(knobs)
-        splits = self._splits(knobs, blocks, knobs.tile)
-        partials = self._partials(splits)
+    def _dispatch(self, cache: Cache, knobs: Knobs) -> None:
+        def run(fits: bool) -> None:
+            """Knobs that need more than the device has give way to the defaults."""
+            if isinstance(knobs, StreamingKnobs):
+                self._stream(cache, knobs if fits else default_streaming(self.spec))
+            else:
+                self._tile(cache, knobs if fits else default_tiled(self.spec))
 
-        def run(appends: bool) -> None:
-            if not appends:
-                self._prepare(cache, queries=False, appends=True)
-            kernel, grid = streaming(spec, knobs, appends=appends), (blocks, splits, self.batch)
+        _either(device.allows(device.WORKGROUP_BYTES, workgroup_bytes(self.spec, knobs)), run)
+
+    def _stream(self, cache: Cache, knobs: StreamingKnobs) -> None:
+        spec, blocks = self.spec, self._blocks(knobs)
+        is_short = self.most_keys() <= knobs.unsplit_keys
+        splits = choose(is_short, 1, self._splits(knobs, blocks, knobs.tile))
+        partials, grid = self._partials(splits), (blocks, splits, self.batch)
+
+        def launch(*, appends: bool, is_split: bool) -> None:
+            kernel = streaming(spec, knobs, appends=appends, is_split=is_split)
             self.launch(kernel, grid, *self.arguments, *cache.arguments, partials, splits)
 
-        if knobs.rows < spec.group:
-            run(appends=False)
-        else:
-            unused = {"head_sink"}
-            fits = self._can_bind(unused, others=1)
-            branch(tirx.all(blocks == spec.kv_heads, fits), *_both(run))
-        self._merge(partials, splits, shares_splits=True)
+        def with_merge(appends: bool) -> None:
+            if not appends:
+                self._prepare(cache, queries=False, appends=True)
+            launch(appends=appends, is_split=True)
+            self._merge(partials, splits, shares_splits=True)
 
-    def _tile(self, knobs: TiledKnobs, cache: Cache) -> None:
+        if knobs.rows < spec.group:
+            with_merge(appends=False)
+            return
+        one_block = blocks == spec.kv_heads
+        appends = tirx.all(one_block, self._can_bind({"head_sink"}, others=1))
+        branch(
+            tirx.all(one_block, splits == 1, self._can_bind(set(), others=2)),
+            partial(launch, appends=True, is_split=False),
+            partial(_either, appends, with_merge),
+        )
+
+    def _tile(self, cache: Cache, knobs: TiledKnobs) -> None:
         def prepare(together: bool) -> None:
             self._prepare(cache, queries=True, appends=together)
             if not together:
                 self._prepare(cache, queries=False, appends=True)
 
-        branch(self._can_bind({"head_sink", "attention_bias"}, others=2), *_both(prepare))
+        _either(self._can_bind({"head_sink", "attention_bias"}, others=2), prepare)
         blocks = self._blocks(knobs)
         splits = self._splits(knobs, blocks, _FEWEST_TILES * knobs.tile)
         partials, grid = self._partials(choose(splits > 1, splits, 0)), (blocks, splits, self.batch)
@@ -138,5 +155,8 @@ class _Call(Call):
         self.launch(merge.merge(shape), grid, *self.arguments, partials, splits)
 
 
-def _both(run: Callable[[bool], None]) -> list[Callable[[], None]]:
-    return [partial(run, True), partial(run, False)]
+def _either(condition: Expr, run: Callable[[bool], None]) -> None:
+    if isinstance(condition, tirx.IntImm):
+        run(bool(condition.value))
+    else:
+        branch(condition, partial(run, True), partial(run, False))

@@ -139,7 +139,7 @@ def merge(shape: MergeShape) -> PrimFunc:
 
     def body() -> None:
         operands, partials = Operands(spec, reports=True), Partials.parameter(spec)
-        lane, way = let(THREAD % lanes), let(THREAD // lanes % ways)
+        lane, way = let(THREAD % lanes), let(THREAD // lanes)
         item = let(BLOCK[0] * lanes + lane)
         row = let(tirx.min(item // shape.pieces, operands.sequence * spec.heads - 1))
         piece = let(tirx.min(item % shape.pieces, head_pieces(spec) - 1))
@@ -156,7 +156,7 @@ def merge(shape: MergeShape) -> PrimFunc:
                 partial = merged(operands.softmax, [slots.read(i, lane) for i in range(ways)])
             if spec.positions != "implicit":
                 operands.table_row(query)
-            operands.write_output(query, piece, partial[1], partial[0])
+            operands.write_output(query, piece, *partial)
 
     return kernel(kernel_name("merge", shape), THREADS, body)
 

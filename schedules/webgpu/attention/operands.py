@@ -151,7 +151,7 @@ class Operands(CheckedOperands):
         sink = self.tensors.get("head_sink")
         return self.softmax.finish(state, sink and device.load(sink, query.head))
 
-    def write_output(self, query: Query, piece: Expr, sums: Piece, state: State) -> None:
+    def write_output(self, query: Query, piece: Expr, state: State, sums: Piece) -> None:
         factor, zero = self.final_factor(query, state), device.splat(f32(0.0), LANES)
         values = [times(x, factor) for x in sums]
         values = self._dequantizing("v_scale", query.head // self.spec.group, piece, values)

@@ -41,6 +41,7 @@ class StreamingKnobs:
     rows: int
     key_lanes: int  # threads that share a key
     thread_keys: int  # keys of a tile that each of them takes
+    unsplit_keys: int  # up to this length, one dispatch does everything
     workgroups: int  # the keys are split until there are this many
 
     @property
@@ -67,19 +68,22 @@ class StreamingLayout:
 
 
 @cache
-def streaming(spec: AttentionSpec, knobs: StreamingKnobs, *, appends: bool) -> PrimFunc:
-    """It writes partial results. To append, one block must hold all the rows of a kv head."""
-    name = kernel_name("attend_streaming", spec, knobs, appends)
-    return kernel(name, knobs.threads, lambda: _Stream(spec, knobs).run(appends))
+def streaming(
+    spec: AttentionSpec, knobs: StreamingKnobs, *, appends: bool, is_split: bool
+) -> PrimFunc:
+    """To append, one block must hold all the rows of a kv head. Unsplit, it reports faults."""
+    name = kernel_name("attend_streaming", spec, knobs, appends, is_split)
+    return kernel(name, knobs.threads, lambda: _Stream(spec, knobs, is_split).run(appends))
 
 
 class _Stream(Block):
-    def __init__(self, spec: AttentionSpec, knobs: StreamingKnobs) -> None:
-        super().__init__(spec, knobs.rows, knobs.tile)
+    def __init__(self, spec: AttentionSpec, knobs: StreamingKnobs, is_split: bool) -> None:
+        super().__init__(spec, knobs.rows, knobs.tile, reports=not is_split)
+        self.is_split = is_split
         layout = self.layout = StreamingLayout(spec, knobs)
         self.knobs, self.memory = knobs, device.Shared.of(layout.size, VECTOR)
-        self.key, self.key_lane = paired(knobs.threads, knobs.key_lanes)
-        self.way = let(THREAD // layout.channel_lanes % layout.ways)
+        self.key, self.key_lane = paired(knobs.key_lanes)
+        self.way = let(THREAD // layout.channel_lanes)
         starts = range(0, layout.pieces, layout.channel_lanes)
         self.own_pieces = [let(THREAD % layout.channel_lanes + start) for start in starts]
 
@@ -188,4 +192,4 @@ class _Stream(Block):
                 with when(self.has(first + row)):
                     parts = [slots.read(row * ways + way, piece) for way in range(ways)]
                     partial = merged(self.operands.softmax, parts)
-                    self.partials.write(self.operands, self.query(first + row), piece, partial)
+                    self.write(self.query(first + row), piece, partial, is_split=self.is_split)

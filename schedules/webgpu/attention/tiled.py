@@ -104,7 +104,7 @@ class _Tiles(Block):
         super().__init__(spec, knobs.rows, knobs.tile)
         layout = self.layout = TiledLayout(spec, knobs)
         self.knobs, self.memory = knobs, device.Shared.of(layout.size, VECTOR)
-        self.row, self.column = paired(knobs.threads, knobs.across)
+        self.row, self.column = paired(knobs.across)
         starts = range(0, layout.pieces, knobs.across)
         self.own_pieces = [let(self.column + start) for start in starts]
 
@@ -138,7 +138,7 @@ class _Tiles(Block):
         """The thread's rows and pieces of a stage, and whether they are its own or a repeat."""
         threads, count = self.knobs.threads, rows * pieces
         for start in range(0, count, threads):
-            item, whole = THREAD % threads + start, start + threads <= count
+            item, whole = THREAD + start, start + threads <= count
             inside = let(item if whole else tirx.min(item, count - 1))
             yield (
                 let(inside // pieces),
@@ -274,11 +274,8 @@ class _Tiles(Block):
             query = self.query(row)
             for index, piece in enumerate(self.own_pieces):
                 with when(tirx.all(self.has(row), piece < self.layout.pieces)):
-                    state, own = sums.of_row(number, index, self.layout.vectors)
-                    if is_split:
-                        self.partials.write(self.operands, query, piece, (state, own))
-                    else:
-                        self.operands.write_output(query, piece, own, state)
+                    result = sums.of_row(number, index, self.layout.vectors)
+                    self.write(query, piece, result, is_split=is_split)
 
 
 def _turns(count: int, unroll: int) -> Iterator[tuple[Expr, range]]:
@@ -287,5 +284,4 @@ def _turns(count: int, unroll: int) -> Iterator[tuple[Expr, range]]:
         yield i32(0), range(count)
         return
     with loop(count // unroll) as turn:
-        # The remainder changes nothing, but shows a driver that bounds checks are needless.
-        yield let(turn % (count // unroll) * unroll), range(unroll)
+        yield let(turn * unroll), range(unroll)

@@ -136,7 +136,10 @@ class Expressions:
     def _floored(self, x: Expr, kind: Kind) -> str:
         divides = isinstance(x, tirx.FloorDiv)
         if isinstance(x.b, tirx.IntImm) and int(x.b) > 0 and int(x.b).bit_count() == 1:
-            return self.text(x.a >> int(x.b).bit_length() - 1 if divides else x.a & x.b - 1)
+            if divides:
+                return self.text(x.a >> int(x.b).bit_length() - 1)
+            # Unlike a mask, this lets Tint find an index's range and drop its bounds check.
+            return f"{self.dialect.type(kind)}(u32({bare(self.text(x.a))}) % {int(x.b)}u)"
         if not kind.is_signed:
             return self._infix(x, "/" if divides else "%")
         name = "floor_divide" if divides else "floor_modulo"
