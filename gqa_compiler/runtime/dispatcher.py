@@ -10,7 +10,7 @@ import numpy as np
 
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.errors import file_errors
-from gqa_compiler.runtime.webgpu_device import Gpu, wgpu
+from gqa_compiler.runtime.webgpu_device import Dispatch, Gpu, wgpu
 
 
 class Dispatcher:
@@ -34,23 +34,21 @@ class Dispatcher:
         usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
         self._uniforms = gpu.device.create_buffer(size=self._sizes.nbytes, usage=usage)
 
-    def submit(self, values: Sequence[int], buffers: Sequence[Any]) -> None:
+    def prepare(self, values: Sequence[int], buffers: Sequence[Any]) -> list[Dispatch]:
+        """The dispatches hold until a call with other sizes is prepared."""
         # A step that does not run may have sizes that do not fit.
         self._sizes[self._places] = [min(max(values[i], -(2**31)), 2**31 - 1) for i in self._picks]
         self._gpu.write(self._uniforms, self._sizes)
-        encoder = self._gpu.device.create_command_encoder()
-        compute = encoder.begin_compute_pass()
+        dispatches = []
         for number, step in enumerate(self._program["steps"]):
             if values[step["when"]]:
                 pipeline, layout = self._pipeline(step["shader"])
                 bound = [buffers[values[i]] for i in step["buffers"]]
                 if number not in self._groups or self._groups[number][0] != bound:
                     self._groups[number] = bound, self._group(layout, step["uniform"], bound)
-                compute.set_pipeline(pipeline)
-                compute.set_bind_group(0, self._groups[number][1])
-                compute.dispatch_workgroups(*[values[i] for i in step["workgroups"]])
-        compute.end()
-        self._gpu.queue.submit([encoder.finish()])
+                workgroups = [values[i] for i in step["workgroups"]]
+                dispatches.append((pipeline, self._groups[number][1], workgroups))
+        return dispatches
 
     def _pipeline(self, shader: int) -> tuple[Any, Any]:
         """Compiled on first use: most calls need few of the modules."""

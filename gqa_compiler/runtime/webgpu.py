@@ -19,6 +19,7 @@ from gqa_compiler.runtime.dispatcher import Dispatcher
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 from gqa_compiler.runtime.model import GpuModel
 from gqa_compiler.runtime.webgpu_device import (
+    Dispatch,
     Gpu,
     GpuTensor,
     byte_count,
@@ -46,6 +47,7 @@ class WebGpuModel(GpuModel):
             plan = json.loads((folder / manifest.library).read_bytes())
         self._program = program = plan["programs"][0 if attention is None else attention + 1]
         self._faults, self._lock = plan["faults"], threading.Lock()
+        self.latest_dispatches: list[Dispatch] = []  # the tuner submits them again
         self._pool: dict[tuple[str, int], Any] = {}
         with device_errors():
             self.gpu = Gpu(device or default_device())
@@ -127,9 +129,9 @@ class WebGpuModel(GpuModel):
         written = [output.buffer for output in outputs]
         if any(bound.count(buffer) > (i in pasts) for i, buffer in enumerate(written)):
             raise GqaError("An output would be written over an input: they share a buffer.")
-        self._dispatcher.submit(
-            values, [self._record, *bound, *written, *self._weights, *workspace]
-        )
+        buffers = [self._record, *bound, *written, *self._weights, *workspace]
+        self.latest_dispatches = self._dispatcher.prepare(values, buffers)
+        self.gpu.queue.submit([self.gpu.encode(self.latest_dispatches)])
         return outputs
 
     def _checked(self, value: Any, info: TensorInfo, planned: Mapping[str, Any]) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -22,6 +22,8 @@ except ImportError as error:
     raise GqaError(
         "Running a WebGPU artifact from Python needs wgpu: pip install 'gqa-compiler[webgpu]'."
     ) from error
+
+Dispatch = tuple[Any, Any, list[int]]  # a pipeline, its bind group and the workgroups
 
 _MOST_BYTES = 2**31 - 256  # kernels count in 32 bits
 _WANTED_FEATURES = {"shader-f16"}
@@ -72,6 +74,17 @@ class Gpu:
             data = np.pad(data, (0, missing))
         if data.size:
             self.queue.write_buffer(buffer, 0, data)
+
+    def encode(self, dispatches: Iterable[Dispatch]) -> Any:
+        """A command buffer with one compute pass."""
+        encoder = self.device.create_command_encoder()
+        compute = encoder.begin_compute_pass()
+        for pipeline, group, workgroups in dispatches:
+            compute.set_pipeline(pipeline)
+            compute.set_bind_group(0, group)
+            compute.dispatch_workgroups(*workgroups)
+        compute.end()
+        return encoder.finish()
 
     def read(self, sources: Sequence[tuple[Any, int]]) -> list[NDArray[np.uint8]]:
         """The first bytes of each buffer. It waits for all that was submitted."""

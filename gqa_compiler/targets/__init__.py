@@ -9,7 +9,7 @@ from gqa_compiler.errors import GqaError
 from gqa_compiler.targets.backend import Backend
 from gqa_compiler.targets.cpu import backend as cpu
 from gqa_compiler.targets.cuda.backend import CudaBackend
-from gqa_compiler.targets.webgpu.backend import WebGpuBackend
+from gqa_compiler.targets.webgpu import backend as webgpu
 from gqa_compiler.tuning.space import Chooser, Space
 from gqa_compiler.tuning.workloads import Workload
 
@@ -24,7 +24,7 @@ class _Target:
 _TARGETS = {
     "cpu": _Target(cpu.CpuBackend, cpu.search_space),
     "cuda": _Target(lambda arch, _: CudaBackend(arch)),
-    "webgpu": _Target(lambda arch, _: WebGpuBackend(arch)),
+    "webgpu": _Target(webgpu.WebGpuBackend, webgpu.search_space),
 }
 
 

@@ -28,6 +28,7 @@ class Space:
     defaults: Sequence[tuple[Bucket, Knobs]]  # the first bucket that holds a call serves it
     generators: Callable[[Bucket], Sequence[Choices]]  # those worth trying in a default bucket
     feasible: Callable[[Knobs], bool]  # by arithmetic alone; feasible knobs suit every shape
+    prompt_tokens: int = 512  # the most new tokens on which a prompt is timed
 
     def tasks(self) -> list[Task]:
         """One for each part of a default bucket that a call can reach."""
@@ -40,7 +41,7 @@ class Space:
         for part, parent, knobs in parts:
             typical, smallest = (
                 next(_served(self.workload, buckets, part, steps), None)
-                for steps in (_typical_steps(part), _smallest_steps(buckets))
+                for steps in (_typical_steps(part, self.prompt_tokens), _smallest_steps(buckets))
             )
             if typical and smallest:
                 tasks.append(Task(self, part, parent, knobs, typical, smallest))
@@ -92,6 +93,13 @@ def lists(choices: Choices, knobs: Knobs) -> bool:
     return choices.keys() == knobs.keys() and all(knobs[name] in choices[name] for name in knobs)
 
 
+def including(choices: Choices, default: Knobs) -> Choices:
+    """With the default's values among them, if it is this generator's."""
+    if default["kernel"] not in choices["kernel"]:
+        return choices
+    return {name: sorted({*values, default[name]}) for name, values in choices.items()}
+
+
 def _parts(workload: Workload, whole: Bucket) -> list[Bucket]:
     """Cuts a bucket by length and batch. Tried in this order, the parts cover it exactly."""
     if isinstance(workload, MatMul):
@@ -106,10 +114,10 @@ def _parts(workload: Workload, whole: Bucket) -> list[Bucket]:
     return list(parts.values())
 
 
-def _typical_steps(bucket: Bucket) -> Iterator[Step]:
+def _typical_steps(bucket: Bucket, prompt_tokens: int) -> Iterator[Step]:
     usual = [512, 4096, 16384] if bucket.tokens else [512, 2048, 4096]
     for batch, length in product([1, 4, bucket.batch or 64], [*usual, bucket.length or 65536]):
-        yield Step(min(bucket.tokens or 512, length), length, batch)
+        yield Step(min(bucket.tokens or prompt_tokens, length), length, batch)
 
 
 def _smallest_steps(buckets: Sequence[Bucket]) -> Iterator[Step]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Plan
 from gqa_compiler.schedules.gpu.checked_inputs import check_indices, check_padding
 from gqa_compiler.schedules.gpu.generic import generic_kernels
-from gqa_compiler.schedules.webgpu.attention.defaults import default_schedule
+from gqa_compiler.schedules.webgpu import spaces
 from gqa_compiler.schedules.webgpu.attention.driver import attention
 from gqa_compiler.schedules.webgpu.lookup import lookup
 from gqa_compiler.schedules.webgpu.products import defaults as product_defaults
@@ -30,21 +29,30 @@ from gqa_compiler.schedules.webgpu.rms_norm import rms_norm
 from gqa_compiler.targets.webgpu.dispatch_plan import ProgramTracer, weight_offsets
 from gqa_compiler.targets.webgpu.host_files import host_files
 from gqa_compiler.targets.webgpu.shader_set import ShaderSet
+from gqa_compiler.tuning.space import Chooser, Space
+from gqa_compiler.tuning.workloads import Workload
 
 PLAN_FILE = "plan.json"
-ARCH = "any"
+ARCHS = ("any", "nvidia", "h100", "amd", "apple", "intel", "qualcomm", "arm")
 _TARGET = Target("webgpu")
 
 
+def search_space(arch: str, workload: Workload) -> Space | None:
+    return spaces.space(workload, arch) if isinstance(workload, AttentionSpec) else None
+
+
 class WebGpuBackend:
+    """Every artifact runs on every GPU. The architecture only says whose tuning records count."""
+
     panel = quantized_panel = PANEL
 
-    def __init__(self, arch: str | None) -> None:
-        if arch not in (None, ARCH):
+    def __init__(self, arch: str | None, choose: Chooser) -> None:
+        if arch not in (None, *ARCHS):
             raise GqaError(
-                f"The WebGPU target has no architecture {arch!r}: one artifact serves every GPU."
+                f"The WebGPU target has no architecture {arch!r}. Leave it out, or name the GPU "
+                f"whose tuning records to use: {', '.join(ARCHS[1:])}."
             )
-        self.arch = ARCH
+        self.arch, self._choose = arch or ARCHS[0], choose
         self._functions: dict[ops.Op, list[PrimFunc]] = {}
         self._generic_kernels: dict[str, PrimFunc] = {}
 
@@ -56,7 +64,9 @@ class WebGpuBackend:
     def _generate(self, op: ops.Op) -> list[PrimFunc]:
         match op:
             case AttentionSpec():
-                return attention(op, default_schedule(op))
+                return attention(
+                    op, [(x.bucket, spaces.as_object(x.knobs)) for x in self.buckets(op)]
+                )
             case ops.Product():
                 return product(op, product_defaults.default_schedule(op))
             case ops.Experts():
@@ -77,7 +87,7 @@ class WebGpuBackend:
         return host
 
     def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
-        return [BucketInfo(b, asdict(knobs), "default") for b, knobs in default_schedule(spec)]
+        return self._choose(spaces.space(spec, self.arch))
 
     def export(
         self,

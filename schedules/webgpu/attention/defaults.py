@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from typing import TypeVar
 
 from gqa_compiler.attention.buckets import Bucket
@@ -11,7 +12,6 @@ from gqa_compiler.schedules.webgpu.attention.rows import (
     VECTOR_BYTES,
     head_pieces,
     head_vectors,
-    piece_vectors,
 )
 from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, StreamingLayout
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs, TiledLayout
@@ -34,12 +34,12 @@ def workgroup_bytes(spec: AttentionSpec, knobs: Knobs) -> int:
 
 
 def default_schedule(spec: AttentionSpec) -> Schedule:
-    decode = default_streaming(spec)
-    if spec.head_size > _WIDEST_TILED_HEAD:
-        return [(Bucket("any"), decode)]
+    decode, chunk = (default_streaming(spec, rows) for rows in (spec.group, _MOST_ROWS))
     schedule: list[tuple[Bucket, Knobs]] = [(Bucket("decode", tokens=1), decode)]
+    if spec.head_size > _WIDEST_TILED_HEAD:
+        return [*schedule, (Bucket("prefill"), chunk)]
     if (tokens := _STREAMED_ROWS // spec.group) > 1:
-        schedule.append((Bucket("chunk", tokens=tokens), decode))
+        schedule.append((Bucket("chunk", tokens=tokens), chunk))
     return [*schedule, (Bucket("prefill"), default_tiled(spec))]
 
 
@@ -52,20 +52,19 @@ def _first_that_fits(spec: AttentionSpec, candidates: Sequence[_Kind]) -> _Kind:
     return next(knobs for knobs in candidates if workgroup_bytes(spec, knobs) <= limit)
 
 
-def default_streaming(spec: AttentionSpec) -> StreamingKnobs:
-    pieces, blocks = _power_of_two(head_pieces(spec)), -(-spec.group // _MOST_ROWS)
+def default_streaming(spec: AttentionSpec, rows: int) -> StreamingKnobs:
+    """For this many rows of a kv head, in blocks of equal height."""
+    pieces, blocks = _power_of_two(head_pieces(spec)), -(-rows // _MOST_ROWS)
     lanes, threads = min(max(pieces // 4, 2), 32), 128 if pieces <= 128 else 256
-    heights = range(-(-spec.group // blocks), 0, -1)
-    return _first_that_fits(
-        spec, [StreamingKnobs(threads, rows, lanes, 1, 128, 512) for rows in heights]
-    )
+    shapes = product(range(-(-rows // blocks), 0, -1), (2, 1) if 4 < pieces <= 16 else (1,))
+    return _first_that_fits(spec, [StreamingKnobs(threads, n, lanes, k, 512) for n, k in shapes])
 
 
 def default_tiled(spec: AttentionSpec) -> TiledKnobs:
-    across = min(max(_power_of_two(head_vectors(spec)) // 2, 8), 32)
-    threads, channels = min(16 * across, 256), max(16, 4 * piece_vectors(spec))
-    keys = min(4, 64 // across)
+    vectors = _power_of_two(head_vectors(spec))
+    across = min(max(vectors // 2, 8), 16) if vectors <= 64 else 32
+    keys = 8 if 8 < vectors <= 32 else 4
+    unroll = 16 if vectors > 8 else 4  # it gains little on small heads, and is slow to compile
     return _first_that_fits(
-        spec,
-        [TiledKnobs(threads, across, 4, keys, channels, n, 4, 1, 128) for n in (16, 8, 4)],
+        spec, [TiledKnobs(128, across, 4, keys, 16, n, unroll, 1, 256) for n in (16, 8, 4)]
     )

@@ -30,6 +30,7 @@ from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, st
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs, tiled
 
 _COPIED_CELLS = 4 * cache_update.THREADS  # by one workgroup
+_UNSPLIT_TILES = 4  # a workgroup gets through these sooner than a second dispatch starts
 _FEWEST_TILES = 2  # in a split of many rows, whose partial results are large
 
 
@@ -74,7 +75,7 @@ class _Call(Call):
         def run(fits: bool) -> None:
             """Knobs that need more than the device has give way to the defaults."""
             if isinstance(knobs, StreamingKnobs):
-                self._stream(cache, knobs if fits else default_streaming(self.spec))
+                self._stream(cache, knobs if fits else default_streaming(self.spec, knobs.rows))
             else:
                 self._tile(cache, knobs if fits else default_tiled(self.spec))
 
@@ -82,7 +83,7 @@ class _Call(Call):
 
     def _stream(self, cache: Cache, knobs: StreamingKnobs) -> None:
         spec, blocks = self.spec, self._blocks(knobs)
-        is_short = self.most_keys() <= knobs.unsplit_keys
+        is_short = self.most_keys() <= _UNSPLIT_TILES * knobs.tile
         splits = choose(is_short, 1, self._splits(knobs, blocks, knobs.tile))
         partials, grid = self._partials(splits), (blocks, splits, self.batch)
 

@@ -41,7 +41,6 @@ class StreamingKnobs:
     rows: int
     key_lanes: int  # threads that share a key
     thread_keys: int  # keys of a tile that each of them takes
-    unsplit_keys: int  # up to this length, one dispatch does everything
     workgroups: int  # the keys are split until there are this many
 
     @property

@@ -1,0 +1,81 @@
+"""The knobs that the tuner may try on WebGPU, and those that arithmetic rules out."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from gqa_compiler.attention.buckets import Bucket
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.webgpu.attention import defaults
+from gqa_compiler.schedules.webgpu.attention.rows import LANES, head_pieces, piece_vectors
+from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, StreamingLayout
+from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs
+from gqa_compiler.tuning.records import Knobs
+from gqa_compiler.tuning.space import Choices, Space, including
+
+ATTENTION_VERSION = 1
+
+_KERNELS = {"streaming": StreamingKnobs, "tiled": TiledKnobs}
+_PROMPT_TOKENS = 2048
+_MOST_WORKGROUP_BYTES = 48 << 10  # a device with less runs the default in their place
+_MOST_SUMS, _MOST_LOADS = 128, 16  # that a thread holds
+
+_STREAMING: Choices = {
+    "kernel": ["streaming"],
+    "threads": [64, 128, 256],
+    "rows": [],
+    "key_lanes": [2, 4, 8, 16, 32],
+    "thread_keys": [1, 2, 4],
+    "workgroups": [64, 128, 256, 384, 512, 768, 1024],
+}
+_TILED: Choices = {
+    "kernel": ["tiled"],
+    "threads": [64, 128, 256],
+    "across": [4, 8, 16, 32],
+    "thread_rows": [4, 8],
+    "thread_keys": [2, 4, 8, 16],
+    "key_channels": [16, 32],
+    "value_keys": [4, 8, 16, 32],
+    "unroll": [4, 8, 16],
+    "prefetch": [0, 1],
+    "workgroups": [64, 256, 512, 1024],
+}
+
+
+def space(spec: AttentionSpec, arch: str) -> Space:
+    schedule = [(bucket, _as_text(knobs)) for bucket, knobs in defaults.default_schedule(spec)]
+    generators, feasible = partial(_generators, dict(schedule)), partial(_feasible, spec)
+    return Space(
+        "webgpu", arch, ATTENTION_VERSION, spec, schedule, generators, feasible, _PROMPT_TOKENS
+    )
+
+
+def as_object(knobs: Knobs) -> Any:
+    """The generator's own dataclass."""
+    return _KERNELS[str(knobs["kernel"])](**{k: v for k, v in knobs.items() if k != "kernel"})
+
+
+def _as_text(knobs: defaults.Knobs) -> Knobs:
+    kernel = next(name for name, kind in _KERNELS.items() if isinstance(knobs, kind))
+    return {"kernel": kernel, **asdict(knobs)}
+
+
+def _generators(schedule: dict[Bucket, Knobs], bucket: Bucket) -> list[Choices]:
+    default = schedule[bucket]
+    return [including(_TILED if default["kernel"] == "tiled" else _STREAMING, default)]
+
+
+def _feasible(spec: AttentionSpec, text: Knobs) -> bool:
+    knobs, pieces, span = as_object(text), head_pieces(spec), LANES * piece_vectors(spec)
+    if isinstance(knobs, StreamingKnobs):
+        layout = StreamingLayout(spec, knobs)
+        sums = knobs.rows * -(-pieces // layout.channel_lanes) * span
+        loads = knobs.thread_keys * layout.padded // knobs.key_lanes
+        suits = knobs.key_lanes <= max(pieces, 2) and loads <= _MOST_LOADS
+    else:
+        sums = knobs.thread_rows * (knobs.thread_keys + -(-pieces // knobs.across) * span)
+        suits = knobs.value_keys <= knobs.tile and knobs.across <= max(2 * pieces - 1, 8)
+    fits = defaults.workgroup_bytes(spec, knobs) <= _MOST_WORKGROUP_BYTES
+    return suits and fits and sums <= _MOST_SUMS
