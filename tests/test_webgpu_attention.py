@@ -20,7 +20,7 @@ from gqa_compiler.reference.feeds import Shape, make_feeds
 from gqa_compiler.runtime.dispatch_values import evaluate
 from gqa_compiler.schedules.webgpu import spaces
 from gqa_compiler.schedules.webgpu.attention.defaults import default_schedule, workgroup_bytes
-from gqa_compiler.schedules.webgpu.device import DEFAULT_LIMITS, WORKGROUP_BYTES
+from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, WORKGROUP_BYTES
 from gqa_compiler.tuning import candidates
 from gqa_compiler.tuning.database import Database
 

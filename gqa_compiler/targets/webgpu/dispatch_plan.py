@@ -29,6 +29,7 @@ from gqa_compiler.targets.webgpu.terms import (
     apply,
     both,
     ceiling,
+    includes,
     negated,
     term_of,
 )
@@ -231,10 +232,11 @@ class ProgramTracer:
 
     def _launch(self, stub: str, guard: Term, grid: Sequence[Term], arguments: list[Term]) -> None:
         number, shader = self._shaders.get(stub)
-        if len(shader.bindings) <= DEFAULT_LIMITS[STORAGE_BUFFERS]:
+        count = len(shader.bindings)
+        too_many = apply("<", ("limit", STORAGE_BUFFERS), count)
+        if count <= DEFAULT_LIMITS[STORAGE_BUFFERS] or includes(guard, negated(too_many)):
             self._dispatch(number, shader, guard, grid, arguments)
             return
-        too_many = apply("<", ("limit", STORAGE_BUFFERS), len(shader.bindings))
         self._dispatch(number, shader, both(guard, negated(too_many)), grid, arguments)
         guard, (number, shader) = both(guard, too_many), self._shaders.get(stub, gathering=True)
         sources = [arguments[i] for i in shader.gathered]

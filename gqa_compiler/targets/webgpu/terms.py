@@ -37,6 +37,14 @@ def both(first: Term, second: Term) -> Term:
     return first if second == 1 else apply("?", first, second, 0)
 
 
+def includes(condition: Term, part: Term) -> bool:
+    """Whether the condition is that part and others, all of which must hold."""
+    match condition:
+        case ("?", first, second, 0) | ("min", first, second) if condition != part:
+            return includes(first, part) or includes(second, part)
+    return condition == part
+
+
 def negated(condition: Term) -> Term:
     return apply("==", condition, 0)
 

@@ -79,7 +79,7 @@ class _Call(Call):
             else:
                 self._tile(cache, knobs if fits else default_tiled(self.spec))
 
-        _either(device.allows(device.WORKGROUP_BYTES, workgroup_bytes(self.spec, knobs)), run)
+        _either(device.allows(limits.WORKGROUP_BYTES, workgroup_bytes(self.spec, knobs)), run)
 
     def _stream(self, cache: Cache, knobs: StreamingKnobs) -> None:
         spec, blocks = self.spec, self._blocks(knobs)
