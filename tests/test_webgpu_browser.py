@@ -155,6 +155,21 @@ def test_an_attention_kernel_runs_alone(browser, tiny, inplace):
     assert [str(d) for d in case.check(run) if not d.passed] == []
 
 
+def test_the_pages_decoder_also_takes_a_growing_cache(browser, build, source, tiny):
+    code = """
+        const { Decoder } = await import(`${example}decoder.js`);
+        const session = await open();
+        session.supports.inplace = false;
+        const decoder = await Decoder.create({ Tensor }, session, 16);
+        const tokens = [3];
+        while (tokens.length < 8) tokens.push(await decoder.next(tokens));
+        return [tokens.slice(1), await decoder.next([3])];
+    """
+    generator = TextGenerator(gqa_compiler.load(build(source, target="cpu")))
+    tokens = list(generator.stream_tokens([3], max_tokens=7))
+    assert browser.run(tiny, code, example=browser.url(EXAMPLE)) == [tokens, tokens[0]]
+
+
 @pytest.fixture
 def page(browser, webgpu_lacks):
     if not (EXAMPLE / "node_modules").is_dir():
@@ -196,7 +211,7 @@ def test_the_page_chats_fills_its_context_and_stops(page, browser, build, source
     page.evaluate("""() => new MutationObserver(() => document.querySelector("#stop").click())
         .observe(document.querySelector("#speed"), { childList: true })""")
     ask(page, "-" * 40)
-    used = len("<user:>\n<assistant:") + 40 + 2
+    used = len("<user:>\n<assistant:") + 40 + 3
     assert page.inner_text("#context") == f"Context: {used} of {CONTEXT}"
     assert page.is_hidden("#error") and page.is_hidden("#stop")
 

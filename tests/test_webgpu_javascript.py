@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 import subprocess
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +13,9 @@ import pytest
 import tint
 from browser import JS
 from text_models import normal, parse
+
+import gqa_compiler.targets.webgpu
+from gqa_compiler.runtime.dispatch_values import OPERATORS, evaluate
 
 TABLE, MATRIX = normal(50, 32), normal(32, 32)
 
@@ -353,6 +358,22 @@ def test_names_from_the_model_stay_data(browser, npm_packages, build, lookup):
     assert not tint.objections(folder)
     assert not [path for path in folder.glob("*.wgsl") if "script" in path.read_text()]
     assert (folder / "index.js").read_bytes() == (lookup / "index.js").read_bytes()
+
+
+def test_both_hosts_compute_the_same_values(browser, lookup):
+    numbers = [-7, -2, 0, 1, 3, 2**31, 2**40 + 1]
+    pairs = list(product(range(len(numbers)), repeat=2))
+    values = numbers + [[name, *pair, *[4] * (name == "?")] for name in OPERATORS for pair in pairs]
+    code = """
+        const { Dispatcher } = await import(`${modules}dispatcher.js`);
+        const program = { values, uniforms: [], checks: [], steps: [] };
+        const dispatcher = new Dispatcher({ device: {}, allocate() {} }, null, [], program);
+        dispatcher.measure();
+        return [...dispatcher.values];
+    """
+    modules = browser.url(Path(gqa_compiler.targets.webgpu.__file__).parent / "js")
+    actual = browser.run(lookup, code, values=values, modules=modules)
+    assert list(map(float, actual)) == list(map(float, evaluate(values, {})))
 
 
 def test_a_header_says_how_to_launch_its_module(lookup):

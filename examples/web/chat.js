@@ -70,9 +70,10 @@ export class Chat {
     const tokens = this.#codec.encode(messages);
     const [start, answer] = [tokens.length, { role: "assistant", content: "" }];
     if (start >= this.capacity) {
-      const advice = this.#messages.length ? "Start a new chat" : "Shorten the prompt";
+      const advice = this.#messages.length ? " or start a new chat" : "";
       throw new Error(
-        `The context is full: ${start} tokens leave no room within ${this.capacity}. ${advice}.`,
+        `The context is full: ${start} tokens leave no room within ${this.capacity}. ` +
+          `Shorten the prompt${advice}.`,
       );
     }
     while (tokens.length < this.capacity) {
@@ -81,7 +82,7 @@ export class Chat {
       this.used = tokens.push(token);
       answer.content = this.#codec.decode(tokens.slice(start));
       this.#messages = [...messages, answer];
-      yield { text: answer.content, count: tokens.length - start };
+      yield answer.content;
     }
     throw new Error(`The context is full: it holds ${this.capacity} tokens. Start a new chat.`);
   }

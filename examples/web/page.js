@@ -51,23 +51,25 @@ async function answer(prompt) {
   const [question, reply] = [addMessage("user", prompt), addMessage("assistant", "")];
   reply.ariaBusy = "true";
   stopper = new AbortController();
-  let firstTime;
+  const times = [];
   try {
-    for await (const { text, count } of chat.reply(prompt, stopper.signal)) {
+    for await (const text of chat.reply(prompt, stopper.signal)) {
       const atEnd = ui.log.scrollHeight - ui.log.scrollTop - ui.log.clientHeight < 40;
       reply.textContent = text;
       if (atEnd) ui.log.scrollTop = ui.log.scrollHeight;
-      // The first token's time is the prompt's.
-      firstTime ??= performance.now();
-      const speed = (1000 * (count - 1)) / (performance.now() - firstTime);
-      if (count > 1) ui.speed.textContent = `${speed.toFixed(speed < 1 ? 2 : 1)} tokens/s`;
+      times.push(performance.now());
+      // The first token waits for the prompt, and the second for its kernels to compile.
+      if (times.length > 2) {
+        const speed = (1000 * (times.length - 2)) / (times.at(-1) - times[1]);
+        ui.speed.textContent = `${speed.toFixed(speed < 1 ? 2 : 1)} tokens/s`;
+      }
       showContext();
     }
   } catch (error) {
     showError(error.message);
   }
   reply.ariaBusy = "false";
-  if (firstTime !== undefined) return;
+  if (times.length) return;
   // Nothing was answered, so the prompt goes back to be changed.
   question.remove();
   reply.remove();
