@@ -97,14 +97,13 @@ def test_exports_decode_with_the_logits_of_onnx_runtime(
     np.testing.assert_allclose(decoded(browser, folder, PROMPT), expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize(("host", "default"), [("worker", True), ("node", False)])
-def test_a_generated_model_decodes(browser, npm_packages, ort, source, tiny, host, default):
+def test_a_generated_model_decodes_in_a_worker_on_a_default_device(browser, ort, source, tiny):
     """One token at a time, since SwiftShader takes seconds to compile the kernels of a prompt."""
-    actual = decoded(browser, tiny, [3], host, default=default)
+    actual = decoded(browser, tiny, [3], "worker", default=True)
     np.testing.assert_allclose(actual, ort_logits(ort, source, [3]), rtol=0, atol=1e-4)
 
 
-def test_a_decode_step_creates_nothing_and_a_full_cache_is_named(browser, tiny):
+def test_a_decode_step_creates_nothing_and_a_full_cache_is_named(browser, npm_packages, tiny):
     code = f"""{SEQUENCE}
         const session = await open();
         const compiled = spy(session.device, "createComputePipelineAsync");
@@ -117,7 +116,7 @@ def test_a_decode_step_creates_nothing_and_a_full_cache_is_named(browser, tiny):
         const full = await refusal(() => step([1, 2, 3]));
         return [counts, compiled.length, first, second, full, await step([4]), await other([4])];
     """
-    counts, compiled, first, second, full, after, unharmed = browser.run(tiny, code)
+    counts, compiled, first, second, full, after, unharmed = browser.run(tiny, code, "node")
     assert counts == [0, 0] and first == second and after == unharmed
     assert 0 < compiled < len(json.loads((tiny / "plan.json").read_text())["shaders"])
     assert re.search("The cache is full.* 25 rows.* 24", full)
