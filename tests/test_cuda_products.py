@@ -22,6 +22,8 @@ ARCHITECTURES = ["sm_80", "sm_90a"]
 # vector, a block, a stage or a tile, and the deepest are split between blocks.
 PRODUCTS = [
     (576, 200, "float16", True),
+    (2048, 2120, "float16", False),
+    (2048, 2120, "float16", True, 4, 32, None),
     (4104, 77, "bfloat16", False),
     (2308, 132, "float32", True),
     (67, 33, "float16", True),

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -116,9 +116,8 @@ class Tile:
         """The start of the panel that holds the column. A dense column is a panel."""
         op, weights = self.operands.op, self.operands.weights[product]
         panel = i64(tirx.min(self.first_column + column, op.width - 1) // op.panel)
-        return (
-            weights + (panel + self.expert * op.panels) * (op.weight_size // op.panels)
-        ).rebased()
+        size = replace(op, width=op.panel).weight_size
+        return (weights + (panel + self.expert * op.panels) * size).rebased()
 
 
 @dataclass(frozen=True)
