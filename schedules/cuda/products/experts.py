@@ -87,6 +87,7 @@ def _run(
 
 def _sort(count: int) -> PrimFunc:
     """Gives each choice a slot, and each group its expert. No result depends on a slot's place."""
+    table_bytes = -(-count // 4) * memory.VECTOR_BYTES  # ptxas reads whole vectors
 
     def body() -> None:
         picks = Memory.parameter("picks", "int32")
@@ -95,7 +96,7 @@ def _sort(count: int) -> PrimFunc:
         )
         slots, owners = Memory.parameter("slots", "int32"), Memory.parameter("owners", "int32")
         counts = memory.shared_memory()
-        starts = counts + 4 * count
+        starts = counts + table_bytes
 
         def read(table: Expr, expert: Expr) -> Expr:
             return memory.load_shared(table + 4 * expert, 1, "int32")[0]
@@ -125,7 +126,7 @@ def _sort(count: int) -> PrimFunc:
             slots[choice] = slots[choice] + read(starts, picks[choice])
 
     name = kernel_name("sort_choices", count)
-    return device.kernel(name, _SORTING_THREADS, body, shared_bytes=8 * count)
+    return device.kernel(name, _SORTING_THREADS, body, shared_bytes=2 * table_bytes)
 
 
 def _scatter(op: Experts) -> PrimFunc:
