@@ -60,7 +60,7 @@ def main() -> None:
     print_header("Weights", "Depth, width", *(f"Rows: {rows}" for rows in ROWS))
     for name, (dtype, int4, arch) in KINDS.items():
         random = partial(torch.randn, device="cuda", dtype=getattr(torch, dtype))
-        for depth, width in SHAPES if arch == "sm_90a" and dtype == "float16" else SHAPES[1:3]:
+        for depth, width in SHAPES if arch == "sm_90a" and dtype == "float16" else SHAPES[2:3]:
             model = compiled(depth, width, dtype, int4, arch)
             count = matrix_count(depth, width, dtype, int4=False)
             matrices = [random(width, depth) * depth**-0.5 for _ in range(count)]

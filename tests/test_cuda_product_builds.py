@@ -40,7 +40,7 @@ def test_default_kernels_fit_the_machine(dtype, machine):
         assert schedule[-1][0].tokens is None
         for _, knobs in schedule:
             if isinstance(knobs, WarpgroupKnobs):
-                assert shared_bytes(op, knobs) <= machine.shared_bytes, op
+                assert shared_bytes(op, machine, knobs) <= machine.shared_bytes, op
             elif isinstance(knobs, TileKnobs):
                 assert Tiling(op, knobs).size <= machine.shared_bytes, op
             elif isinstance(knobs, StreamingKnobs):

@@ -68,11 +68,16 @@ def default_knobs(op: Product, machine: Machine, rows: int, experts: int = 1) ->
     most = 1 if experts > 1 else op.depth * np.dtype(op.dtype).itemsize // _LEAST_SPLIT_BYTES
     candidates = [
         replace(knobs, most_splits=splits)
-        for knobs in (fitted(op, machine, knobs) for knobs in _tiles(op, machine))
+        for knobs in (_fitted(op, machine, knobs) for knobs in _tiles(op, machine))
         for splits in (1, 2, 4, 8)
-        if splits <= max(most, 1)
+        # The tiles of an expert's two products must divide one group of rows.
+        if splits <= max(most, 1) and (experts == 1 or knobs.rows.bit_count() == 1)
     ]
-    return min(candidates, key=lambda knobs: _nanoseconds(op, knobs, rows, experts))
+    best = min(candidates, key=lambda knobs: _nanoseconds(op, knobs, rows, experts))
+    if isinstance(best, WarpgroupKnobs) and _blocks(op, best, rows, experts) <= _MULTIPROCESSORS:
+        # Blocks that start early would crowd onto the first multiprocessors to come free.
+        return _fitted(op, machine, replace(best, blocks_per_multiprocessor=1, stages=16))
+    return best
 
 
 def _streaming(op: Product, rows: int, experts: int) -> StreamingKnobs:
@@ -102,8 +107,10 @@ def _tiles(op: Product, machine: Machine) -> Iterator[Tiled]:
         yield WarpgroupKnobs(32, 64, 64 if op.depth % 128 else 128, 12, 2, 1, 1)
         yield WarpgroupKnobs(64, 64, 64, 8, 2, 1, 1)
         yield WarpgroupKnobs(128, 64, 64, 5, 2, 1, 1)
+        yield WarpgroupKnobs(160, 64, 64, 8, 1, 1, 1)
         # A second block hides the first one's start and end, which matters with little depth.
         yield WarpgroupKnobs(128, 128, 64, 6, 1 if is_quantized or op.depth > 1024 else 2, 1, 2)
+        yield WarpgroupKnobs(192, 128, 64, 5, 1, 1, 2)
         yield WarpgroupKnobs(256, 128, 64, 5, 1, 1, 2)
         return
     yield PipelinedKnobs(32, 64, 0, 4, 2, 1, 1, 4)
@@ -112,7 +119,7 @@ def _tiles(op: Product, machine: Machine) -> Iterator[Tiled]:
         yield PipelinedKnobs(128, 128, 0, 3, 2, 1, 1 if is_quantized else 2, 4)
 
 
-def fitted(op: Product, machine: Machine, knobs: Tiled) -> Tiled:
+def _fitted(op: Product, machine: Machine, knobs: Tiled) -> Tiled:
     """With whole panels and blocks in a stage, and as many of its stages as there is room for."""
     block = op.form.block if isinstance(op, QuantizedLinear) else 1
     depth = max(knobs.depth, block, PANEL_ROW_BYTES // np.dtype(op.dtype).itemsize)
@@ -124,12 +131,17 @@ def fitted(op: Product, machine: Machine, knobs: Tiled) -> Tiled:
     return replace(knobs, depth=depth, stages=max(stages, 2))
 
 
+def _blocks(op: Product, knobs: Tiled, rows: int, experts: int) -> int:
+    tiles = -(-rows // knobs.rows) * -(-op.width * op.products // knobs.lines)
+    return tiles * experts * knobs.most_splits
+
+
 def _nanoseconds(op: Product, knobs: Tiled, rows: int, experts: int) -> float:
     speed = _FLOAT32 if op.dtype == "float32" else _PIPELINED
     if isinstance(knobs, WarpgroupKnobs):
         speed = _QUANTIZED_WARPGROUPS if isinstance(op, QuantizedLinear) else _DENSE_WARPGROUPS
     lines, sums, splits = op.width * op.products, knobs.rows * knobs.lines, knobs.most_splits
-    blocks = -(-rows // knobs.rows) * -(-lines // knobs.lines) * experts * splits
+    blocks = _blocks(op, knobs, rows, experts)
     if splits > 1 and blocks > _MULTIPROCESSORS * knobs.blocks_per_multiprocessor:
         return float("inf")  # the host would not split so far
     rounds = -(-blocks // _MULTIPROCESSORS)

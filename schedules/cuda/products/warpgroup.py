@@ -48,8 +48,10 @@ def fits_warpgroups(op: Product, machine: Machine) -> bool:
     return machine.warpgroups and op.dtype != "float32"
 
 
-def shared_bytes(op: Product, knobs: WarpgroupKnobs) -> int:
-    return Tiling(op, knobs).size + 2 * knobs.stages * hopper.BARRIER_BYTES
+def shared_bytes(op: Product, machine: Machine, knobs: WarpgroupKnobs) -> int:
+    """A block that is to have a multiprocessor to itself asks for over half of its memory."""
+    least = machine.shared_bytes // 2 if knobs.blocks_per_multiprocessor == 1 else 0
+    return max(Tiling(op, knobs).size + 2 * knobs.stages * hopper.BARRIER_BYTES, least)
 
 
 def warpgroup(
@@ -66,7 +68,8 @@ def warpgroup(
         with operands.tile(knobs.rows, tiling.columns) as tile:
             _Kernel(knobs, tile, split, shared, maps).run()
 
-    name, size = kernel_name("multiply_warpgroup", op, knobs, stack), shared_bytes(op, knobs)
+    name = kernel_name("multiply_warpgroup", op, knobs, stack)
+    size = shared_bytes(op, machine, knobs)
     thread_count = knobs.consumers * WARPGROUP + (WARPGROUP if knobs.borrows_registers else WARP)
     kernel = device.kernel(name, thread_count, body, shared_bytes=size, machine=machine)
     return device.resident(kernel, knobs.blocks_per_multiprocessor)
