@@ -11,7 +11,8 @@ from test_quantized import ONNX_TYPES, ROUNDING, quantized
 from text_models import assert_same, normal, parse
 
 import gqa_compiler
-from gqa_compiler.reference.dense_ops import matmul_n_bits, mixture_of_experts
+from gqa_compiler.reference.dense_ops import matmul_n_bits
+from gqa_compiler.reference.expert_ops import mixture_of_experts
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.tools.verify import verify
 
