@@ -93,6 +93,7 @@ class Linear(Product):
 class QuantizedLinear(Product):
     form: BlockFormat
     int8_input: bool  # the model allows rounding each block of x to int8
+    whole_input: bool = False  # x holds only values of int8, so integer products are exact
 
     @property
     def weight_dtype(self) -> str:

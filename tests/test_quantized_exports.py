@@ -66,6 +66,19 @@ def test_dynamic_quantization_matches_onnx_runtime(build, ort):
         assert_same(model.run(None, {"x": x}), session(ort, graph).run(None, {"x": x}))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_integer_products_are_exact(build, dtype):
+    graph = f"""({dtype}[r, {DEPTH}] x, {dtype} zero) => (float[r, {WIDTH}] y) {{
+        sums = MatMulInteger(x, codes, zero)  y = Cast<to=1>(sums)
+    }}"""
+    weights, x = codes(np.int8, DEPTH, WIDTH), codes(dtype, 7, DEPTH)
+    model, limits = gqa_compiler.load(build(parse(graph, codes=weights))), np.iinfo(dtype)
+    x[0], x[1] = limits.min, x[1] // 8
+    for zero in (limits.min, 3, limits.max):
+        expected = ((x.astype(int) - zero) @ weights).astype(np.float32)
+        assert_same(model.run(None, {"x": x, "zero": np.array(zero, dtype)}), [expected], 0)
+
+
 def test_a_scatter_is_dropped_only_if_it_overwrites_everything(build):
     graph = "(float[2, 3] x, float[2, 3] new) => (float[2, 3] y) { y = ScatterND(x, at, new) }"
     in_order = np.moveaxis(np.indices((2, 3)), 0, -1)

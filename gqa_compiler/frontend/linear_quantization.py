@@ -99,16 +99,27 @@ def _quantize(context: Context, node: ir.Node) -> Value:
     return _elementwise(context, node, dtype, formula)
 
 
+def _range_end(x: te.Tensor, sign: float) -> te.Tensor:
+    """The matrix's furthest element on this side of zero, or zero.
+
+    Positive floats are ordered as their bits are, and LLVM vectorises only a maximum of integers.
+    """
+    furthest = te.comm_reducer(lambda a, b: tirx.Max(a, b), lambda _: tirx.const(0, "int32"))
+    row, column = (te.reduce_axis((0, size)) for size in x.shape)
+    of_rows = te.compute(
+        x.shape[:1], lambda i: furthest(tirx.reinterpret("int32", x[i, column] * sign), axis=column)
+    )
+    of_all = te.compute([], lambda: furthest(of_rows[row], axis=row))
+    return te.compute([], lambda: tirx.reinterpret("float32", of_all()) * sign)
+
+
 @converts("DynamicQuantizeLinear")
 def _quantize_dynamically(context: Context, node: ir.Node) -> list[Value]:
     data = context.tensor(node, 0)
     if dtype_of(data) != "float32":
         raise GqaError(f"its input is {dtype_of(data)}, not float32")
-    # The range always holds zero.
-    low, high = (
-        context.emit(pick(reduce(data), relax.const(0, "float32")))
-        for pick, reduce in [(relax.op.minimum, relax.op.min), (relax.op.maximum, relax.op.max)]
-    )
+    rows = context.view(data, [product(shape_of(data)[:-1]), product(shape_of(data)[-1:])])
+    low, high = (context.builder.emit_te(_range_end, rows, sign) for sign in (-1.0, 1.0))
 
     def step(low: te.Tensor, high: te.Tensor) -> Expr:
         return tirx.Select(high() > low(), (high() - low()) / 255.0, tirx.const(1, "float32"))

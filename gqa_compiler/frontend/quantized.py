@@ -17,6 +17,7 @@ from gqa_compiler.frontend.context import Context, Value
 from gqa_compiler.frontend.cuda_layout import SM80, SM90, in_plain_order
 from gqa_compiler.frontend.gather import gathered, index_type
 from gqa_compiler.frontend.registry import MICROSOFT, converts, interface_faults
+from gqa_compiler.rewrites.quantized_products import WHOLE_INPUT
 from gqa_compiler.shapes import dtype_of, product, shape_of
 from gqa_compiler.weights import Array
 
@@ -132,7 +133,15 @@ def _matmul(context: Context, node: ir.Node) -> Value:
     weight, form = stored_blocks(context, codes, scales, zeros, bits, block, depth)
     # With g_idx, ONNX Runtime never rounds the input.
     int8_input = groups is None and node.attributes.get_int("accuracy_level", 0) == INT8_INPUT
-    op = ops.QuantizedLinear(depth, width, form.dtype, form.dtype, form=form, int8_input=int8_input)
+    op = ops.QuantizedLinear(
+        depth,
+        width,
+        form.dtype,
+        form.dtype,
+        form=form,
+        int8_input=int8_input,
+        whole_input=WHOLE_INPUT in node.meta,
+    )
     result = context.call(op, [x, weight, product(outer)], [*outer, width], form.dtype)
     return result if bias is None else relax.op.add(result, context.conform(bias, [width], "bias"))
 

@@ -15,6 +15,7 @@ from gqa_compiler.targets.backend import Backend
 def lower_to_kernels(program: Program, backend: Backend) -> IRModule:
     flow = Dataflow(program.module)
     kernels: dict[str, tirx.PrimFunc] = {}
+    generated: dict[ir.GlobalVar, tirx.PrimFunc] = {}
 
     def rewrite(variable: Var, value: Expr) -> Expr | None:
         op = ops.op_of(value)
@@ -25,7 +26,10 @@ def lower_to_kernels(program: Program, backend: Backend) -> IRModule:
             passed = dict(zip(generic.params, arguments, strict=False))
             generic, formulas = with_named_sizes(generic, len(arguments), passed | sizes)
             arguments += formulas
-            functions = [backend.generic_kernel(generic, len(arguments), list(sizes))]
+            if value.args[0] not in generated:
+                kernel = backend.generic_kernel(generic, len(arguments), list(sizes))
+                generated[value.args[0]] = kernel
+            functions = [generated[value.args[0]]]
             arguments += sizes.values()
         elif op is None or isinstance(op, ops.Alias):
             return None

@@ -14,6 +14,7 @@ from gqa_compiler.rewrites.analysis.nodes import made_by, operand, operator, opt
 from gqa_compiler.rewrites.rewriter import Rewriter
 
 QUANTIZED_FORMS = ("DequantizeLinear", "MatMulInteger")
+WHOLE_INPUT = "whole input"  # marks a MatMulNBits whose input holds only values of int8
 _CODE_TYPES = (ir.DataType.INT4, ir.DataType.UINT4, ir.DataType.INT8, ir.DataType.UINT8)
 _SCALE_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _BLOCK = 128  # where a whole column has one scale
@@ -69,14 +70,37 @@ def _integer(rewriter: Rewriter, node: ir.Node) -> str:
         raise Unproven("its result is not cast to float32")
     codes = _matrix(rewriter, operand(node, 1))
     zeros = _zero_points(rewriter, optional(node, 3), codes, None)
-    steps = build.cast(operand(node, 0), ir.DataType.FLOAT)
+    middle = build.constant(_middle(rewriter.tensors.dtype(operand(node, 0))), ir.DataType.FLOAT)
+    shift = middle
     if (zero := optional(node, 2)) is not None:
         if [size.constant for size in rewriter.tensors.shape(zero)] not in ([], [1]):
             raise Unproven("its input has several zero points")
-        steps = build.op("Sub", steps, build.cast(zero, ir.DataType.FLOAT))
+        shift = build.op("Sub", middle, build.cast(zero, ir.DataType.FLOAT))
+    # x - zero can need nine bits. x - middle fits int8, and the rest adds the same to every row.
+    signed = build.op("Sub", build.cast(operand(node, 0), ir.DataType.FLOAT), middle)
     ones = ir.Tensor(np.ones(zeros.shape, np.float32))
-    rewriter.replace(user.outputs[0], _product(rewriter, steps, codes, ones, zeros, 0, 0))
+    result = _product(rewriter, signed, codes, ones, zeros, 0, 0)
+    if product := result.producer():
+        product.meta[WHOLE_INPUT] = True
+    rest = build.op("Mul", shift, build.weight(_column_sums(codes, zeros)))
+    rewriter.replace(user.outputs[0], build.op("Add", result, rest))
     return "its weights stay quantized"
+
+
+def _middle(dtype: ir.DataType) -> int:
+    if dtype not in (ir.DataType.INT8, ir.DataType.UINT8):
+        raise Unproven("its input is not of 8-bit integers")
+    return 0 if dtype.is_signed() else 128
+
+
+def _column_sums(codes: ir.TensorProtocol, zeros: Array) -> ir.LazyTensor:
+    depth, width = codes.shape.numpy()
+
+    def read() -> ir.TensorProtocol:
+        sums = codes.numpy().sum(0, np.int64) - depth * zeros.astype(np.int64)
+        return ir.Tensor(sums.astype(np.float32))
+
+    return ir.LazyTensor(read, ir.DataType.FLOAT, ir.Shape([width]))
 
 
 def _constant(rewriter: Rewriter, value: ir.Value) -> ir.TensorProtocol:

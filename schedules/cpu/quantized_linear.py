@@ -41,7 +41,7 @@ _FLOAT_KNOBS = LinearKnobs(depth_block=128)
 
 
 def quantized_linear(op: QuantizedLinear, machine: Machine) -> PrimFunc:
-    in_integers = op.int8_input and integer_dot.is_exact(machine, op.form.bits)
+    in_integers = (op.int8_input or op.whole_input) and integer_dot.is_exact(machine, op.form.bits)
     kernel, knobs = (
         (_IntegerKernel, _INTEGER_KNOBS) if in_integers else (_FloatKernel, _FLOAT_KNOBS)
     )
@@ -53,7 +53,7 @@ class _BlockKernel(LinearKernel):
     weight_type = "uint8"
 
     def __init__(self, op: QuantizedLinear, machine: Machine, knobs: LinearKnobs) -> None:
-        self.form, self.machine = op.form, machine
+        self.form, self.machine, self.whole_input = op.form, machine, op.whole_input
         super().__init__(op, machine, knobs)
 
     def stored_size(self, depth: int) -> int:
@@ -146,10 +146,12 @@ class _IntegerKernel(_BlockKernel):
 
     def _round(self, values: list[Expr], block: Expr) -> None:
         simd = self.simd
-        magnitudes = [tirx.Max(x * -1.0, x) for x in values]
-        largest = simd.across(functools.reduce(tirx.Max, magnitudes), tirx.Max)
-        inverse = let(_LARGEST_CODE / tirx.Max(largest, simd.splat(1e-30)))
-        codes = [let(tirx.nearbyint(x * inverse)) for x in values]
+        largest, codes = simd.splat(_LARGEST_CODE), values
+        if not self.whole_input:
+            magnitudes = [tirx.Max(x * -1.0, x) for x in values]
+            largest = simd.across(functools.reduce(tirx.Max, magnitudes), tirx.Max)
+            inverse = let(_LARGEST_CODE / tirx.Max(largest, simd.splat(1e-30)))
+            codes = [let(tirx.nearbyint(x * inverse)) for x in values]
         for i, code in enumerate(codes):
             narrow = code.astype(retyped(code, "int32")).astype(retyped(code, "int8"))
             self.codes[block * self.form.block + i * simd.lanes] = narrow
