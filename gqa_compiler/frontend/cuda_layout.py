@@ -36,6 +36,12 @@ def is_prepacked(node: ir.Node) -> bool:
     return node.meta.get(_FOR_CUDA, False) or any(a and b and a != b for a, b in pairs)
 
 
+def state_layout(node: ir.Node, like: ir.Node) -> None:
+    """Lets a QMoE node say what only the shapes or the folder of `like` showed."""
+    if node.op_type == "QMoE":
+        node.attributes.add(ir.AttrInt64("weights_prepacked", int(is_prepacked(like))))
+
+
 def in_plain_order(packed: Array, columns: int, bits: int, layout: int = SM80) -> Array:
     """One matrix, as a row of packed codes for each column."""
     pairs = 16 // bits  # in a word of 32 bits, and also the columns that share a tile

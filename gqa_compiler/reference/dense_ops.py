@@ -6,6 +6,7 @@ They compute in float32 and round once, to the type of their input.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +27,36 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(x / 2)
 
 
-def matmul(a: Array, b: Array) -> Array:
+def rounded(x: Array, block: int) -> Array:
+    """As int8 holds it, with a scale for each block of a row. A block of 0 leaves it as it is."""
+    if not block:
+        return wide(x)
+    largest = np.maximum.reduceat(np.abs(wide(x)), np.arange(0, x.shape[-1], block), axis=-1)
+    steps = np.maximum(largest / 127, 1e-30).repeat(block, axis=-1)[..., : x.shape[-1]]
+    return np.rint(wide(x) / steps) * steps
+
+
+def matmul(a: Array, b: Array, *, rounded_block: int = 0) -> Array:
     """NumPy has no fast product of 16-bit floats."""
-    return a @ b if a.dtype.kind in "iu" else np.asarray(wide(a) @ wide(b), a.dtype)
+    if a.dtype.kind in "iu":
+        return a @ b
+    return np.asarray(rounded(a, rounded_block) @ wide(b), a.dtype)
+
+
+def matmul_integer(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Array:
+    """Nor of integers. An `a` that was not rounded gives a result that is not."""
+    if a_zero is not None and a_zero.ndim == 1 < a.ndim:
+        a_zero = a_zero[:, None]
+    left, right = (
+        x.astype(np.float64) - (0 if zero is None else zero)
+        for x, zero in [(a, a_zero), (b, b_zero)]
+    )
+    return (left @ right).astype(np.int32 if a.dtype.kind in "iu" else a.dtype)
+
+
+def not_quantized(x: Array) -> tuple[Array, ...]:
+    """Stands in for DynamicQuantizeLinear, where a run must not round."""
+    return x, np.ones((), x.dtype), np.zeros((), np.uint8)
 
 
 def simplified_layer_normalization(
@@ -89,7 +117,8 @@ def matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # a permission to be less exact, which the reference does not use
+    accuracy_level: int = 0,  # only a permission to round
+    rounded_block: int = 0,
     weight_prepacked: int = 0,
 ) -> Array:
     if weight_prepacked:
@@ -102,7 +131,7 @@ def matmul_n_bits(
         zeros = zero_points.reshape(N, -1)
         weights -= wide(unpack_bits(zeros, bits) if zeros.dtype == np.uint8 else zeros)[:, block]
     weights *= wide(scales).reshape(N, -1).take(block, axis=1)
-    return wide_sum(wide(a) @ weights.T, bias).astype(a.dtype)
+    return wide_sum(rounded(a, rounded_block) @ weights.T, bias).astype(a.dtype)
 
 
 def gather_block_quantized(
@@ -130,3 +159,20 @@ def gather_block_quantized(
         table -= 2 ** (bits - 1)
     table *= wide(scales).take(block, quantize_axis)
     return table.take(indices, gather_axis).astype(scales.dtype)
+
+
+def causal_conv_with_state(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    past: Array | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+    **defaults: int,  # the compiler takes no other layouts
+) -> tuple[Array, Array]:
+    kept = (weight.shape[2] - 1) * dilation
+    rows = np.concatenate([np.zeros((*x.shape[:2], kept), x.dtype) if past is None else past, x], 2)
+    windows = np.lib.stride_tricks.sliding_window_view(wide(rows), kept + 1, 2)[..., ::dilation]
+    y = wide_sum((windows * wide(weight)).sum(3), None if bias is None else bias[:, None])
+    return (y if activation == "none" else y * sigmoid(y)).astype(x.dtype), rows[..., x.shape[2] :]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gqa_compiler.frontend.cuda_layout import in_plain_order
 from gqa_compiler.reference.cache_format import Array, unpack_bits
-from gqa_compiler.reference.dense_ops import fast_gelu, sigmoid, wide, wide_sum
+from gqa_compiler.reference.dense_ops import fast_gelu, rounded, sigmoid, wide, wide_sum
 from gqa_compiler.reference.oracle import softmax_with_sink
 
 
@@ -59,20 +59,32 @@ def mixture_of_experts(
     normalize_routing_weights: int = 0,
     swiglu_fusion: int = 0,
     use_sparse_mixer: int = 0,
+    rounded_block: int = 0,
+    close_call: float = 0.0,
     **activation: Any,
 ) -> Array:
-    """`tensors` are the weights and the bias of fc1, fc2 and fc3."""
+    """`tensors` are the weights and the bias of fc1, fc2 and fc3.
+
+    The first expert that is left out wins if it trails by under `close_call` of the largest logit.
+    """
     padded = [*tensors, *[None] * 6]
 
     def product(layer: int, expert: int, rows: Array) -> Any:
         weights, bias = padded[2 * layer : 2 * layer + 2]
         if weights is None:
             return None
-        return wide_sum(rows @ wide(weights[expert]).T, None if bias is None else bias[expert])
+        return wide_sum(
+            rounded(rows, rounded_block) @ wide(weights[expert]).T,
+            None if bias is None else bias[expert],
+        )
 
     tokens = wide(x).reshape(-1, x.shape[-1])
     logits = wide(router_logits).reshape(len(tokens), -1)
     shares = softmax_with_sink(logits) if router_weights is None else wide(router_weights).copy()
+    if close_call and k < logits.shape[1]:
+        logits = logits.copy()
+        rival = np.arange(len(logits)), np.argsort(logits, kind="stable")[:, -k - 1]
+        logits[rival] += close_call * np.abs(logits).max(axis=1, where=logits > -1e4, initial=0)
     np.put_along_axis(shares, np.argsort(logits, kind="stable")[:, :-k], 0, axis=1)
     if use_sparse_mixer:
         shares = _sparse_mixer(logits)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -12,20 +12,23 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from gqa_compiler.errors import GqaError
-from gqa_compiler.frontend.cuda_layout import is_prepacked
+from gqa_compiler.frontend.cuda_layout import state_layout
 from gqa_compiler.frontend.source import ModelLike, load_model
 from gqa_compiler.reference import attention_ops, dense_ops, expert_ops
 from gqa_compiler.reference.cache_format import Array, Tensors
+from gqa_compiler.reference.quantized_nodes import EXPERTS, close_call, rounded_block
 
 Operator = Callable[..., Array | tuple[Array, ...]]
 
 OPERATORS: dict[str, dict[str, Operator]] = {
     "": {
         "MatMul": dense_ops.matmul,
+        "MatMulInteger": dense_ops.matmul_integer,
         "SimplifiedLayerNormalization": dense_ops.simplified_layer_normalization,
     },
     "com.microsoft": {
         "BiasGelu": dense_ops.gelu,
+        "CausalConvWithState": dense_ops.causal_conv_with_state,
         "FastGelu": dense_ops.fast_gelu,
         "GatherBlockQuantized": dense_ops.gather_block_quantized,
         "Gelu": dense_ops.gelu,
@@ -43,9 +46,15 @@ OPERATORS: dict[str, dict[str, Operator]] = {
 
 
 class GraphReference:
-    """Slow, but it needs no ONNX Runtime, and runs models that its CPU provider refuses."""
+    """Slow, but it needs no ONNX Runtime, and runs models that its CPU provider refuses.
 
-    def __init__(self, model: ModelLike) -> None:
+    It rounds activations to int8 where the model demands it, also where it allows it, or never.
+    With "allowed", a router also decides each close call the other way.
+    """
+
+    def __init__(
+        self, model: ModelLike, rounding: Literal["demanded", "allowed", "never"] = "demanded"
+    ) -> None:
         loaded = load_model(model).model
         graph = loaded.graph
         # Weights are passed as feeds, so that they stay mapped and no protobuf has to hold them.
@@ -54,15 +63,21 @@ class GraphReference:
             for name, value in graph.initializers.items()
             if value.const_value is not None
         }
+        margin = close_call(graph) if rounding == "allowed" else 0.0
         for node in graph:
-            if node.op_type == "QMoE":
-                node.attributes.add(ir.AttrInt64("weights_prepacked", int(is_prepacked(node))))
+            if margin and node.op_type in EXPERTS:
+                node.attributes.add(ir.AttrFloat32("close_call", margin))
+            state_layout(node, like=node)
+            if rounding == "allowed" and (block := rounded_block(node)):
+                node.attributes.add(ir.AttrInt64("rounded_block", block))
         graph.initializers.clear()
         operators = [
             _as_class(domain, name, function)
             for domain, functions in OPERATORS.items()
             for name, function in functions.items()
         ]
+        if rounding == "never":
+            operators.append(_as_class("", "DynamicQuantizeLinear", dense_ops.not_quantized))
         with _failures():
             self._evaluator = ReferenceEvaluator(ir.to_proto(loaded), new_ops=operators)
 

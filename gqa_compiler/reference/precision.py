@@ -55,7 +55,10 @@ def relative_tolerance(precision: str, layers: int = 1) -> float:
     return TOLERANCES[precision] * math.sqrt(max(1, layers / SHALLOW_LAYERS))
 
 
+def largest_value(array: Array) -> float:
+    magnitudes = np.abs(array.astype(np.float64))
+    return float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
+
+
 def peer_difference(name: str, actual: Array, expected: Array, relative: float) -> Difference:
-    magnitudes = np.abs(expected.astype(np.float64))
-    largest = magnitudes.max(initial=0, where=np.isfinite(magnitudes))
-    return difference(name, actual, expected, relative * largest)
+    return difference(name, actual, expected, relative * largest_value(expected))

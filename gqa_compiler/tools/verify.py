@@ -18,6 +18,7 @@ from gqa_compiler.runtime.model import Model, load
 from gqa_compiler.tools.hosted_model import whole_model
 from gqa_compiler.tools.reports import Check, Progress, VerifyReport, describe_step
 from gqa_compiler.tools.verify_graph import GraphVerifier
+from gqa_compiler.tools.verify_products import ProductVerifier
 
 ORACLE = "float64 oracle"
 
@@ -42,6 +43,10 @@ def verify(
     if graph:
         checks += graph.checks(say)
         notes = graph.notes
+    if model is not None and not compiled.manifest.attention_only:
+        products = ProductVerifier(compiled.manifest, model, threads)
+        checks += products.checks(say)
+        notes += products.notes
     return VerifyReport(all(check.passed for check in checks), checks, notes)
 
 

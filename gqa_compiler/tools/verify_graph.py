@@ -16,9 +16,12 @@ from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.reference.precision import (
     coarsest,
     graph_precisions,
+    largest_value,
     peer_difference,
     relative_tolerance,
 )
+from gqa_compiler.reference.quantized_nodes import misread_by_ort, rounding_decides
+from gqa_compiler.reference.rounding import RoundingNoise
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.tools.graph_feeds import GraphFeeds
 from gqa_compiler.tools.language import LanguageFeeds
@@ -35,7 +38,11 @@ class GraphVerifier:
     def __init__(self, compiled: Model, source: ModelLike, threads: int | None) -> None:
         self._compiled, self._source = compiled, SourceModel(compiled, source)
         self._specs = [kernel.spec for kernel in compiled.manifest.attention]
-        precisions = graph_precisions(self._source.graph)
+        graph = self._source.graph
+        precisions = graph_precisions(graph)
+        self._noise = RoundingNoise() if rounding_decides(graph) else None
+        if self._noise and all(node.op_type != "QuantizeLinear" for node in graph):
+            precisions.discard("int8 activations")  # what they do is measured instead
         precisions |= {name for spec in self._specs for name in (spec.dtype, spec.quantization)}
         precision = coarsest(precisions)
         layers = sum(len(kernel.nodes) for kernel in compiled.manifest.attention)
@@ -44,15 +51,26 @@ class GraphVerifier:
             f"The model's coarsest precision is {precision}, so its outputs may differ by "
             f"{self._tolerance:.2g} of their largest value."
         ]
+        if self._noise:
+            self.notes[0] += (
+                " Rounding also decides its int8 activations or its experts, so they may differ "
+                "further, in proportion to what that does to the reference."
+            )
         self._threads = threads
 
     @cached_property
     def _ort(self) -> OrtPeer:
+        if feature := misread_by_ort(self._source.graph):
+            raise OrtUnavailableError(f"On a CPU, ONNX Runtime does not follow {feature}.")
         return OrtPeer(self._source.location, self._threads)
 
     @cached_property
     def _fallback(self) -> GraphReference:
         return GraphReference(self._source.location)
+
+    @cached_property
+    def _rounded_and_exact(self) -> list[GraphReference]:
+        return [GraphReference(self._source.location, mode) for mode in ("allowed", "never")]
 
     def _expected(self, feeds: Tensors) -> tuple[str, Tensors]:
         """The name of a reference that can run the source, and its outputs."""
@@ -105,6 +123,11 @@ class GraphVerifier:
         say(f"Checking the model: {label}")
         try:
             reference, expected = self._expected(source_feeds)
+            if self._noise and not self._noise.is_known:
+                rounded, exact = (run.run(source_feeds) for run in self._rounded_and_exact)
+                for name in exact:
+                    pair = self._values(name, rounded[name], exact[name], past + new)
+                    self._noise.observe(name, *pair[:2])
         except GqaError as error:
             return Check.failure(SUBJECT, label, FALLBACK, str(error)), None
         has_room = not signature.growing and all(
@@ -123,12 +146,22 @@ class GraphVerifier:
         return Check.of(SUBJECT, label, reference, found), expected
 
     def _difference(self, name: str, actual: Array, expected: Array, tokens: int) -> Difference:
+        actual, expected, tolerance = self._values(name, actual, expected, tokens)
+        if self._noise is None:
+            return peer_difference(name, actual, expected, tolerance)
+        return self._noise.difference(name, actual, expected, tolerance * largest_value(expected))
+
+    def _values(
+        self, name: str, actual: Array, expected: Array, tokens: int
+    ) -> tuple[Array, Array, float]:
+        """What is compared of an output, and its relative tolerance."""
+        tolerance = self._tolerance
         if name not in self._compiled.signature.caches:
-            return peer_difference(name, actual, expected, self._tolerance)
+            return actual, expected, tolerance
         rows = min(resident_rows(spec, tokens, actual.shape[2]) for spec in self._specs)
-        actual, expected, tolerance = actual[:, :, :rows], expected[:, :, :rows], self._tolerance
+        actual, expected = actual[:, :, :rows], expected[:, :, :rows]
         formats = {spec.cache_dtype: CacheFormat(spec) for spec in self._specs if spec.quantized}
         if codes := formats.get(actual.dtype.name):
             actual, expected = codes.load(actual), codes.load(expected)
             tolerance += 1 / np.abs(expected).max(initial=1)  # two codes may always round apart
-        return peer_difference(name, actual, expected, tolerance)
+        return actual, expected, tolerance
