@@ -56,3 +56,13 @@ def test_running_sums_and_pads_of_any_length(build, ort):
     for length in [1, 32, 33, 1000]:
         feeds = {"x": np.random.default_rng(length).integers(-9, 9, (3, length))}
         assert_same(ours.run(None, feeds), theirs.run(None, feeds), 0)
+
+
+@pytest.mark.targets("cpu", "cuda")  # WGSL leaves the result open
+def test_a_float_divided_by_a_constant_zero(build, ort):
+    graph = """(float[r, 24] x) => (float[] y, float[] rest, float[] fused) {
+        y = Div(x, zero)  rest = Mod<fmod=1>(x, zero)  up = MatMul(x, w)  fused = Div(up, zero)
+    }"""
+    model, feeds = parse(graph, zero=np.float32(0), w=normal(24, 5)), {"x": normal(3, 24).round()}
+    ours, theirs = gqa_compiler.load(build(model)), session(ort, model)
+    assert_same(ours.run(None, feeds), theirs.run(None, feeds))

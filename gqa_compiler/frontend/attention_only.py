@@ -18,7 +18,6 @@ from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.operand_axes import axis_roles
 from gqa_compiler.frontend.registry import attribute_values, node_faults
 from gqa_compiler.rewrites.analysis.nodes import operator
-from gqa_compiler.rewrites.analysis.polynomial import Dims
 from gqa_compiler.rewrites.analysis.tensors import Tensors
 from gqa_compiler.rewrites.pipeline import DEFAULT_OPSET
 from gqa_compiler.rewrites.rewriter import GQA
@@ -36,7 +35,7 @@ def read_attention_nodes(model: ir.Model) -> dict[ir.Node, NodeForm]:
             "forms of attention as one."
         )
     model.opset_imports.setdefault("", DEFAULT_OPSET)
-    tensors = _NestedTensors(model, inputs_may_be_fed=False)
+    tensors = Tensors(model, inputs_may_be_fed=False)
     forms, problems = {}, []
     for node in nodes:
         faults = node_faults(node, tensors.opset)
@@ -104,31 +103,3 @@ def _dims(role: str, value: ir.Value, tensors: Tensors) -> list[int | None]:
 def _operand(role: str, dtype: ir.DataType, dims: list[int | None]) -> Expr:
     shape = [Var("unknown", "int64") if dim is None else dim for dim in dims]
     return relax.Var(role, tensor_type(shape, numpy_name(dtype)))
-
-
-class _NestedTensors(Tensors):
-    """Also follows subgraphs. Phi-3 picks its rotary tables with an If."""
-
-    def add(self, node: ir.Node) -> None:
-        graphs = [
-            a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH
-        ]
-        for graph in graphs:
-            for value in (*graph.inputs, *graph.initializers.values()):
-                self.add_leaf(value)
-            for inner in graph:
-                self.add(inner)
-        super().add(node)
-        if operator(node) == "If":
-            for output, *results in zip(node.outputs, *(g.outputs for g in graphs), strict=False):
-                self._merge(output, results)
-
-    def _merge(self, output: ir.Value, results: list[ir.Value]) -> None:
-        known = [self.known(result) for result in results]
-        shapes: list[Dims] = [shape for _, shape in known if shape is not None]
-        if len(shapes) == len(results) and len(set(map(len, shapes))) == 1:
-            shape = tuple(
-                sizes[0] if len(set(sizes)) == 1 else self.facts.unknown((output, axis))
-                for axis, sizes in enumerate(zip(*shapes, strict=True))
-            )
-            self._record(output, known[0][0], shape)

@@ -13,29 +13,31 @@ from onnx.reference import ReferenceEvaluator
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
-from gqa_compiler.frontend.registry import CONVERTERS, converts
+from gqa_compiler.frontend.registry import CONVERTERS, converts, schema_opset
 from gqa_compiler.weights import Array
 
-# A few bytes of these can describe any amount of memory, so they are left for run time.
+# A few bytes of these can describe any amount of memory, so only small ones are folded.
 _EXPANDING = {"ConstantOfShape", "Expand", "Range", "Tile"}
-_MOST_GROWTH = 1 << 26  # elements. So is any other node that adds more, as by broadcasting.
+_MOST_EXPANDED = 1024  # elements
+_MOST_GROWTH = 1 << 26  # elements that any other node may add, as by broadcasting
 _LITERAL_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
 
 def fold_constants(context: Context, node: ir.Node) -> list[Value] | None:
     is_standard = CONVERTERS[node.domain, node.op_type].check is None
     inputs = {v.name: context.values[v] for v in node.inputs if v is not None and v.name}
-    if not is_standard or not inputs or node.op_type in _EXPANDING:
+    if not is_standard or not inputs:
         return None
     arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
     if len(arrays) < len(inputs):
         return None
-    proto = ir.serde.serialize_node(node)
-    if _output_elements(proto, arrays, context.opset) > _MOST_GROWTH + sum(
-        array.size for array in arrays.values()
-    ):
+    proto, opset = ir.serde.serialize_node(node), schema_opset(node.op_type, context.opset)
+    elements = _output_elements(proto, arrays, opset)
+    if node.op_type in _EXPANDING and not 0 < elements <= _MOST_EXPANDED:
         return None
-    evaluator = ReferenceEvaluator(proto, opsets={"": context.opset})
+    if elements > _MOST_GROWTH + sum(array.size for array in arrays.values()):
+        return None
+    evaluator = ReferenceEvaluator(proto, opsets={"": opset})
     return [np.asarray(result) for result in evaluator.run(None, arrays)]
 
 

@@ -17,6 +17,7 @@ from gqa_compiler.frontend import (
     attention,
     bnb4,
     branches,
+    convolution,
     experts,
     gather,
     indexing,
@@ -26,6 +27,7 @@ from gqa_compiler.frontend import (
     quantized,
     reductions,
     reshaping,
+    selection,
     slicing,
     standard,
 )
@@ -46,6 +48,7 @@ CONVERTER_MODULES = (
     attention,
     bnb4,
     branches,
+    convolution,
     experts,
     gather,
     indexing,
@@ -55,6 +58,7 @@ CONVERTER_MODULES = (
     quantized,
     reductions,
     reshaping,
+    selection,
     slicing,
     standard,
 )

@@ -83,6 +83,11 @@ def is_needed(value: ir.Value | None) -> bool:
     return value is not None and (bool(value.uses()) or value.is_graph_output())
 
 
+def schema_opset(op_type: str, opset: int) -> int:
+    """ONNX Runtime had LayerNormalization before the standard did, and older exports use that."""
+    return max(opset, 17) if op_type == "LayerNormalization" else opset
+
+
 def node_faults(node: ir.Node, opset: int) -> list[str]:
     """What is wrong with a node, as far as that shows without its inputs' types."""
     converter = CONVERTERS.get((node.domain, node.op_type))
@@ -93,7 +98,7 @@ def node_faults(node: ir.Node, opset: int) -> list[str]:
     if opset < MIN_OPSET:
         return [f"opset {opset} is older than {MIN_OPSET}, the first that is supported"]
     try:
-        schema = onnx.defs.get_schema(node.op_type, opset)
+        schema = onnx.defs.get_schema(node.op_type, schema_opset(node.op_type, opset))
     except onnx.defs.SchemaError:
         return [f"opset {opset} does not have this operator"]
     declared: dict[str, Any] = dict(schema.attributes)  # ONNX's stubs leave out the enum's value

@@ -22,6 +22,7 @@ from gqa_compiler.frontend.reshaping import broadcast_shape, expanded
 from gqa_compiler.frontend.sizes import sizes_of
 from gqa_compiler.frontend.tvm_internals import convert_standard_operator
 from gqa_compiler.shapes import dtype_of, expression, provably_equal, shape_of
+from gqa_compiler.weights import Array
 
 UNARY = (
     "Abs", "Ceil", "Cos", "Exp", "Floor", "Gelu", "IsNaN", "Log", "Neg", "Not", "Reciprocal",
@@ -106,7 +107,20 @@ def _aligned(context: Context, tensors: Sequence[Expr], own_axes: int = 0) -> li
 def _broadcasting(context: Context, node: ir.Node) -> list[Value]:
     if node.op_type == "Div" and "int" in dtype_of(context.tensor(node, 1)):
         _refuse_zero_divisor(context, node)
-    return through_tvm(context, node, _aligned(context, _inputs(context, node)))
+    inputs = _division_inputs(context, node) if node.op_type == "Div" else _inputs(context, node)
+    return through_tvm(context, node, _aligned(context, inputs))
+
+
+def _hidden(context: Context, constant: Array) -> Expr:
+    """As a weight, whose value TVM cannot see."""
+    return context.call(context.weights.add(constant), [], constant.shape, constant.dtype.name)
+
+
+def _division_inputs(context: Context, node: ir.Node) -> list[Expr]:
+    """TVM refuses a literal divisor of zero, even a float."""
+    (dividend, divisor), known = _inputs(context, node), context.value(node, 1)
+    has_zero = isinstance(known, np.ndarray) and not known.all()
+    return [dividend, _hidden(context, np.asarray(known)) if has_zero else divisor]
 
 
 @converts("Max", "Min")
@@ -127,7 +141,7 @@ def _pow(context: Context, node: ir.Node) -> Value:
         if known.ndim <= len(shape_of(base)) and known.item() in _MULTIPLIED:
             return functools.reduce(relax.op.multiply, [base] * int(known.item()))
         # TVM prints a warning for each literal exponent from 3 up.
-        exponent = context.call(context.weights.add(known), [], known.shape, known.dtype.name)
+        exponent = _hidden(context, known)
     wide = dtype_of(widened(context, base)) if "float" in dtype_of(base) else "float64"
     power = relax.op.power(cast(context, base, wide), cast(context, exponent, wide))
     return cast(context, context.emit(power), dtype_of(base))
@@ -135,7 +149,7 @@ def _pow(context: Context, node: ir.Node) -> Value:
 
 @converts("Mod")
 def _mod(context: Context, node: ir.Node) -> Value:
-    dividend, divisor = _aligned(context, _inputs(context, node))
+    dividend, divisor = _aligned(context, _division_inputs(context, node))
     is_integer = "int" in dtype_of(divisor)
     if is_integer and isinstance(context.value(node, 1), np.ndarray):
         _refuse_zero_divisor(context, node)

@@ -17,13 +17,17 @@ if TYPE_CHECKING:
     from gqa_compiler.generation.config import ModelConfig
 
 ROWS = 2  # the axis of tokens in (batch, heads, rows, head size)
+STATE_RANK = 3
 WINDOW_ROWS = "past_sliding_length"
 WINDOW_SLACK = 256  # a window cache shifts its rows once in this many steps
 ALIGNMENT = 64
 
 
 class KvCache:
-    """Pasts that the model updates in place, and pasts that each step replaces with longer ones."""
+    """Pasts that the model updates in place, and pasts that each step replaces.
+
+    Those grow, except for the state of a convolution, which has three axes.
+    """
 
     def __init__(self, model: Model, config: ModelConfig, *, on_device: bool = False) -> None:
         """With `on_device`, a GPU model's shared pasts stay on the GPU and are no arrays."""
@@ -44,6 +48,7 @@ class KvCache:
             for present, past in (named | signature.caches).items()
             if present not in shared
         }
+        self._has_states = any(len(info.shape) == STATE_RANK for info in self._growing.values())
         specs = [entry.spec for entry in model.manifest.attention]
         self._window = max((spec.window for spec in specs if spec.window_cache), default=0)
         self._only_windows = all(spec.window_cache for spec in specs)
@@ -69,7 +74,7 @@ class KvCache:
 
     def keeps_all(self, length: int) -> bool:
         """Whether every row of a sequence this long is still there."""
-        return not self._window or length <= self._window
+        return not self._has_states and (not self._window or length <= self._window)
 
     def reserve(self, length: int) -> None:
         """Makes room for a sequence of this length, and keeps what is cached."""
@@ -83,7 +88,7 @@ class KvCache:
                     new[:, :, : old.shape[ROWS]] = old
 
     def clear(self) -> None:
-        """Empties the growing pasts. For the others, the mask says how many rows count."""
+        """Resets the replaced pasts. For the others, the mask says how many rows count."""
         for info in self._growing.values():
             self.pasts[info.name] = self._allocate(info, 0)
 
@@ -101,6 +106,8 @@ class KvCache:
 
     def _allocate(self, info: TensorInfo, length: int) -> Any:
         match info.shape:
+            case [_, int(channels), int(kept)] if info not in self._shared:
+                return np.zeros((1, channels, kept), info.dtype)
             case [_, int(heads), _, int(width)]:
                 shape = (1, heads, self._rows(info, length), width)
             case _:

@@ -16,9 +16,11 @@ DEFAULT_NAMES = {
     "inputs.position_ids": "position_ids",
     "inputs.past_key_names": "past_key_values.%d.key",
     "inputs.past_value_names": "past_key_values.%d.value",
+    "inputs.past_conv_names": "past_conv.%d",
     "outputs.logits": "logits",
     "outputs.present_key_names": "present.%d.key",
     "outputs.present_value_names": "present.%d.value",
+    "outputs.present_conv_names": "present_conv.%d",
 }
 
 # With these options a provider's own kernel switches to a second half of the rotary tables. The
@@ -56,7 +58,7 @@ class ModelConfig:
 
         return {
             name(f"outputs.present_{kind}_names"): name(f"inputs.past_{kind}_names")
-            for kind in ("key", "value")
+            for kind in ("key", "value", "conv")
         }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gqa_compiler.generation.cache import KvCache
+from gqa_compiler.generation.cache import STATE_RANK, KvCache
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.runtime.model import Model
@@ -85,6 +85,6 @@ class LanguageFeeds:
         shared = set(self.shared.values())
         rng = np.random.default_rng(0)
         for name, old in self._cache.pasts.items():
-            if name not in shared:
+            if name not in shared and old.ndim != STATE_RANK:
                 self._cache.pasts[name] = np.empty((*old.shape[:2], past, old.shape[3]), old.dtype)
             self._cache.pasts[name][...] = rng.random(old.shape[3:]).astype(old.dtype)

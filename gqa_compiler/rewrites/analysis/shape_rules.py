@@ -196,6 +196,7 @@ _ELEMENTWISE = (
 )  # fmt: skip
 _RUNTIME_LIKE_INPUT = (
     "BiasGelu",
+    "CausalConvWithState",
     "FastGelu",
     "Gelu",
     "MoE",
@@ -222,6 +223,7 @@ RULES: dict[str, Rule] = {
     "Tile": _tile,
     "com.microsoft.GatherBlockQuantized": _quantized_gather,
     "com.microsoft.GroupQueryAttention": _group_query,
+    "com.microsoft.MatMulBnb4": _quantized_matmul,
     "com.microsoft.MatMulNBits": _quantized_matmul,
     "com.microsoft.MultiHeadAttention": _multi_head,
     "com.microsoft.SkipLayerNormalization": _skip_norm,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gqa_compiler.rewrites.analysis.elements import Evaluator
 from gqa_compiler.rewrites.analysis.facts import Case, Facts, Unproven
 from gqa_compiler.rewrites.analysis.inference import infer
+from gqa_compiler.rewrites.analysis.nodes import operator
 from gqa_compiler.rewrites.analysis.polynomial import Dims, Poly, Symbol, product
 
 MAX_VECTOR = 16  # elements in a tensor that may hold a shape, axes or pads
@@ -22,6 +23,7 @@ class Tensors:
     def __init__(self, model: ir.Model, *, inputs_may_be_fed: bool) -> None:
         """`inputs_may_be_fed`: an initializer that is also an input is only a default."""
         self.facts = Facts(len(model.graph))
+        self._graph = model.graph
         self.opset = model.opset_imports[""]
         self._inputs_may_be_fed = inputs_may_be_fed and model.ir_version >= 4
         self.malformed: dict[ir.Node, str] = {}  # nothing is known of their outputs
@@ -48,6 +50,14 @@ class Tensors:
         if node.op_type == "Constant" and self.constant(node.outputs[0]) is not None:
             self.add_leaf(node.outputs[0])
             return
+        graphs = [
+            a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH
+        ]
+        for graph in graphs:
+            for value in (*graph.inputs, *graph.initializers.values()):
+                self.add_leaf(value)
+            for inner in graph:
+                self.add(inner)
         try:
             results = infer(self, node)
         except Unproven as fault:
@@ -55,11 +65,25 @@ class Tensors:
             return
         for value, (dtype, shape) in zip(node.outputs, results, strict=True):
             self._record(value, dtype, shape)
+        if operator(node) == "If":
+            for output, *options in zip(node.outputs, *(g.outputs for g in graphs), strict=False):
+                self._merge(output, options)
+
+    def _merge(self, output: ir.Value, options: list[ir.Value]) -> None:
+        """What the branches of an If agree on, such as the width of Phi-3's rotary tables."""
+        known = [self.known(option) for option in options]
+        shapes = [shape for _, shape in known if shape is not None]
+        if len(shapes) == len(options) and len(set(map(len, shapes))) == 1:
+            shape = tuple(
+                sizes[0] if len(set(sizes)) == 1 else self.facts.unknown((output.producer(), sizes))
+                for sizes in zip(*shapes, strict=True)
+            )
+            self._record(output, known[0][0], shape)
 
     def _record(self, value: ir.Value, dtype: ir.DataType | None, shape: Dims | None) -> None:
         self._dtypes[value], self._shapes[value] = dtype, shape
         for axis, size in enumerate(shape or ()):
-            if size.symbols:
+            if size.symbols and value.graph is self._graph:
                 self._axes.setdefault(size, []).append((value, axis))
 
     def declared(self, value: ir.Value, axis: int) -> Poly:
