@@ -13,7 +13,7 @@ from gqa_compiler.tuning.probes import Probe
 if TYPE_CHECKING:  # it needs wgpu, which the other targets do not
     from gqa_compiler.runtime.webgpu import WebGpuModel
 
-_BURST_SECONDS = 0.004
+_BURST_SECONDS = 0.006
 _COLD_BYTES = 192 << 20  # WebGPU does not tell a cache's size; this is above a desktop GPU's
 _MOST_COPIES, _MOST_CALLS = 64, 400
 
