@@ -41,7 +41,7 @@ for (const job of jobs) {
   seconds.push(await secondsPerRun(session, feeds));
   await session.release();
 }
-const { vendor, architecture, description } = device.adapterInfo;
-console.log(JSON.stringify({ name: `${vendor} ${architecture}, ${description}`, seconds }));
+const { device: name, description } = device.adapterInfo;
+console.log(JSON.stringify({ name: `${name}, ${description}`, seconds }));
 device.destroy();
 process.exit();

@@ -30,7 +30,7 @@ HERE = Path(__file__).resolve().parent
 GEOMETRIES = ["32,8,128", "32,8,64", "28,4,128"]
 LAYERS = 16
 TOTAL = "total_sequence_length"
-STEPS = [(1, 1024), (1, 8192), (512, 0), (2048, 0)]  # new tokens, and past ones
+CALLS = ["1,1024", "1,8192", "512,0", "2048,0"]
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,9 @@ def main() -> None:
     parser.add_argument("--peer", nargs="+", default=[], help="with none, it only compiles")
     parser.add_argument("--geometry", nargs="+", default=GEOMETRIES, help="heads,kv_heads,size")
     parser.add_argument("--dtype", nargs="+", default=["float16", "float32"])
-    parser.add_argument("--warm-up", type=float, default=1.0, help="seconds before each timing")
-    parser.add_argument("--burst", type=float, default=0.15, help="seconds of each of five")
+    parser.add_argument("--call", nargs="+", default=CALLS, help="new tokens,past tokens")
+    parser.add_argument("--warm-up", type=float, default=0.5, help="seconds before each timing")
+    parser.add_argument("--burst", type=float, default=0.04, help="seconds of each of five")
     options = parser.parse_args()
     folders = {s: options.work.resolve() / label(s) for s in specs(options.geometry, options.dtype)}
     for spec, folder in folders.items():
@@ -108,7 +109,7 @@ def main() -> None:
             gqa_compiler.compile(chain(spec), folder, "webgpu")
     if not options.peer:
         return
-    cases = [Case(spec, *step) for spec, step in product(folders, STEPS)]
+    cases = [Case(s, *map(int, call.split(","))) for s, call in product(folders, options.call)]
     commands = [["node", HERE / "webgpu_attention.mjs"]]
     commands += [[python, HERE / "webgpu_ort.py"] for python in options.peer]
     with tempfile.TemporaryDirectory() as scratch:

@@ -13,9 +13,9 @@ from gqa_compiler.tuning.probes import Probe
 if TYPE_CHECKING:  # it needs wgpu, which the other targets do not
     from gqa_compiler.runtime.webgpu import WebGpuModel
 
-_BURST_SECONDS = 0.006
+_BURST_SECONDS = 0.008  # the wait for the device is timed too, and can take a tenth of this
 _COLD_BYTES = 192 << 20  # WebGPU does not tell a cache's size; this is above a desktop GPU's
-_MOST_COPIES, _MOST_CALLS = 64, 400
+_MOST_COPIES, _MOST_CALLS = 64, 256
 
 
 class WebGpuStopwatch:
@@ -29,9 +29,10 @@ class WebGpuStopwatch:
         if model not in self._bursts:
             calls = [self._dispatches(model, feeds) for feeds in self._uploaded(model)]
             model.synchronize()
-            once = _timed(model, calls, len(calls))
-            count = min(int(_BURST_SECONDS / once) + 1, _MOST_CALLS)
-            self._bursts[model] = calls, max(count, len(calls))
+            count = len(calls)
+            while count < _MOST_CALLS and count * _timed(model, calls, count) < _BURST_SECONDS:
+                count *= 2
+            self._bursts[model] = calls, count
         return _timed(model, *self._bursts[model])
 
     def device(self, model: Any) -> str:
