@@ -9,6 +9,7 @@ from random import Random
 
 import numpy as np
 import pytest
+import tvm_ffi
 
 import gqa_compiler
 from gqa_compiler import GqaError
@@ -20,9 +21,12 @@ from gqa_compiler.reference.feeds import Shape, make_feeds
 from gqa_compiler.runtime.dispatch_values import evaluate
 from gqa_compiler.schedules.webgpu import spaces
 from gqa_compiler.schedules.webgpu.attention.defaults import default_schedule, workgroup_bytes
+from gqa_compiler.schedules.webgpu.attention.driver import attention
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, WORKGROUP_BYTES
+from gqa_compiler.targets.webgpu.backend import ARCHS
 from gqa_compiler.tuning import candidates
 from gqa_compiler.tuning.database import Database
+from gqa_compiler.tuning.lookup import Lookup
 
 SEEDS, CASES_PER_SPEC = range(34, 54), 8
 LLAMA = AttentionSpec(8, 2, 64, "float16", rotary_size=64)
@@ -186,6 +190,22 @@ def test_tuning_times_candidates_and_compile_finds_the_winner(tmp_path, build):
     ]
     manifest = gqa_compiler.load(build(model, target="webgpu", db=[tmp_path])).manifest
     assert manifest.attention[0].buckets[0].source == "database 1"
+
+
+def test_shipped_records_serve_only_the_gpu_that_they_are_from():
+    spec = AttentionSpec(32, 8, 128, "float16", rotary_size=128)
+    sources = {arch: {x.source for x in Lookup()(spaces.space(spec, arch))} for arch in ARCHS}
+    assert sources.pop("h100") == {"shipped", "default"}
+    assert all(found == {"default"} for found in sources.values())
+
+
+def test_kernels_change_only_with_their_schedule_version():
+    _host, *kernels = attention(LLAMA, default_schedule(LLAMA))
+    fingerprint = tvm_ffi.structural_hash([kernel.body for kernel in kernels], map_free_vars=True)
+    assert (spaces.ATTENTION_VERSION, fingerprint) == (1, 8295212572409317259), (
+        "The kernels or their defaults changed. If that can change their speed, raise the version "
+        "in schedules/webgpu/spaces.py and renew tuning_logs/. Either way, update this test."
+    )
 
 
 def test_an_unknown_architecture_is_refused(build):

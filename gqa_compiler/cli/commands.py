@@ -44,7 +44,8 @@ Arch = Annotated[
     Option(
         metavar="NAME",
         help="x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name. Default: this machine. "
-        "For cuda: sm_80, sm_90a or, by default, sm_80,sm_90a.",
+        "For cuda: sm_80, sm_90a or, by default, sm_80,sm_90a. "
+        "For webgpu: the GPU whose tuning records to use, such as h100.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

@@ -37,7 +37,17 @@ ARCHS = ("any", "nvidia", "h100", "amd", "apple", "intel", "qualcomm", "arm")
 _TARGET = Target("webgpu")
 
 
+def _find_arch(arch: str | None) -> str:
+    if arch not in (None, *ARCHS):
+        raise GqaError(
+            f"The WebGPU target has no architecture {arch!r}. Leave it out, or name the GPU "
+            f"whose tuning records to use: {', '.join(ARCHS[1:])}."
+        )
+    return arch or ARCHS[0]
+
+
 def search_space(arch: str, workload: Workload) -> Space | None:
+    arch = _find_arch(arch)
     return spaces.space(workload, arch) if isinstance(workload, AttentionSpec) else None
 
 
@@ -47,12 +57,7 @@ class WebGpuBackend:
     panel = quantized_panel = PANEL
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
-        if arch not in (None, *ARCHS):
-            raise GqaError(
-                f"The WebGPU target has no architecture {arch!r}. Leave it out, or name the GPU "
-                f"whose tuning records to use: {', '.join(ARCHS[1:])}."
-            )
-        self.arch, self._choose = arch or ARCHS[0], choose
+        self.arch, self._choose = _find_arch(arch), choose
         self._functions: dict[ops.Op, list[PrimFunc]] = {}
         self._generic_kernels: dict[str, PrimFunc] = {}
 
