@@ -65,11 +65,14 @@ def unrolled(extent: Index, factor: int, body: Callable[[Expr], None]) -> None:
             body(whole * factor + rest)
 
 
-def blocks(extent: int, size: int) -> Iterator[tuple[Index, int]]:
-    """Yields (start, size) inside a loop over the whole blocks, then once for the rest."""
+def blocks(extent: int, size: int, zero: Index = 0) -> Iterator[tuple[Index, int]]:
+    """Yields (start, size) inside a loop over the whole blocks, then once for the rest.
+
+    `zero` is added to the loop's count. If it is an expression, the loop is not unrolled.
+    """
     whole, rest = divmod(extent, size)
     if whole:
-        with loop(whole) as index:
+        with loop(whole + zero) as index:
             yield let(index * size), size
     if rest:
         yield whole * size, rest

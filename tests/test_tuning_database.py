@@ -22,7 +22,7 @@ from gqa_compiler.tuning.stores import open_store
 from gqa_compiler.tuning.upkeep import list_records, merge, prune
 from gqa_compiler.tuning.workloads import MatMul
 
-A, B, C = (record(gain=gain, key_tile=tile) for gain, tile in [(1.5, 32), (3, 128), (2, 256)])
+A, B, C = (record(gain=gain, key_tile=tile) for gain, tile in [(1.5, 32), (3, 128), (2, 64)])
 OTHER = record(task_of("decode", MatMul(64, 32, "float32")))
 
 

@@ -35,7 +35,7 @@ def test_the_order_is_users_shipped_nearest_default(tmp_path, monkeypatch):
     neighbour = task_of(workload=replace(SPEC, heads=8, kv_heads=4))
     near = database(tmp_path / "near", record(neighbour, gain=9, key_tile=32))
     first = database(tmp_path / "first", record(key_tile=128), record(gain=1.1, key_tile=32))
-    second = database(tmp_path / "second", record(gain=9, key_tile=256))
+    second = database(tmp_path / "second", record(gain=9, key_tile=64))
     shipped = database(tmp_path / "shipped", record(gain=9, key_tile=32))
     monkeypatch.setattr(lookup, "shipped_database", lambda: Database(shipped))
 

@@ -46,17 +46,17 @@ def test_infeasible_knobs_are_never_proposed():
 def test_the_cost_model_steers_the_search():
     task = task_of("decode-8k", LLAMA)
     tried = propose(task, [], [], 24, "random", Random(0))
-    known = [record(task, gain=2 if knobs["key_tile"] == 256 else 0.5, **knobs) for knobs in tried]
+    known = [record(task, gain=2 if knobs["key_tile"] == 64 else 0.5, **knobs) for knobs in tried]
     proposed = propose(task, known, [], 8, "xgboost", Random(0))
-    assert sum(knobs["key_tile"] == 256 for knobs in proposed) >= 6
+    assert sum(knobs["key_tile"] == 64 for knobs in proposed) >= 6
 
 
 def test_a_stale_winner_is_tried_first():
     task = task_of()
-    item = item_of(task, record(version=0, key_tile=256, tasks_per_thread=8, knob_that_is_gone=1))
+    item = item_of(task, record(version=0, key_tile=64, tasks_per_thread=8, knob_that_is_gone=1))
     assert item.history.length == 0
     first, *_ = item.next_batch(4, "xgboost", Random(0))
-    assert first == task.default | {"key_tile": 256, "tasks_per_thread": 8}
+    assert first == task.default | {"key_tile": 64, "tasks_per_thread": 8}
 
 
 def test_trials_go_where_the_time_goes():
@@ -100,7 +100,7 @@ class Script:
 def judged(tmp_path, runner):
     history = item_of(task_of()).history
     judge = Judge(runner, Database(tmp_path), lambda *_: Path(), None, print)
-    judge.try_out(history, [record(key_tile=256).knobs])
+    judge.try_out(history, [record(key_tile=64).knobs])
     judge.conclude(history)
     return history
 

@@ -49,12 +49,10 @@ def borrowed_scratch() -> Iterator[None]:
 
 
 def stack(count: int, dtype: str = "float32") -> Memory:
-    """One task's scratch, aligned by hand because TVM aligns the stack to 16 bytes at most."""
-    element = pointer_type(dtype).element_type.dtype
-    slack = CACHE_LINE // element.itemsize
-    raw = Memory(T.alloc_buffer((count + slack,), element, layout=None), dtype)
-    misalignment = (raw.number * -1) & i64(CACHE_LINE - 1)
-    return Memory.at((raw + misalignment // element.itemsize).address, dtype)
+    """One task's scratch. As whole lines it aligns the frame, and with it LLVM's spills."""
+    lines = -(-count * pointer_type(dtype).element_type.dtype.itemsize // CACHE_LINE)
+    raw = T.alloc_buffer((lines,), f"int32x{CACHE_LINE // 4}", layout=None)
+    return Memory.at(tirx.address_of(tirx.BufferLoad(raw, [0])), dtype)
 
 
 def copy(target: Memory, source: Memory, count: Index) -> None:

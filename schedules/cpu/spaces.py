@@ -18,7 +18,7 @@ from gqa_compiler.tuning.records import Knobs
 from gqa_compiler.tuning.space import Choices, Space
 from gqa_compiler.tuning.workloads import MatMul, Workload
 
-ATTENTION_VERSION = 1
+ATTENTION_VERSION = 2
 MATMUL_VERSION = 1
 
 _KERNELS = {"decode": DecodeKnobs, "prefill": PrefillKnobs, "matmul": LinearKnobs}
@@ -66,10 +66,12 @@ def _decode(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
         "block_rows": blocks[-2:] if rows > machine.accumulators // 4 else [rows],
         "qk_keys": [keys for keys in (2, 4, 8) if keys <= machine.lanes],
         "pv_vectors": _even_shares(vectors, machine.accumulators)[-4:],
-        "key_tile": [32, 64, 128, 256],
+        "key_tile": [32, 64, 128, 256, 512],
         "prefetch": [0, 4, 8, 16, 24, 32, 48, 64, 128],
         "prefetch_level": [1, 2],
         "tasks_per_thread": [1, 2, 4, 8],
+        "pv_keys": [16, 32, 256],
+        "qk_channels": [16, 64, 128],
     }
 
 

@@ -5,6 +5,7 @@ The cache is streamed once and converted in registers.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -25,10 +26,13 @@ class DecodeKnobs:
     block_rows: int  # rows of a task
     qk_keys: int  # Q K^T keeps qk_keys x block_rows sums in registers; a power of two
     pv_vectors: int  # P V keeps pv_vectors x block_rows
-    key_tile: int = 64  # a multiple of the lanes
+    key_tile: int = 256  # a multiple of the lanes
     prefetch: int = 32  # keys ahead; 0 leaves it to the processor
     prefetch_level: int = 1
     tasks_per_thread: int = 2
+    # P V makes all its passes over this many keys before it goes on, to stay behind the prefetch.
+    pv_keys: int = 16
+    qk_channels: int = 128  # in one turn of Q K^T's loop
 
     def rows(self, machine: Machine) -> int:
         return self.block_rows
@@ -99,7 +103,7 @@ class _Block:
                 sums = {
                     cell: Variable(simd.zero) for cell in product(range(self.rows), range(together))
                 }
-                for start, size in blocks(spec.head_size, 8 * lanes):
+                for start, size in self._channel_blocks():
                     done = let(first * spec.head_size + start * together)
                     for offset, live in simd.spans(size):
                         self._prefetch(
@@ -121,6 +125,12 @@ class _Block:
                 self.scores[row * self.knobs.key_tile + step * lanes] = simd.lane_sums(
                     pieces, together
                 )
+
+    def _channel_blocks(self) -> Iterator[tuple[Index, int]]:
+        """Unrolled, a long head's prefetches would bunch up and its queries would be spilled."""
+        head, size = self.spec.head_size, self.knobs.qk_channels
+        zero = self.operands.batch >> 62  # LLVM cannot tell, so it keeps the loop
+        return blocks(head, size, zero if head // size > 1 else 0)
 
     def _transform(self, tile: Interval, count: Expr, steps: Expr) -> None:
         spec, simd, task = self.spec, self.simd, self.task
@@ -176,6 +186,15 @@ class _Block:
             self.totals[row * lanes] = total.get()
 
     def _add_values(self, values: Memory, count: Expr) -> None:
+        run = self.knobs.pv_keys
+        with loop(tirx.ceildiv(count, run)) as i:
+            first = let(i * run)
+            line = values + first * self.spec.cache_width
+            self._add_run(line, self.scores + first, let(tirx.min(count - first, run)))
+            for row in range(self.rows):
+                self.decays[row * self.simd.lanes] = self.simd.splat(1.0)
+
+    def _add_run(self, values: Memory, weights: Memory, count: Expr) -> None:
         spec, simd, width = self.spec, self.simd, self.spec.cache_width
         for start, size in blocks(spec.head_size, self.knobs.pv_vectors * simd.lanes):
             spans, done = simd.spans(size), let(start * count)
@@ -188,7 +207,7 @@ class _Block:
                     at: let(self.operands.read_cache(line, start + at, live)) for at, live in spans
                 }
                 for row in range(self.rows):
-                    weight = let(simd.splat(self.scores[row * self.knobs.key_tile + key]))
+                    weight = let(simd.splat(weights[row * self.knobs.key_tile + key]))
                     for at, vector in vectors.items():
                         simd.accumulate(sums[row, at], weight, vector)
             for (row, at), added in sums.items():

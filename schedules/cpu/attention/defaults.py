@@ -23,7 +23,10 @@ _BLOCK_ELEMENTS = 1 << 15
 def default_schedule(spec: AttentionSpec, machine: Machine) -> list[tuple[Bucket, Knobs]]:
     lanes, tallest = machine.lanes, most_row_vectors(spec, machine)
     schedule = [(Bucket("decode", tokens=1), knobs_for_rows(spec, machine, spec.group))]
-    for rows in [lanes // 4, lanes // 2, *range(lanes, tallest * lanes, lanes)]:
+    for rows in [
+        *(lanes * eighths // 8 for eighths in range(1, 5)),
+        *range(lanes, tallest * lanes, lanes),
+    ]:
         tokens = rows // spec.group
         if tokens > (schedule[-1][0].tokens or 0):
             knobs = knobs_for_rows(spec, machine, tokens * spec.group)
@@ -55,11 +58,20 @@ def _decode_knobs(spec: AttentionSpec, machine: Machine, rows: int) -> DecodeKno
     passes = -(-vectors // min(most, 8))
     # With more rows a line is used for longer, so more of them must be under way.
     ahead = min(max((8192 if rows > 2 else 4096) // (4 * spec.head_size), 4), 32)
-    ahead *= 4 // np.dtype(spec.cache_dtype).itemsize
+    itemsize, tile = np.dtype(spec.cache_dtype).itemsize, DecodeKnobs.key_tile
+    ahead *= 4 // itemsize
     if spec.quantized:
-        ahead = max(ahead, DecodeKnobs.key_tile)
-    knobs = DecodeKnobs(rows, 4 if most >= 4 else 2, -(-vectors // passes), prefetch=ahead)
-    # Found by tuning: with little to compute for each key, these stream a float32 cache faster.
+        ahead = max(ahead, 64)
+    knobs = DecodeKnobs(
+        rows,
+        4 if most >= 4 else 2,
+        -(-vectors // passes),
+        prefetch=ahead,
+        pv_keys=tile if passes == 1 else 32 if spec.quantized else 16,
+    )
+    if rows > 2 and spec.head_size >= 128 and not spec.quantized:
+        return replace(knobs, qk_channels=16 if itemsize == 4 else 64)
+    # Found by tuning: with little to compute for each key, this streams a float32 cache faster.
     if spec.cache_dtype == "float32" and (rows <= 2 or (rows <= 4 and spec.head_size <= 64)):
-        return replace(knobs, qk_keys=2, key_tile=128)
+        return replace(knobs, qk_keys=2)
     return knobs
