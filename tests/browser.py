@@ -69,14 +69,17 @@ class Browser:
             return json.loads(page.evaluate(call, json.dumps(job)))
 
 
-def _in_node(job):
+def node_environment():
     # Dawn refuses the lavapipe of Debian 12, so it gets the driver that Chromium has.
     driver = next(Path("/usr/lib").glob("chromium*/vk_swiftshader_icd.json"), None)
-    environment = os.environ | ({"VK_ICD_FILENAMES": str(driver)} if driver else {})
+    return os.environ | ({"VK_ICD_FILENAMES": str(driver)} if driver else {})
+
+
+def _in_node(job):
     done = subprocess.run(
         ["node", JS / "node.js"],
         input=json.dumps(job),
-        env=environment,
+        env=node_environment(),
         capture_output=True,
         text=True,
         timeout=300,
