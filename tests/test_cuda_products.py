@@ -23,8 +23,9 @@ ARCHITECTURES = ["sm_80", "sm_90a"]
 # vector, a block, a stage or a tile, and the deepest are split between blocks.
 PRODUCTS = [
     (576, 200, "float16", True),
-    (2048, 2120, "float16", False),
-    (2048, 2120, "float16", True, 4, 32, None),
+    (1024, 2040, "float16", False),
+    (1024, 1020, "float16", True, 4, 32, None),
+    (512, 2120, "float16", False, 4, 32, None),
     (4104, 77, "bfloat16", False),
     (2308, 132, "float32", True),
     (67, 33, "float16", True),
@@ -39,7 +40,7 @@ PRODUCTS = [
     (290, 33, "float32", False, 4, 128, "float"),
     (100, 136, "float32", False, 8, 16, "packed"),
 ]
-ROWS = [0, 1, 2, 5, 8, 9, 16, 17, 33, 100, 129, 300, 700, 2100]
+ROWS = [0, 1, 2, 5, 8, 9, 16, 17, 33, 100, 129, 300, 700, 1100, 2100]
 
 
 def _attributes(settings):
