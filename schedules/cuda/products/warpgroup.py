@@ -83,12 +83,14 @@ class _Kernel:
         self.tiling, self.op = split.tiling, split.tiling.op
         self.ring = Ring(shared + self.tiling.size, knobs.stages)
         self.threads = knobs.consumers * WARPGROUP
+        # Each lane reads quantized weights by itself, so each one frees them.
+        self.freeing_lanes = WARP if isinstance(self.op, QuantizedLinear) else 1
         # The shuffle tells the compiler that a warp's threads agree.
         self.group = device.from_lane(let(THREAD // WARPGROUP), 0)
 
     def run(self) -> None:
         with when(THREAD == 0):
-            self.ring.initialize(self.threads // WARP)
+            self.ring.initialize(self.threads // WARP * self.freeing_lanes)
             hopper.publish_shared()
         threads.sync_block()
         branch(self.group < self.knobs.consumers, self._consume, self._produce)
@@ -168,8 +170,7 @@ class _Kernel:
                 )
                 ptx("wgmma.wait_group.sync.aligned", 1)
                 if start == 0:
-                    device.sync_warp()  # one lane frees what they all have read
-                    with when(tirx.all(turn > 0, LANE == 0)):
+                    with when(tirx.all(turn > 0, self.freeing_lanes > LANE)):
                         self.ring.free(turn - 1)
         for own in sums:
             hopper.await_products(own)
