@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import helper, numpy_helper
+from test_quantized import quantized
 
 import gqa_compiler
 from gqa_compiler import GqaError
@@ -21,10 +23,30 @@ PROMPT, NEW_TOKENS = list(range(3, 300, 7)), 6
 ARM_LIBC = Path("/usr/aarch64-linux-gnu")
 
 
+def float_llama():
+    return tiny_llama(tied=True)
+
+
+def int4_llama():
+    """Its products round their inputs to int8."""
+    model = tiny_llama()
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in (node for node in model.graph.node if node.op_type == "MatMul"):
+        depth, width = constants[node.input[1]].dims
+        node.input.append(f"{node.input[1]}.scales")
+        codes, scales = quantized(depth, width, 4, 32, None, "float32")
+        constants[node.input[1]].CopyFrom(numpy_helper.from_array(codes, node.input[1]))
+        model.graph.initializer.append(numpy_helper.from_array(4 * scales, node.input[2]))
+        node.op_type, node.domain = "MatMulNBits", "com.microsoft"
+        settings = {"K": depth, "N": width, "block_size": 32, "accuracy_level": 4}
+        node.attribute.extend(helper.make_attribute(*item) for item in settings.items())
+    return model
+
+
 @pytest.fixture(scope="module")
 def expected(ort):
     """ONNX Runtime's greedy tokens."""
-    model, tokens = tiny_llama(tied=True), list(PROMPT)
+    model, tokens = float_llama(), list(PROMPT)
     peer = OrtPeer(model)
     pasts = {past.name: np.zeros((1, 2, 0, 32), np.float32) for past in model.graph.input[2:]}
     for _ in range(NEW_TOKENS):
@@ -39,11 +61,8 @@ def example(build):
     """Runs the example, built for an architecture."""
 
     @cache
-    def program(arch):
-        folder, family = (
-            build(tiny_llama(tied=True), arch=arch),
-            processor.find_processor(arch).family,
-        )
+    def program(arch, model):
+        folder, family = build(model(), arch=arch), processor.find_processor(arch).family
         compiler = ["cc"]
         if family != platform.machine() or not shutil.which("cc"):
             compiler = [sys.executable, "-m", "ziglang", "cc", f"--target={family}-linux-gnu.2.28"]
@@ -52,8 +71,8 @@ def example(build):
         subprocess.run([*compiler, EXAMPLE, *options], check=True)
         return [folder / "generate", folder]
 
-    def example(arch=None, emulator=(), sizes=(2, 2, 32), prompt=PROMPT):
-        command = [*emulator, *program(arch), *map(str, [*sizes, NEW_TOKENS, *prompt])]
+    def example(arch=None, emulator=(), sizes=(2, 2, 32), prompt=PROMPT, model=float_llama):
+        command = [*emulator, *program(arch, model), *map(str, [*sizes, NEW_TOKENS, *prompt])]
         return subprocess.run(command, capture_output=True, text=True, env={}, timeout=120)
 
     return example
@@ -99,6 +118,12 @@ def test_the_example_reports_errors(change, message, example):
 )
 def test_a_cross_compiled_model_gives_the_same_tokens(arch, family, cpu, example, expected):
     assert tokens(example(arch, qemu(family, cpu))) == expected
+
+
+def test_arms_dot_products_give_this_machines_tokens(example):
+    on_arm = tokens(example("neoverse-n1", qemu("aarch64", "neoverse-n1"), model=int4_llama))
+    assert on_arm == tokens(example(model=int4_llama))
+    assert len(set(on_arm)) > 2
 
 
 @pytest.mark.parametrize(
