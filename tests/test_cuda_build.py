@@ -1,24 +1,27 @@
 """The CUDA target without a GPU: what is built, and what is refused."""
 
+import json
 import shutil
 import struct
-from dataclasses import replace
 
 import pytest
 
 import gqa_compiler
-from gqa_compiler import GqaError
+from gqa_compiler import GqaError, SearchOptions
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cases import random_spec
-from gqa_compiler.schedules.cuda.attention import tiled, warpgroup
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES
 from gqa_compiler.schedules.gpu.launch import is_kernel
+from gqa_compiler.targets import search_space
 from gqa_compiler.targets.cuda.toolchain import find_nvcc, kernel_source
 from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.tuning.database import Database
+from gqa_compiler.tuning.records import Record
+from gqa_compiler.tuning.tuner import export_bundle
 
 FAT_BINARY = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 PTX, MACHINE_CODE = 1, 2
@@ -59,6 +62,23 @@ def test_both_architectures_embed_machine_code(artifact):
     assert (artifact / "gqa_cuda.h").is_file()
 
 
+def test_a_bundles_winner_reaches_the_compile_for_its_architecture(build, nvcc, tmp_path):
+    model, options = attention_model(SPEC), SearchOptions("cuda", trials=1, buckets=["decode-8k"])
+    assert export_bundle(model, tmp_path / "db", tmp_path / "bundle", options) == 1
+    (entry,) = json.loads((tmp_path / "bundle" / "bundle.json").read_text())["entries"]
+    (candidate,) = entry["candidates"]
+    assert set(embedded_code(tmp_path / "bundle" / candidate["folder"])) == {(MACHINE_CODE, 90)}
+    key = next(
+        t.key for t in search_space("cuda", "sm_90a", SPEC).tasks() if t.bucket.name == "decode-8k"
+    )
+    database = Database(tmp_path / "db")
+    database.create()
+    database.add([Record(1, key, "winner", 1, candidate["knobs"], "a GPU", "made up", 1e-6, 2e-6)])
+    (info,) = Manifest.read(build(model, target="cuda", db=tmp_path / "db")).attention
+    tuned = {x.bucket.name: x.knobs for x in info.buckets if x.source == "database 1"}
+    assert tuned == {"sm_90a decode-8k": candidate["knobs"]}
+
+
 def test_a_whole_model_builds(build, nvcc):
     model = tiny_llama(layers=1, head_size=16, dtype="bfloat16", tied=True)
     assert set(embedded_code(build(model, target="cuda", arch="sm_90a"))) == {(MACHINE_CODE, 90)}
@@ -80,16 +100,4 @@ def test_every_feature_generates_source(seed):
     spec, machine = random_spec(seed), MACHINES["sm_90a"]
     functions = attention(spec, {machine: default_schedule(spec, machine)})
     for kernel in filter(is_kernel, functions):
-        assert "gqa_await_inputs()" in kernel_source(kernel)
-
-
-@pytest.mark.parametrize("machine", MACHINES.values())
-@pytest.mark.parametrize("quantization", ["none", "int8", "int4"])
-def test_default_schedules_fit_shared_memory(machine, quantization):
-    for size in range(8, tiled.MAX_HEAD_SIZE + 1, 8):
-        spec = replace(SPEC, head_size=size, rotary_size=0, quantization=quantization)
-        for _, knobs in default_schedule(spec, machine):
-            if isinstance(knobs, tiled.TiledKnobs):
-                assert tiled.Layout(spec, knobs).size <= machine.shared_bytes
-            else:
-                assert warpgroup.shared_bytes(spec, knobs) <= machine.shared_bytes
+        assert "gqa_await_inputs" in kernel_source(kernel)

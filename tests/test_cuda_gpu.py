@@ -17,6 +17,8 @@ from gqa_compiler.reference.feeds import Shape, make_feeds
 from gqa_compiler.tools.bench import bench
 from gqa_compiler.tools.tiny_llama import tiny_llama
 from gqa_compiler.tools.verify import verify
+from gqa_compiler.tuning.jobs import Job, run_job
+from gqa_compiler.tuning.workloads import Step
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")
 
@@ -39,10 +41,11 @@ FAST = {
     "fp8": replace(LLAMA, quantization="fp8", dtype="bfloat16"),
     "int4": AttentionSpec(4, 2, 80, "float16", quantization="int4"),
 }  # fmt: skip
-# Every bucket, and a prompt with more items than a GPU has multiprocessors.
+# Every bucket, and a step and a prompt with more items than a GPU has multiprocessors.
 SHAPES = [
     Shape(1, (3000, 0, 64), capacity=3100),
     Shape(4, (700, 61), capacity=800),
+    Shape(1, tuple(range(5, 700, 10)), capacity=700),
     Shape(50, (1500,), capacity=1600),
     Shape(600, (0, 333), capacity=1000),
     Shape(560, (0,) * 12, (560, 1, 129, 300, *[500] * 8), capacity=600),
@@ -108,6 +111,34 @@ def test_one_captured_graph_serves_every_step(on_gpu):
             tensors[name].copy_(torch.tensor(feeds[name]))
         graph.replay()
         assert_outputs_agree(feeds, [x.cpu().numpy() for x in outputs])
+
+
+def test_a_step_sees_what_the_kernels_just_ahead_of_it_wrote(on_gpu):
+    """Steps start early, and guess their lengths. Here those and the cache change at each."""
+    model, torch = on_gpu(LLAMA), pytest.importorskip("torch")
+    shapes = [Shape(600, (0,)), Shape(1, (600,)), Shape(3, (601,)), Shape(1, (604,))]
+    steps = [make_feeds(LLAMA, replace(s, capacity=700, bound=700)) for s in shapes]
+    tensors = [moved(feeds, lambda x: torch.tensor(x, device="cuda")) for feeds in steps]
+    cache = {name: tensors[0][name] for name in ("past_key", "past_value")}
+    lengths, graph, outputs = torch.zeros_like(tensors[0]["seqlens_k"]), torch.cuda.CUDAGraph(), []
+    with torch.cuda.graph(graph):
+        for index, given in enumerate(tensors):
+            if index % 2:
+                given = given | {"seqlens_k": torch.add(given["seqlens_k"], 0, out=lengths)}
+            outputs.append(model.run(["output"], given | cache, inplace=True)[0])
+    graph.replay()
+    past = {name: steps[0][name] for name in cache}
+    for feeds, output in zip(steps, outputs, strict=True):
+        alone = model.run(["output"], feeds | past, inplace=True)[0]
+        np.testing.assert_array_equal(output.cpu().numpy(), alone)
+
+
+@pytest.mark.parametrize(("step", "cold"), [(Step(1, 4096), True), (Step(256, 256), False)])
+def test_the_tuner_checks_and_times_a_kernel(build, step, cold):
+    folder = build(attention_model(LLAMA), target="cuda", arch="sm_90a")
+    outcome = run_job(Job(LLAMA, step, cold, [folder] * 2, 2, None))
+    assert outcome.device.startswith("NVIDIA")
+    assert np.all(np.array(outcome.seconds) > 0)
 
 
 def test_cupy_arrays_run_on_their_stream(on_gpu):

@@ -184,9 +184,3 @@ def test_other_kernels_can_be_checked_and_timed(tmp_path, workload, bucket):
         assert all(
             times[0] > 0 for times in run_job(Job(workload, step, cold, artifacts, 1, 1)).seconds
         )
-
-
-def test_a_target_without_a_search_space_is_refused_by_name(tmp_path):
-    with pytest.raises(GqaError, match="not supported for the target 'cuda'"):
-        tune(tmp_path / "unread.onnx", tmp_path / "db", SearchOptions(target="cuda"))
-    assert not (tmp_path / "db").exists()

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import tvm_ffi
+from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import Manifest, TensorInfo
 from gqa_compiler.errors import GqaError
@@ -43,14 +44,14 @@ class CudaCache(DeviceCache):
         self.shape, self._program, kind = tuple(shape), program, tvm_ffi.dtype(dtype)
         self._head_bytes = math.prod(shape[2:]) * kind.itemsize
         size = math.prod(shape[:2]) * self._head_bytes
-        self._data = program.library.gqa_cuda_allocate(program.handle, size)
-        if not self._data:
+        self.address = program.library.gqa_cuda_allocate(program.handle, size)
+        if not self.address:
             raise program.last_error()
-        weakref.finalize(self, self._free, program, self._data).atexit = False
+        weakref.finalize(self, self._free, program, self.address).atexit = False
         device = tvm_ffi.DLDeviceType.kDLCUDA, program.library.gqa_cuda_device(program.handle)
         sizes = (ctypes.c_int64 * len(shape))(*shape)
         self._tensor = _DLTensor(
-            self._data, device, len(shape), (kind.type_code, kind.bits, 1), sizes
+            self.address, device, len(shape), (kind.type_code, kind.bits, 1), sizes
         )
         self.argument = ctypes.c_void_p(ctypes.addressof(self._tensor))
 
@@ -61,7 +62,7 @@ class CudaCache(DeviceCache):
     def start_with(self, shorter: CudaCache) -> None:
         program = self._program
         for head in range(math.prod(self.shape[:2])):
-            ends = (cache._data + head * cache._head_bytes for cache in (self, shorter))
+            ends = (cache.address + head * cache._head_bytes for cache in (self, shorter))
             if program.library.gqa_cuda_copy(program.handle, *ends, shorter._head_bytes):
                 raise program.last_error()
 
@@ -119,6 +120,27 @@ class CudaModel(NativeModel, GpuModel):
     def new_cache(self, shape: Sequence[int], dtype: str) -> CudaCache:
         self._program.library.gqa_cuda_use_stream(0)
         return CudaCache(self._program, shape, dtype)
+
+    def upload(self, array: NDArray[Any]) -> CudaCache:
+        """A copy on the GPU."""
+        tensor, program = self.new_cache(array.shape, array.dtype.name), self._program
+        array = np.ascontiguousarray(array)
+        if program.library.gqa_cuda_copy(
+            program.handle, tensor.address, array.ctypes.data, array.nbytes
+        ):
+            raise program.last_error()
+        return tensor
+
+    def enqueue(
+        self, stream: int, feeds: Mapping[str, Any], outputs: Sequence[CudaCache], *, inplace: bool
+    ) -> None:
+        """Runs on uploaded tensors without waiting. In place, `outputs` omits the presents."""
+        program = self._program
+        program.library.gqa_cuda_use_stream(stream)
+        arguments = [_argument(feeds[info.name], info) for info in self.signature.inputs]
+        arguments += [output.argument for output in outputs]
+        if program.run(program.handle, IN_PLACE * inplace | RAW_BITS, *arguments):
+            raise program.last_error()
 
     def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
         self._check_request(feeds, flags)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gqa_compiler.errors import GqaError
 from gqa_compiler.targets.backend import Backend
 from gqa_compiler.targets.cpu import backend as cpu
-from gqa_compiler.targets.cuda.backend import CudaBackend
+from gqa_compiler.targets.cuda import backend as cuda
 from gqa_compiler.targets.webgpu import backend as webgpu
 from gqa_compiler.tuning.space import Chooser, Space
 from gqa_compiler.tuning.workloads import Workload
@@ -18,12 +18,12 @@ from gqa_compiler.tuning.workloads import Workload
 class _Target:
     backend: Callable[[str | None, Chooser], Backend]
     # From an architecture. It needs no tools and no device; None leaves a workload untuned.
-    space: Callable[[str, Workload], Space | None] | None = None
+    space: Callable[[str, Workload], Space | None]
 
 
 _TARGETS = {
     "cpu": _Target(cpu.CpuBackend, cpu.search_space),
-    "cuda": _Target(lambda arch, _: CudaBackend(arch)),
+    "cuda": _Target(cuda.CudaBackend, cuda.search_space),
     "webgpu": _Target(webgpu.WebGpuBackend, webgpu.search_space),
 }
 
@@ -33,14 +33,7 @@ def make_backend(target: str, arch: str | None, choose: Chooser) -> Backend:
 
 
 def search_space(target: str, arch: str, workload: Workload) -> Space | None:
-    space = _find(target).space
-    return space(arch, workload) if space else None
-
-
-def check_tunable(target: str) -> None:
-    if not _find(target).space:
-        tunable = ", ".join(name for name, known in _TARGETS.items() if known.space)
-        raise GqaError(f"Tuning is not supported for the target {target!r}, only for: {tunable}.")
+    return _find(target).space(arch, workload)
 
 
 def _find(target: str) -> _Target:

@@ -27,15 +27,15 @@ class Lookup:
         if shipped:
             databases["shipped"] = shipped_database()
         self._winners = {source: _winners(db.read()) for source, db in databases.items()}
-        self._chosen: dict[Workload, list[BucketInfo]] = {}
+        self._chosen: dict[tuple[str, Workload], list[BucketInfo]] = {}
 
     def put_first(self, source: str, contents: Contents) -> None:
         self._winners = {source: _winners(contents)} | self._winners
 
     def __call__(self, space: Space) -> list[BucketInfo]:
-        if space.workload not in self._chosen:
+        if (asked := (space.arch, space.workload)) not in self._chosen:
             self._warn_of_stale(space)
-            self._chosen[space.workload] = schedule = []
+            self._chosen[asked] = schedule = []
             tasks = space.tasks()
             for parent, default in space.defaults:
                 parts = [self.find(task) for task in tasks if task.parent == parent]
@@ -44,13 +44,13 @@ class Lookup:
                 schedule += parts
                 if not parts or replace(parts[-1].bucket, name=parent.name) != parent:
                     schedule.append(BucketInfo(parent, default, "default"))
-        return self._chosen[space.workload]
+        return self._chosen[asked]
 
     def matmuls(self) -> list[MatMulInfo]:
         """Those that a backend has asked about."""
         return [
             MatMulInfo(workload.depth, workload.width, workload.dtype, buckets)
-            for workload, buckets in self._chosen.items()
+            for (_, workload), buckets in self._chosen.items()
             if isinstance(workload, MatMul)
         ]
 

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.tools.timing import burst_of
+from gqa_compiler.tuning.cuda_stopwatch import CudaStopwatch
 from gqa_compiler.tuning.probes import Probe, placed
 from gqa_compiler.tuning.webgpu_stopwatch import WebGpuStopwatch
 
@@ -64,5 +65,6 @@ def _last_level_cache() -> int:
 # From a probe, and whether its streamed inputs must be out of the device's cache at each call.
 STOPWATCHES: dict[str, Callable[[Probe, bool], Stopwatch]] = {
     "cpu": CpuStopwatch,
+    "cuda": CudaStopwatch,
     "webgpu": WebGpuStopwatch,
 }

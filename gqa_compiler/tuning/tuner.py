@@ -15,7 +15,7 @@ from typing import Literal
 
 from gqa_compiler.errors import GqaError, file_errors
 from gqa_compiler.frontend.source import ModelLike
-from gqa_compiler.targets import check_tunable, make_backend, search_space
+from gqa_compiler.targets import make_backend, search_space
 from gqa_compiler.tools.reports import Progress
 from gqa_compiler.tuning import bundle
 from gqa_compiler.tuning.agenda import BATCH, Item, named, workloads_of
@@ -132,7 +132,6 @@ def _bundled(item: Item, candidates: Candidates, say: Progress) -> bundle.Entry:
 
 
 def _agenda(model: ModelLike, db: Location, options: SearchOptions, say: Progress) -> list[Item]:
-    check_tunable(options.target)
     say("Reading the model")
     lookup = Lookup(shipped=options.shipped_records)
     backend = make_backend(options.target, options.arch, lookup)

@@ -15,7 +15,7 @@ from gqa_compiler.schedules.cpu.attention.prefill import PrefillKnobs
 from gqa_compiler.schedules.cpu.linear import LinearKnobs, panel_width
 from gqa_compiler.schedules.cpu.machine import Machine
 from gqa_compiler.tuning.records import Knobs
-from gqa_compiler.tuning.space import Choices, Space
+from gqa_compiler.tuning.space import Choices, Space, including
 from gqa_compiler.tuning.workloads import MatMul, Workload
 
 ATTENTION_VERSION = 2
@@ -55,7 +55,7 @@ def _attention(
         generators.append(_decode(spec, machine, rows))
     if 2 * rows >= machine.lanes:
         generators.append(_prefill(spec, machine, rows))
-    return [_including(choices, defaults[bucket]) for choices in generators]
+    return [including(choices, defaults[bucket]) for choices in generators]
 
 
 def _decode(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
@@ -96,18 +96,12 @@ def _matmul(bucket: Bucket) -> list[Choices]:
         varied["stream_ahead"] = [0, 1024, 2048, 4096, 8192, 16384]
     else:
         varied |= {"register_rows": [4, 5, 6], "task_rows": [48, 96, 192, 384], "unroll": [1, 2, 4]}
-    return [_including({name: [value] for name, value in default.items()} | varied, default)]
+    return [including({name: [value] for name, value in default.items()} | varied, default)]
 
 
 def _even_shares(total: int, most: int) -> list[int]:
     """The block sizes that cover a total with the least waste for their number of blocks."""
     return sorted({n for blocks in range(1, total + 1) if (n := -(-total // blocks)) <= most})
-
-
-def _including(choices: Choices, default: Knobs) -> Choices:
-    if default["kernel"] not in choices["kernel"]:
-        return choices
-    return {name: sorted({*values, default[name]}) for name, values in choices.items()}
 
 
 def _feasible(machine: Machine, text: Knobs) -> bool:

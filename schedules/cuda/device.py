@@ -60,14 +60,28 @@ def resident(kernel: PrimFunc, blocks: int) -> PrimFunc:
     return kernel.with_attr("tirx.launch_bounds_min_blocks_per_sm", blocks)
 
 
-def ptx(instruction: str, *operands: Expr | int) -> None:
-    T.evaluate(script.ptx[instruction](*operands))
+def ptx(instruction: str, *operands: Expr | int, only_if: Expr | None = None) -> None:
+    T.evaluate(script.ptx[instruction](*operands, pred=only_if))
 
 
 def ptx_result(instruction: str, count: int, dtype: str, *operands: Expr | int) -> list[Expr]:
     results = Registers(count, dtype)
     ptx(instruction, *results, *operands)
     return list(results)
+
+
+def await_inputs_only() -> None:
+    """As `await_inputs`, but the next kernel waits for `admit_next` or for the block's end."""
+    builtin("gqa_await_inputs_only")
+
+
+def admit_next() -> None:
+    """Lets the next kernel start, once each block has called this."""
+    builtin("gqa_admit_next")
+
+
+def any_in_warp(condition: Expr) -> Expr:
+    return let(tirx.call_extern("int32", "__any_sync", u32(_WHOLE_WARP), condition)) != 0
 
 
 def sync_warp() -> None:

@@ -37,9 +37,9 @@ class Ring:
     def _free(self, use: Index) -> Expr:
         return self.full(use) + u32(self.size * BARRIER_BYTES)
 
-    def initialize(self, readers: int) -> None:
+    def initialize(self, readers: int, writers: int = 1) -> None:
         for slot in range(self.size):
-            ptx("mbarrier.init.shared.b64", self.full(slot), u32(1))
+            ptx("mbarrier.init.shared.b64", self.full(slot), u32(writers))
             ptx("mbarrier.init.shared.b64", self._free(slot), u32(readers))
 
     def await_full(self, use: Expr) -> None:
@@ -47,6 +47,9 @@ class Ring:
 
     def await_free(self, use: Expr) -> None:
         builtin("gqa_await_phase", self._free(use), (use // self.size + 1) % 2)
+
+    def fill(self, use: Index) -> None:
+        ptx("mbarrier.arrive.shared.b64", self.full(use))
 
     def free(self, use: Index) -> None:
         ptx("mbarrier.arrive.shared.b64", self._free(use))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.schedules.emit import Index, Memory, i64, let
+from gqa_compiler.schedules.emit import Index, Memory, call, i64, let
 from gqa_compiler.schedules.gpu.launch import Argument, Launcher, host_function, one_kernel
 
 __all__ = ["Argument", "Launcher", "host_function", "one_kernel"]
@@ -20,6 +20,11 @@ def generation() -> Expr:
 
 def multiprocessors() -> Expr:
     return let(tirx.call_extern("int64", "gqa_multiprocessors"))
+
+
+def spare_shared(size: Index) -> None:
+    """The next launch gets this many fewer bytes of shared memory than its kernel declares."""
+    call("gqa_spare_shared", i64(size))
 
 
 def tensor_map(memory: Memory, shape: Sequence[Index], panel_rows: int) -> Expr:

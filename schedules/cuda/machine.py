@@ -14,6 +14,11 @@ class Machine:
     shared_bytes: int  # for one block
     warpgroups: bool  # has wgmma and the tensor memory accelerator
 
+    @property
+    def starts_early(self) -> bool:
+        """Whether a kernel may start before the one ahead of it ends."""
+        return self.generation >= 90
+
 
 MACHINES = {
     # Its code also serves later cards, the smallest of which give a block 99 KiB.

@@ -14,7 +14,7 @@ from tvm.ir import Expr
 from tvm.script import tirx as script
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.schedules.cuda.device import Registers, i32, ptx, ptx_result, u32
+from gqa_compiler.schedules.cuda.device import Registers, builtin, i32, ptx, ptx_result, u32
 from gqa_compiler.schedules.emit import Index, Memory, let
 
 VECTOR_BYTES = 16
@@ -56,10 +56,14 @@ def load_fields(memory: Memory, count: int, bits: int) -> list[Expr]:
     return [(words[i * bits // 32] >> u32(i * bits % 32)) & u32(2**bits - 1) for i in range(count)]
 
 
-def store_fields(memory: Memory, fields: Sequence[Expr], bits: int) -> None:
+def packed_fields(fields: Sequence[Expr], bits: int) -> list[Expr]:
     placed = [(u32(x) & u32(2**bits - 1)) << u32(i * bits % 32) for i, x in enumerate(fields)]
     starts = range(0, len(fields), 32 // bits)
-    words = [functools.reduce(operator.or_, placed[i : i + 32 // bits]) for i in starts]
+    return [functools.reduce(operator.or_, placed[i : i + 32 // bits]) for i in starts]
+
+
+def store_fields(memory: Memory, fields: Sequence[Expr], bits: int) -> None:
+    words = packed_fields(fields, bits)
     if (size := len(fields) * bits) < 32:
         Memory.at(memory.address, f"uint{size}")[0] = words[0].astype(f"uint{size}")
     else:
@@ -102,6 +106,16 @@ def prefetch(memory: Memory) -> None:
     ptx("prefetch.global.L2", memory.address)
 
 
+def prefetch_bytes(memory: Memory, size: Index) -> None:
+    """Needs sm_90."""
+    builtin("gqa_prefetch_bytes", memory.address, i32(size))
+
+
+def peek(memory: Memory) -> Expr:
+    """An int32, read before `await_inputs`. It may be stale, so only hints may depend on it."""
+    return let(tirx.call_extern("int32", "gqa_peek", memory.address))
+
+
 def shared_memory() -> Expr:
     """The address of the block's shared memory. Such addresses are int32 and count bytes."""
     buffer = T.alloc_buffer((1,), "uint8", scope="shared.dyn", align=1024, layout=None)
@@ -127,11 +141,18 @@ def store_shared(address: Index, values: Sequence[Expr]) -> None:
         ptx(_shared("st", len(part), str(part[0].ty.dtype)), u32(address + 4 * start), *part)
 
 
-def copy_async(address: Expr, source: Memory, size: int, wanted: Expr | None = None) -> None:
+def copy_async(
+    address: Expr,
+    source: Memory,
+    size: int,
+    wanted: Expr | None = None,
+    only_if: Expr | None = None,
+) -> None:
     """Starts a copy to shared memory. Where it is not wanted, zeros are written instead."""
     read = [] if wanted is None else [tirx.Select(wanted, u32(size), u32(0))]
     level = "cg" if size == VECTOR_BYTES else "ca"
-    ptx(f"cp.async.{level}.shared.global", u32(address), source.address, size, *read)
+    copy = f"cp.async.{level}.shared.global"
+    ptx(copy, u32(address), source.address, size, *read, only_if=only_if)
 
 
 def commit_copies() -> None:

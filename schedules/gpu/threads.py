@@ -46,14 +46,15 @@ i32, u32, f32 = (functools.partial(_typed, dtype) for dtype in ("int32", "uint32
 
 
 @contextmanager
-def loop(extent: Index) -> Iterator[Expr]:
-    with T.serial(i32(0), let(i32(extent))) as index:
+def loop(extent: Index, *, unroll: bool | None = None) -> Iterator[Expr]:
+    """By default the device's compiler decides whether to unroll it."""
+    with T.serial(i32(0), let(i32(extent)), unroll=unroll) as index:
         yield index
 
 
 @contextmanager
-def strided(first: Expr, stop: Index, step: int) -> Iterator[Expr]:
-    with loop(tirx.max(stop - first + (step - 1), 0) // step) as index:
+def strided(first: Expr, stop: Index, step: int, *, unroll: bool | None = None) -> Iterator[Expr]:
+    with loop(tirx.max(stop - first + (step - 1), 0) // step, unroll=unroll) as index:
         yield let(first + index * step)
 
 

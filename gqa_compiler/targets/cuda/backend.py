@@ -6,7 +6,7 @@ import platform
 import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,8 +20,8 @@ from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Plan
 from gqa_compiler.runtime.model import usable_cores
-from gqa_compiler.schedules.cuda import checked_inputs
-from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
+from gqa_compiler.schedules.cuda import checked_inputs, spaces
+from gqa_compiler.schedules.cuda.attention.defaults import Schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES, Machine
 from gqa_compiler.schedules.cuda.products.defaults import product_schedule
@@ -37,6 +37,8 @@ from gqa_compiler.targets.cpu.toolchain import CCompiler, kernel_object
 from gqa_compiler.targets.cuda.kernel_table import kernel_table
 from gqa_compiler.targets.cuda.toolchain import GLUE, TARGET, Nvcc, kernel_source
 from gqa_compiler.targets.program_source import program_source
+from gqa_compiler.tuning.space import Chooser, Space
+from gqa_compiler.tuning.workloads import Workload
 
 
 def _find_machines(arch: str | None) -> list[Machine]:
@@ -49,11 +51,18 @@ def _find_machines(arch: str | None) -> list[Machine]:
     return [machine for name, machine in MACHINES.items() if name in names]
 
 
+def search_space(arch: str, workload: Workload) -> Space | None:
+    """Of several architectures, the latest is tuned."""
+    machine = _find_machines(arch)[-1]
+    return spaces.space(workload, machine) if isinstance(workload, AttentionSpec) else None
+
+
 class CudaBackend:
     panel = 1  # each column of a matrix is contiguous
     quantized_panel = PANEL
 
-    def __init__(self, arch: str | None) -> None:
+    def __init__(self, arch: str | None, choose: Chooser) -> None:
+        self._choose = choose
         self._machines = _find_machines(arch)
         self._cache = ArtifactCache()
         self._nvcc = Nvcc(self._cache)
@@ -74,7 +83,7 @@ class CudaBackend:
     def _generate(self, op: ops.Op) -> list[PrimFunc]:
         match op:
             case AttentionSpec():
-                return attention(op, {m: default_schedule(op, m) for m in self._machines})
+                return attention(op, {m: self._schedule(op, m) for m in self._machines})
             case ops.Linear() | ops.QuantizedLinear():
                 return product(op, {m: product_schedule(op, m) for m in self._machines})
             case ops.Experts():
@@ -98,12 +107,14 @@ class CudaBackend:
 
     def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
         return [
-            BucketInfo(
-                replace(bucket, name=f"{machine.name} {bucket.name}"), asdict(knobs), "default"
-            )
+            replace(info, bucket=replace(info.bucket, name=f"{machine.name} {info.bucket.name}"))
             for machine in self._machines
-            for bucket, knobs in default_schedule(spec, machine)
+            for info in self._choose(spaces.space(spec, machine))
         ]
+
+    def _schedule(self, spec: AttentionSpec, machine: Machine) -> Schedule:
+        chosen = self._choose(spaces.space(spec, machine))
+        return [(info.bucket, spaces.as_object(info.knobs)) for info in chosen]
 
     def export(
         self,

@@ -3,68 +3,104 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention import quantization
-from gqa_compiler.attention.lengths import is_borrowed, stored_before
+from gqa_compiler.attention.lengths import is_borrowed
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention import heads
-from gqa_compiler.schedules.cuda.attention.operands import (
-    Cache,
-    Operands,
-    Query,
-    cache_bits,
-    row_bytes,
-)
+from gqa_compiler.schedules.cuda.attention.operands import Operands, span
 from gqa_compiler.schedules.cuda.device import ARITHMETIC, BLOCK, THREAD, Registers, u32
-from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, loop, size_parameter, when
+from gqa_compiler.schedules.emit import (
+    Memory,
+    branch,
+    i64,
+    kernel_name,
+    let,
+    loop,
+    size_parameter,
+    when,
+)
+from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, cache_bits, row_bytes
 
 THREADS = 256
+_SCALES = "k_scale", "v_scale"
 
 
-def append_head(operands: Operands, cache: Cache, new: Query) -> None:
-    """Stores the key and value of `new`, whose head is a kv head. A whole warp must call this."""
-    spec = operands.spec
-    sides = operands.cached(cache, new.entry, new.head)
-    contents = heads.key(operands, new), heads.value(operands, new)
-    for side, pieces, scale in zip(sides, contents, ("k_scale", "v_scale"), strict=True):
-        row = side + i64(new.position) * spec.cache_width
-        for piece in pieces:
-            with when(tirx.all(new.is_real, piece.is_own)):
-                if not spec.quantized:
-                    memory.store(row + piece.channel, piece.values)
-                    continue
-                scales = operands.scales(scale, new.head, piece.channel, len(piece.values))
-                pairs = zip(piece.values, scales, strict=True)
-                codes = [let(quantization.encode(spec, ARITHMETIC, *pair)) for pair in pairs]
-                bits = cache_bits(spec)
-                memory.store_fields(row + piece.channel // (8 // bits), codes, bits)
+def append_head(
+    operands: Operands,
+    cache: Cache,
+    new: Query,
+    also: Callable[[int, Expr, list[Expr]], None] | None = None,
+    *,
+    values: bool = True,
+) -> None:
+    """Stores the key and value of `new`, whose head is a kv head. A whole warp must call this.
+
+    `also` gets each stored piece: its side, its offset in the row in bytes, and its words.
+    """
+    spec, bits = operands.spec, cache_bits(operands.spec)
+    rows = [
+        side + i64(new.position) * spec.cache_width
+        for side in operands.cached(cache, new.entry, new.head)
+    ]
+    contents = heads.key(operands, new), heads.value(operands, new) if values else []
+    stored = [
+        (side, piece, _encoded(operands, new, side, piece))
+        for side, pieces in enumerate(contents)
+        for piece in pieces
+    ]
+    for side, piece, words in stored:
+        with when(tirx.all(new.is_real, piece.is_own)):
+            byte = let(piece.channel * bits // 8)
+            memory.store_fields(rows[side].as_bytes() + byte, words, min(span(spec) * bits, 32))
+            if also:
+                also(side, byte, words)
+
+
+def _encoded(operands: Operands, new: Query, side: int, piece: heads.Piece) -> list[Expr]:
+    spec, values = operands.spec, [*piece.values]
+    if not spec.quantized:  # a lone 16-bit value is packed with itself
+        return memory.packed(values * (1 + (len(values) * cache_bits(spec) < 32)), spec.dtype)
+    scales = operands.scales(_SCALES[side], new.head, piece.channel, len(values))
+    pairs = zip(values, scales, strict=True)
+    codes = [let(quantization.encode(spec, ARITHMETIC, *pair)) for pair in pairs]
+    return memory.packed_fields(codes, cache_bits(spec))
 
 
 def heads_per_block(spec: AttentionSpec) -> int:
     return THREADS // heads.lanes_per_head(spec)
 
 
-def append(spec: AttentionSpec) -> PrimFunc:
-    """Also reports bad lengths and positions. Grid: (new heads / heads_per_block, batch)."""
+def append(spec: AttentionSpec, *, leaves_values: bool = False) -> PrimFunc:
+    """Also reports bad lengths and positions. Grid: (new heads / heads_per_block, batch).
+
+    With `leaves_values`, the next kernel must store the values of first prompts.
+    """
 
     def body() -> None:
-        operands, cache = Operands(spec, reports=True), Cache.parameter(spec)
+        operands, cache = Operands(spec, reports=True), Cache.parameter(spec.cache_dtype)
         device.await_inputs()
         row = let(BLOCK[0] * heads_per_block(spec) + THREAD // heads.lanes_per_head(spec))
         new = Query(operands.entry(BLOCK[1]), let(row // spec.kv_heads), let(row % spec.kv_heads))
         borrowed = is_borrowed(spec, operands.sizes)
         with when(tirx.Not(borrowed)):
-            append_head(operands, cache, new)
+            both = partial(append_head, operands, cache, new)
+            if leaves_values:
+                branch(operands.is_first_prompt(new.entry), partial(both, values=False), both)
+            else:
+                both()
         if spec.positions != "implicit":
             with when(borrowed):
                 operands.table_row(new)
 
-    return device.kernel(kernel_name("append", spec), THREADS, body)
+    return device.kernel(kernel_name("append", spec, leaves_values), THREADS, body)
 
 
 def carry_over(spec: AttentionSpec) -> PrimFunc:
@@ -77,14 +113,11 @@ def carry_over(spec: AttentionSpec) -> PrimFunc:
 
     def body() -> None:
         operands = Operands(spec)
-        target, source = Cache.parameter(spec), Cache.parameter(spec)
+        target, source = Cache.parameter(spec.cache_dtype), Cache.parameter(spec.cache_dtype)
         appended, parts = size_parameter("appended"), size_parameter("parts")
         device.await_inputs()
         entry, head, is_value = operands.entry(BLOCK[2]), BLOCK[1] // 2, BLOCK[1] % 2 > 0
-        lengths, first = entry.lengths, operands.oldest(target, entry)
-        stop = tirx.Select(
-            appended > 0, lengths.total, stored_before(spec, operands.sizes, lengths)
-        )
+        first, stop = operands.oldest(target.before_append, entry), operands.stored(entry, appended)
         kept = let(i64(tirx.max(stop - first, 0)) * per_row)
 
         def start(cache: Cache) -> Memory:

@@ -7,6 +7,7 @@ serves every step.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache as memoized
 from functools import partial
 
 from tvm import tirx
@@ -14,91 +15,50 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention import lengths as length_rules
-from gqa_compiler.attention import rotary
-from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda import launch
 from gqa_compiler.schedules.cuda.attention import cache_update, merge
 from gqa_compiler.schedules.cuda.attention.defaults import Knobs, Schedule
-from gqa_compiler.schedules.cuda.attention.operands import SUBJECT, Cache, Parameters, row_bytes
 from gqa_compiler.schedules.cuda.attention.plain import PlainKnobs, plain
-from gqa_compiler.schedules.cuda.attention.tiled import TiledKnobs, tiled
-from gqa_compiler.schedules.cuda.attention.warpgroup import WarpgroupKnobs, warpgroup
+from gqa_compiler.schedules.cuda.attention.tiled import padding_bytes, tiled
+from gqa_compiler.schedules.cuda.attention.tiled_layout import TiledKnobs
+from gqa_compiler.schedules.cuda.attention.warpgroup import warpgroup
+from gqa_compiler.schedules.cuda.attention.warpgroup_shared import WarpgroupKnobs
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
-from gqa_compiler.schedules.emit import branch, choose, i64, kernel_name, let, when
-from gqa_compiler.schedules.services import heap, require
+from gqa_compiler.schedules.emit import choose, kernel_name, let, when
+from gqa_compiler.schedules.gpu.attention.driver import Call
+from gqa_compiler.schedules.gpu.attention.heads import place
+from gqa_compiler.schedules.gpu.attention.operands import Cache, row_bytes
+from gqa_compiler.schedules.gpu.launch import first_bucket
+from gqa_compiler.schedules.services import heap
 
-MAX_BATCH = 65535  # a grid's last axis
-MAX_ROWS = 1 << 29  # of the queries or of a cache: kernels count them in 32 bits
 _COPY_BYTES = 1 << 15  # for one block
+_LEAST_STEP_KEYS, _SHORT_KEYS = 128, 256  # of a split
 
 
 def attention(spec: AttentionSpec, schedules: Mapping[Machine, Schedule]) -> list[PrimFunc]:
     """The first bucket that holds the call's shape runs; the last one takes all that remain."""
     name = kernel_name("attention", spec, schedules)
-    return launch.host_function(name, lambda launcher: _Call(spec, launcher).run(schedules))
+    return launch.host_function(name, lambda launcher: _Call(spec, schedules, launcher).run())
 
 
-class _Call:
-    def __init__(self, spec: AttentionSpec, launcher: launch.Launcher) -> None:
-        self.spec, self.launch, self.parameters = spec, launcher, Parameters(spec)
-        self.sizes, self.arguments = self.parameters.sizes, self.parameters.arguments
-        self.batch, self.sequence = self.sizes["batch"], self.sizes["sequence"]
-        self.append, self.carry_over = cache_update.append(spec), cache_update.carry_over(spec)
-        self.merge = merge.merge(spec)
+class _Call(Call):
+    def __init__(
+        self, spec: AttentionSpec, schedules: Mapping[Machine, Schedule], launcher: launch.Launcher
+    ) -> None:
+        super().__init__(spec, launcher)
+        self.schedules = schedules
+        self.carry_over, self.merge = cache_update.carry_over(spec), merge.merge(spec)
+        self.append = memoized(partial(cache_update.append, spec))
+        self.kernel = memoized(partial(_kernel, spec))
 
-    def run(self, schedules: Mapping[Machine, Schedule]) -> None:
-        spec, sizes, tensors = self.spec, self.sizes, self.parameters.tensors
-        past_rows = sizes.get("past_rows", i64(0))
-        rows = let(length_rules.present_rows(spec, past_rows, sizes["total"]))
-        require(self._faults(rows), SUBJECT)
-        present = Cache(tensors["present_key"], tensors["present_value"], rows, i64(0))
-        working = self._working_cache(present)
-        if spec.has_past:
-            self._carry(
-                working, Cache(tensors["past_key"], tensors["past_value"], past_rows, i64(1))
-            )
-        else:  # nothing is read from the source: this clears the present
-            self._carry(working, Cache(tensors["query"], tensors["query"], past_rows, i64(1)))
-        for machine, schedule in schedules.items():
+    def attend(self, cache: Cache) -> None:
+        shape = self.sequence, self.sizes["total"], self.batch
+        for machine, schedule in self.schedules.items():
             with when(launch.generation() == machine.generation):
-                self._dispatch(machine, schedule, working)
-        if spec.window_cache:
-            with when(working.before_append > 0):
-                self._carry(present, working, appended=True)
+                first_bucket(schedule, shape, partial(self._attend, machine, cache))
 
-    def _faults(self, rows: Expr) -> list[Fault]:
-        spec, sizes = self.spec, self.sizes
-        faults = length_rules.call_faults(spec, sizes) + rotary.shape_faults(spec, sizes)
-        if spec.rotary_size:
-            faults.append(Fault(sizes["table_rows"] < 1, "the rotary tables are empty"))
-        for what, size, limit in [
-            ("batch size", self.batch, MAX_BATCH),
-            ("number of new tokens times heads", self.batch * self.sequence * spec.heads, MAX_ROWS),
-            ("length of the cache", tirx.max(rows, sizes["total"]), MAX_ROWS),
-        ]:
-            faults.append(
-                Fault(size > limit, f"the {what} is {{}}, above the limit of {limit}", (size,))
-            )
-        return [
-            *faults,
-            Fault(sizes["total"] < 1, "total_sequence_length is {}", (sizes["total"],)),
-        ]
-
-    def _working_cache(self, present: Cache) -> Cache:
-        """The present, unless a chunk could push keys that it needs out of a window cache."""
-        spec, staged = self.spec, self.sequence > 1
-        if not spec.window_cache:
-            return present
-        rows = choose(staged, present.rows + self.sequence, present.rows)
-        count = choose(staged, self.batch * spec.kv_heads * rows * spec.cache_width, 0)
-        keys, values = (
-            side.unless(staged, heap(count, spec.cache_dtype))
-            for side in (present.keys, present.values)
-        )
-        return Cache(keys, values, rows, choose(staged, 1, 0))
-
-    def _carry(self, target: Cache, source: Cache, *, appended: bool = False) -> None:
+    def carry(self, target: Cache, source: Cache, *, appended: bool = False) -> None:
         spec = self.spec
         shared = [
             target.keys.number == source.keys.number,
@@ -112,48 +72,58 @@ class _Call:
             grid = parts, 2 * spec.kv_heads, self.batch
             self.launch(self.carry_over, grid, *self.arguments, *caches, int(appended), parts)
 
-    def _dispatch(self, machine: Machine, schedule: Schedule, cache: Cache) -> None:
-        (bucket, knobs), *others = schedule
-        run = partial(self._attend, machine, knobs, cache)
-        if not others:
-            run()
-            return
-        holds = tirx.all(*bucket.conditions(self.sequence, self.sizes["total"], self.batch))
-        branch(holds, run, partial(self._dispatch, machine, others, cache))
-
-    def _attend(self, machine: Machine, knobs: Knobs, cache: Cache) -> None:
-        spec, arguments = self.spec, [*self.arguments, *cache.arguments]
+    def _attend(self, machine: Machine, cache: Cache, knobs: Knobs) -> None:
+        spec = self.spec
         if not (isinstance(knobs, TiledKnobs) and knobs.appends):
+            append = self.append(leaves_values=isinstance(knobs, WarpgroupKnobs))
             blocks = tirx.ceildiv(self.sequence * spec.kv_heads, cache_update.heads_per_block(spec))
-            self.launch(self.append, (blocks, self.batch), *arguments)
-        blocks = let(tirx.ceildiv(self.sequence * spec.group, knobs.rows) * spec.kv_heads)
-        if isinstance(knobs, WarpgroupKnobs):
-            shape = self.batch * spec.kv_heads, cache.rows, spec.head_size
-            maps = [
-                launch.tensor_map(side, shape, knobs.keys) for side in (cache.keys, cache.values)
-            ]
-            blocks = let(tirx.min(blocks * self.batch, launch.multiprocessors()))
-            self.launch(warpgroup(spec, machine, knobs), (blocks,), *arguments, *maps, blocks)
-            return
-        splits = self._splits(knobs, blocks * self.batch)
-        queries = self.sequence * spec.heads
-        count = choose(splits > 1, self.batch * queries * splits, 0)
-        partials = heap(count * spec.head_size), heap(count * 2), splits
-        kernel = (
-            plain(spec, knobs) if isinstance(knobs, PlainKnobs) else tiled(spec, machine, knobs)
+            self.launch(append, (blocks, self.batch), *self.arguments, *cache.arguments)
+        kernel = self.kernel(machine, knobs)
+        units = let(
+            tirx.ceildiv(self.sequence * spec.group, knobs.rows) * spec.kv_heads * self.batch
         )
-        self.launch(kernel, (blocks, splits, self.batch), *arguments, *partials)
-        with when(splits > 1):
-            grid = queries, -(-spec.head_size // merge.CHANNELS), self.batch
-            self.launch(self.merge, grid, *self.arguments, *partials)
+        if isinstance(knobs, WarpgroupKnobs):
+            blocks, maps = let(tirx.min(units, launch.multiprocessors())), self._maps(cache, knobs)
+            self.launch(kernel, (blocks,), *self.arguments, blocks, *cache.arguments, *maps)
+            return
+        blocks = self._blocks(knobs, units)
+        queries = self.sequence * spec.heads
+        count = choose(blocks > units, self.batch * queries * tirx.ceildiv(blocks, units), 0)
+        splits = heap(count * spec.head_size), heap(count * 2), blocks
+        if isinstance(knobs, TiledKnobs) and (padding := padding_bytes(spec, machine, knobs)):
+            launch.spare_shared(choose(blocks > launch.multiprocessors(), padding, 0))
+        self.launch(kernel, (blocks,), *self.arguments, *cache.arguments, *splits)
+        with when(blocks > units):
+            grid = queries, merge.blocks_per_head(spec), self.batch
+            self.launch(self.merge, grid, *self.arguments, knobs.rows, *splits)
 
-    def _splits(self, knobs: PlainKnobs | TiledKnobs, blocks: Expr) -> Expr:
-        """As many as fill the GPU, each of at least one tile at the longest length allowed."""
-        spec, keys = self.spec, self.sizes["total"]
-        if spec.qk_output != "none":
-            return i64(1)
-        if spec.window:
-            keys = tirx.min(keys, self.sequence + (spec.window - 1))
-        tiles = let(tirx.ceildiv(keys, knobs.keys if isinstance(knobs, TiledKnobs) else WARP))
-        most = tirx.max(launch.multiprocessors() * knobs.blocks_per_multiprocessor // blocks, 1)
-        return let(tirx.ceildiv(tiles, tirx.ceildiv(tiles, most)))
+    def _maps(self, cache: Cache, knobs: WarpgroupKnobs) -> list[Expr]:
+        spec, tensors = self.spec, self.parameters.tensors
+        shape = self.batch * spec.kv_heads, cache.rows, spec.head_size
+        holder, width, _ = place(spec, "value")
+        # An empty tensor has no map, so another stands in for it, unread.
+        given = tensors[holder].unless(length_rules.is_borrowed(spec, self.sizes), tensors["query"])
+        return [
+            *(launch.tensor_map(side, shape, knobs.keys) for side in (cache.keys, cache.values)),
+            launch.tensor_map(given, (self.batch, self.sequence, width), knobs.keys),
+        ]
+
+    def _blocks(self, knobs: PlainKnobs | TiledKnobs, units: Expr) -> Expr:
+        """Splits the keys until the GPU is full, or until a split is too short to pay."""
+        if self.spec.qk_output != "none":
+            return units
+        keys, least = let(self.most_keys()), WARP
+        if isinstance(knobs, TiledKnobs):
+            least = max(knobs.keys, _LEAST_STEP_KEYS * knobs.appends)
+        room = let(launch.multiprocessors() * knobs.blocks_per_multiprocessor)
+        splits = let(tirx.max(tirx.min(tirx.ceildiv(keys, least), room // units), 1))
+        # The merge's blocks crowd onto a few idle multiprocessors, which delays it. Long splits
+        # would lose more by being uneven.
+        fills = tirx.all(splits > 1, 4 * splits * units > 3 * room, keys <= splits * _SHORT_KEYS)
+        return choose(fills, room, splits * units)
+
+
+def _kernel(spec: AttentionSpec, machine: Machine, knobs: Knobs) -> PrimFunc:
+    if isinstance(knobs, WarpgroupKnobs):
+        return warpgroup(spec, machine, knobs)
+    return plain(spec, knobs) if isinstance(knobs, PlainKnobs) else tiled(spec, machine, knobs)

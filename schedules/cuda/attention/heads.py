@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention import norm, quantization, rotary, score
+from gqa_compiler.attention import norm, quantization, score
 from gqa_compiler.attention.lengths import Lengths, is_borrowed
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda import device, memory
-from gqa_compiler.schedules.cuda.attention.operands import Entry, Operands, Query, span
+from gqa_compiler.schedules.cuda.attention.operands import Operands, span
 from gqa_compiler.schedules.cuda.device import LANE, THREAD, f32, i32
 from gqa_compiler.schedules.cuda.machine import WARP
-from gqa_compiler.schedules.emit import Memory, i64, let, when
+from gqa_compiler.schedules.emit import Memory, let, when
+from gqa_compiler.schedules.gpu.attention.heads import angles, new_head, rotated
+from gqa_compiler.schedules.gpu.attention.operands import Entry, Query
 
 _LINE_CHANNELS = 32
 
@@ -31,7 +33,10 @@ class Piece:
 
 
 def lanes_per_head(spec: AttentionSpec) -> int:
-    return min(WARP, 1 << (spec.head_size // span(spec) - 1).bit_length())
+    """A thread that holds both channels of a rotated pair loads each, and its angle, only once."""
+    lanes = 1 << (spec.head_size // span(spec) - 1).bit_length()
+    holds_pairs = spec.rotary_size == lanes * span(spec) and not spec.interleaved
+    return min(WARP, max(lanes // 2, 1) if holds_pairs else lanes)
 
 
 def pieces(spec: AttentionSpec) -> list[Piece]:
@@ -47,14 +52,7 @@ def pieces(spec: AttentionSpec) -> list[Piece]:
 
 
 def source(operands: Operands, name: str, query: Query) -> Memory:
-    spec, head = operands.spec, query.head
-    if spec.packed or name == "query":
-        head += {"query": 0, "key": spec.heads, "value": spec.heads + spec.kv_heads}[name]
-        tensor, width = operands.tensors["query"], spec.query_width
-    else:
-        tensor, width = operands.tensors[name], spec.kv_heads * spec.head_size
-    token = i64(query.entry.index) * operands.sizes["sequence"] + query.real_token
-    return (tensor + (token * width + head * spec.head_size)).rebased()
+    return new_head(operands, name, query).rebased()
 
 
 def prefetch_step(operands: Operands, index: Expr, kv_head: Expr) -> None:
@@ -66,6 +64,13 @@ def prefetch_step(operands: Operands, index: Expr, kv_head: Expr) -> None:
         with when(tirx.all(tirx.Not(absent), count * spec.head_size > THREAD * _LINE_CHANNELS)):
             first = source(operands, name, Query(entry, i32(0), kv_head * count))
             memory.prefetch(first + THREAD * _LINE_CHANNELS)
+
+
+def prefetch_angles(operands: Operands, query: Query) -> None:
+    spec, columns = operands.spec, operands.spec.rotary_size // 2
+    if columns and spec.positions == "implicit":
+        for table, column in product(angles(operands, query), range(0, columns, _LINE_CHANNELS)):
+            memory.prefetch(table + column)
 
 
 def value(operands: Operands, query: Query) -> list[Piece]:
@@ -121,34 +126,8 @@ def _transformed(operands: Operands, name: str, query: Query, epsilon: float | N
     own = [replace(piece, values=normalized(piece.values, piece.channel)) for piece in own]
     if not spec.rotary_size:
         return own
-    row = let(i64(operands.table_row(query)) * (spec.rotary_size // 2))
-    tables = [operands.tensors[table] + row for table in ("cos_cache", "sin_cache")]
-    return [replace(piece, values=_rotated(spec, piece, tables, read)) for piece in own]
-
-
-def _rotated(
-    spec: AttentionSpec,
-    piece: Piece,
-    tables: Sequence[Memory],
-    read: Callable[[Expr, int], Sequence[Expr]],
-) -> list[Expr]:
-    """Works in runs of channels whose partners, and whose table columns, are neighbours too."""
-    size, result = spec.rotary_size, []
-    run = math.gcd(span(spec), size if spec.interleaved else size // 2)
-    for first in range(0, span(spec), run):
-        own, channel = piece.values[first : first + run], piece.channel + first
-        rotates = tirx.const(True) if size == spec.head_size else let(channel < size)
-        channel = let(tirx.Select(rotates, channel, i32(0)))
-        if spec.interleaved and run > 1:
-            others = [own[rotary.partner(spec, i)] for i in range(run)]
-            signs = [f32(rotary.sign(spec, i)) for i in range(run)]
-        else:
-            others = list(read(let(rotary.partner(spec, channel)), run))
-            signs = [let(f32(rotary.sign(spec, channel)))] * run
-        columns = [rotary.table_column(spec, i) for i in range(run)]
-        start = rotary.table_column(spec, channel)
-        cos, sin = (memory.load(table + start, columns[-1] + 1) for table in tables)
-        for x, other, sign, column in zip(own, others, signs, columns, strict=True):
-            turned = rotary.rotate(x, other, sign, cos[column], sin[column])
-            result.append(let(tirx.Select(rotates, turned, x)))
-    return result
+    tables = angles(operands, query)
+    return [
+        replace(p, values=rotated(spec, p.channel, p.values, tables, memory.load, read))
+        for p in own
+    ]

@@ -18,16 +18,12 @@ from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention import heads
-from gqa_compiler.schedules.cuda.attention.operands import (
-    Cache,
-    Operands,
-    Partials,
-    cache_bits,
-    span,
-)
-from gqa_compiler.schedules.cuda.device import BLOCK, LANE, WARP_INDEX, Registers, f32, i32
+from gqa_compiler.schedules.cuda.attention.operands import Operands, span
+from gqa_compiler.schedules.cuda.attention.splits import Split, Splits
+from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX, Registers, f32, i32
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, when
+from gqa_compiler.schedules.gpu.attention.operands import Cache, cache_bits
 
 
 @dataclass(frozen=True)
@@ -36,27 +32,34 @@ class PlainKnobs:
     blocks_per_multiprocessor: int = 8  # the keys are split until there are this many
 
 
+def shared_bytes(spec: AttentionSpec, knobs: PlainKnobs) -> int:
+    return 4 * spec.head_size * knobs.rows
+
+
 def plain(spec: AttentionSpec, knobs: PlainKnobs) -> PrimFunc:
-    """Grid: (row blocks x kv heads, splits, batch). Scores can be an output of one split only."""
+    """Scores can be an output only if the keys are not split."""
 
     def body() -> None:
-        operands, cache, partials = Operands(spec), Cache.parameter(spec), Partials.parameter()
-        staged = let(memory.shared_memory() + WARP_INDEX * (4 * spec.head_size))
-        row = let(BLOCK[0] // spec.kv_heads * knobs.rows + WARP_INDEX)
+        operands, cache = Operands(spec), Cache.parameter(spec.cache_dtype)
+        splits = Splits(operands, knobs.rows)
+        split, staged = (
+            splits.own(),
+            let(memory.shared_memory() + WARP_INDEX * (4 * spec.head_size)),
+        )
         device.await_inputs()
-        with when(row < operands.sequence * spec.group):
-            _Warp(operands, cache, row, staged).run(partials)
+        with when(split.first + WARP_INDEX < operands.sequence * spec.group):
+            _Warp(operands, cache, split, staged).run(splits)
 
-    name, shared_bytes = kernel_name("attend_plain", spec, knobs), 4 * spec.head_size * knobs.rows
-    return device.kernel(name, knobs.rows * WARP, body, shared_bytes=shared_bytes)
+    name = kernel_name("attend_plain", spec, knobs)
+    return device.kernel(name, knobs.rows * WARP, body, shared_bytes=shared_bytes(spec, knobs))
 
 
 class _Warp:
-    def __init__(self, operands: Operands, cache: Cache, row: Expr, staged: Expr) -> None:
+    def __init__(self, operands: Operands, cache: Cache, split: Split, staged: Expr) -> None:
         spec = self.spec = operands.spec
-        self.operands, self.staged = operands, staged
-        entry, kv_head = operands.entry(BLOCK[2]), let(BLOCK[0] % spec.kv_heads)
-        query = self.query = operands.packed_query(entry, kv_head, row)
+        self.operands, self.split, self.staged = operands, split, staged
+        entry, kv_head = operands.entry(split.entry), split.kv_head
+        query = self.query = operands.packed_query(entry, kv_head, let(split.first + WARP_INDEX))
         self.keys, self.values = operands.cached(cache, entry, kv_head)
         self.bias = operands.bias_row(query) if spec.bias else None
         seen = mask.visible_keys(spec, query.position, entry.lengths.total)
@@ -69,10 +72,9 @@ class _Warp:
                 memory.store_shared(staged + 4 * piece.channel, [x * factor for x in piece.values])
         device.sync_warp()
 
-    def run(self, partials: Partials) -> None:
-        spec, operands, softmax = self.spec, self.operands, self.operands.softmax
-        tiles = tirx.ceildiv(tirx.ceildiv(self.visible.size, WARP), partials.splits)
-        keys = self.visible.piece(BLOCK[1], let(tiles * WARP)).named(let)
+    def run(self, splits: Splits) -> None:
+        spec, softmax = self.spec, self.operands.softmax
+        keys = self.split.share(self.visible)
         pieces, lanes = heads.pieces(spec), heads.lanes_per_head(spec)
         empty = softmax.empty(f32(0.0))
         peak, total = Registers(1, initial=empty.peak), Registers(1, initial=empty.total)
@@ -100,7 +102,7 @@ class _Warp:
         for own, piece in zip(sums, pieces, strict=True):
             merged = [device.across(x, tirx.Add, apart=lanes) for x in own]
             with when(tirx.all(piece.is_own, lanes > LANE)):
-                operands.write_split(partials, self.query, piece.channel, merged, state)
+                splits.write(self.split, self.query, piece.channel, merged, state)
         if spec.qk_output != "none":
             self._write_scores(state)
 
@@ -124,8 +126,7 @@ class _Warp:
     def _write_scores(self, state: State) -> None:
         """Hidden keys and padding rows become zero."""
         operands, query, total = self.operands, self.query, self.operands.sizes["total"]
-        head = i64(query.entry.index) * self.spec.heads + query.head
-        row = operands.tensors["output_qk"] + (head * operands.sequence + query.token) * total
+        row = operands.shown_scores(query)
         factor = operands.final_factor(query, state)
         with device.strided(LANE, i32(total), WARP) as key:
             shown = Registers(1, initial=f32(0.0))

@@ -15,11 +15,34 @@ static __device__ __forceinline__ void gqa_report(int* address, const char* form
   fault->ready = 1;
 }
 
-/* Waits for the kernel ahead to end, and lets the next one take its place on the GPU. */
-static __device__ __forceinline__ void gqa_await_inputs() {
+/* Waits for the kernel ahead to end. */
+static __device__ __forceinline__ void gqa_await_inputs_only() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+/* Lets the next kernel take its place on the GPU. */
+static __device__ __forceinline__ void gqa_admit_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+static __device__ __forceinline__ void gqa_await_inputs() { gqa_await_inputs_only(), gqa_admit_next(); }
+
+/* A value that the kernel ahead may still be writing. It leaves no stale line in the L1 cache. */
+static __device__ __forceinline__ int gqa_peek(const int* address) {
+  int value;
+  asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(address));
+  return value;
+}
+
+/* Draws the whole vectors among these bytes into the L2 cache. */
+static __device__ __forceinline__ void gqa_prefetch_bytes(const void* address, int size) {
+  int skipped = -(int)(size_t)address & 15;
+  if ((size = (size - skipped) & ~15) <= 0) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const char*)address + skipped), "r"(size));
 }
 
 static __device__ __forceinline__ void gqa_await_phase(unsigned barrier, int parity) {

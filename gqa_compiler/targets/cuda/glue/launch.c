@@ -8,6 +8,7 @@ static _Thread_local struct {
   gqa_workspace* workspace;
   CUtensorMap maps[4]; /* no fewer than one launch takes */
   unsigned maps_made;
+  int spared_bytes; /* of shared memory, by the next launch */
 } current;
 
 void gqa_enter(gqa_model* model, gqa_workspace* workspace) {
@@ -80,9 +81,13 @@ void* gqa_tensor_map(void* data, int64_t matrices, int64_t rows, int64_t columns
   return map;
 }
 
+int gqa_spare_shared(int64_t bytes) { return current.spared_bytes = bytes, 0; }
+
 int gqa_launch(int index, int64_t x, int64_t y, int64_t z, void** arguments) {
   gqa_model* model = current.model;
   const gqa_kernel* kernel = &gqa_kernels[model->machine * gqa_kernel_count + index];
+  int shared_bytes = kernel->shared_bytes - current.spared_bytes;
+  current.spared_bytes = 0;
   if (gqa_failed || x < 1 || y < 1 || z < 1) return 0;
   if (x > INT32_MAX || y > UINT16_MAX || z > UINT16_MAX) {
     return gqa_fail("The call is too large: %s needs %ld x %ld x %ld blocks.", kernel->name, x, y, z);
@@ -90,7 +95,7 @@ int gqa_launch(int index, int64_t x, int64_t y, int64_t z, void** arguments) {
   /* Only code for sm_90 waits for its inputs by itself. */
   CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   early.value.programmaticStreamSerializationAllowed = 1;
-  CUlaunchConfig config = {x, y, z, kernel->threads, 1, 1, kernel->shared_bytes,
+  CUlaunchConfig config = {x, y, z, kernel->threads, 1, 1, shared_bytes,
                            current.workspace->stream, &early, gqa_generation() >= 90};
   arguments[0] = &model->fault;
   return gqa_check(driver.cuLaunchKernelEx(&config, model->loaded[index].function, arguments, NULL), "launch a kernel");

@@ -1,0 +1,114 @@
+"""Brings the keys and values of a block into shared memory, through a ring of tiles."""
+
+from __future__ import annotations
+
+import math
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from gqa_compiler.attention.lengths import is_borrowed
+from gqa_compiler.attention.mask import Interval
+from gqa_compiler.schedules.cuda import device, memory
+from gqa_compiler.schedules.cuda.attention import heads
+from gqa_compiler.schedules.cuda.attention.cache_update import append_head
+from gqa_compiler.schedules.cuda.attention.strip import RowBlock
+from gqa_compiler.schedules.cuda.attention.tiled_layout import (
+    HELPER_WARPS,
+    SWIZZLED_ROWS,
+    Layout,
+    TiledKnobs,
+)
+from gqa_compiler.schedules.cuda.device import LANE, THREAD, i32
+from gqa_compiler.schedules.cuda.machine import WARP
+from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
+from gqa_compiler.schedules.emit import Index, i64, let, when
+from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, row_bytes
+
+
+class TileRing:
+    def __init__(self, block: RowBlock, cache: Cache, knobs: TiledKnobs, shared: Expr) -> None:
+        self._block, self._cache, self._knobs, self._shared = block, cache, knobs, shared
+        self._spec, self._layout = block.operands.spec, Layout(block.operands.spec, knobs)
+        self._sides = block.operands.cached(cache, block.entry, block.kv_head)
+        self.tiles = let(tirx.ceildiv(block.keys.size, knobs.keys))
+
+    def address(self, tile: Index) -> Expr:
+        """Of the keys. The values follow."""
+        return self._shared + self._layout.ring + tile % self._knobs.stages * 2 * self._layout.tile
+
+    def prefetch(self) -> None:
+        """One thread draws the first keys and values into the L2 cache."""
+        keys, step, size = self._block.keys, self._knobs.keys, row_bytes(self._spec)
+        stop = let(tirx.min(keys.start + self._knobs.prefetch_kib * 1024 // (2 * size), keys.stop))
+        with device.strided(keys.start, stop, step, unroll=False) as first:
+            for side in self._sides:
+                run = side.as_bytes() + i64(first) * size
+                memory.prefetch_bytes(run, tirx.min(stop - first, step) * size)
+
+    def fill(self) -> None:
+        """Starts all copies that there is room for, except those of rows that `append` stores."""
+        omitted = self._new_keys().start if self._knobs.appends else None
+        for tile in range(self._knobs.stages - 1):
+            self._copy(tile, omitted)
+            memory.commit_copies()
+
+    def fetch(self, tile: Expr) -> None:
+        with when(tile < self.tiles):
+            self._copy(tile, None)
+        memory.commit_copies()
+
+    def _copy(self, tile: Index, omitted: Expr | None) -> None:
+        """Rows past the block's become zeros: unused rows may hold NaN, and 0 x NaN is NaN."""
+        knobs, layout, keys = self._knobs, self._layout, self._block.keys
+        stored = row_bytes(self._spec)
+        size = math.gcd(stored, VECTOR_BYTES)
+        per_row = layout.row_bytes // size
+        step = min(knobs.workers // per_row, knobs.keys)  # rows that the threads copy at once
+        row, byte = let(THREAD // per_row), let(THREAD % per_row * size)
+        key = let(keys.start + tile * knobs.keys + row)
+        left = keys.stop - key
+        left = let(left if stored == layout.row_bytes else tirx.Select(byte < stored, left, i32(0)))
+        sources = [(side.as_bytes() + (i64(key) * stored + byte)).rebased() for side in self._sides]
+        # Warps that have no keys skip the tile, so their rows need no zeros.
+        used = tirx.ceildiv(keys.size - tile * knobs.keys, knobs.warp_keys) * knobs.warp_keys
+        used = let(tirx.Select(row < step, tirx.min(used, knobs.keys) - row, i32(0)))
+        address = let(self.address(tile))
+        for start in range(0, knobs.keys, step):
+            starts = start < used
+            if omitted is not None:
+                starts = tirx.all(starts, tirx.any(start < let(omitted - key), start >= left))
+            lines, inside = divmod(start, SWIZZLED_ROWS)
+            target = address + layout.place(row + inside, byte)
+            target += lines * SWIZZLED_ROWS * layout.pitch
+            for i, source in enumerate(sources):
+                memory.copy_async(
+                    target + i * layout.tile, source + start * stored, size, start < left, starts
+                )
+
+    def _new_keys(self) -> Interval:
+        block, keys = self._block, self._block.keys
+        first = let(tirx.max(keys.start, block.entry.lengths.past))
+        borrowed = is_borrowed(self._spec, block.operands.sizes)
+        return Interval(let(tirx.Select(borrowed, keys.stop, first)), keys.stop)
+
+    def append(self, helper: Expr) -> None:
+        """Stores the new tokens among the block's keys: in the cache, and in the first tiles."""
+        block, knobs, layout = self._block, self._knobs, self._layout
+        lanes, new = heads.lanes_per_head(self._spec), self._new_keys()
+        with device.strided(
+            new.start + helper * (WARP // lanes), new.stop, HELPER_WARPS * WARP // lanes
+        ) as first:
+            position = let(tirx.min(first + LANE // lanes, new.stop - 1))
+            index = let(position - block.keys.start)
+            is_early = tirx.all(
+                index < (knobs.stages - 1) * knobs.keys, first + LANE // lanes < new.stop
+            )
+
+            def stage(side: int, byte: Expr, words: list[Expr]) -> None:
+                address = self.address(index // knobs.keys) + side * layout.tile
+                with when(is_early):
+                    memory.store_shared(address + layout.place(index % knobs.keys, byte), words)
+
+            token = Query(block.entry, let(position - block.entry.lengths.past), block.kv_head)
+            append_head(block.operands, self._cache, token, stage)

@@ -1,0 +1,116 @@
+"""The first warpgroup of the warpgroup kernel.
+
+One thread feeds tiles of keys and values through bulk copies. The other three warps prepare the
+next item's queries. A first prompt's values need no change, so they are read from the input, and
+these warps append them meanwhile.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from gqa_compiler.schedules.cuda import device, hopper, memory
+from gqa_compiler.schedules.cuda.attention import heads
+from gqa_compiler.schedules.cuda.attention.strip import RowBlock
+from gqa_compiler.schedules.cuda.attention.warpgroup_shared import HELPERS, Shared
+from gqa_compiler.schedules.cuda.device import THREAD, Registers, i32, ptx
+from gqa_compiler.schedules.cuda.hopper import PANEL_COLUMNS
+from gqa_compiler.schedules.cuda.machine import WARP
+from gqa_compiler.schedules.emit import Index, branch, i64, let, when
+from gqa_compiler.schedules.gpu.attention.heads import place
+from gqa_compiler.schedules.gpu.attention.operands import Cache, Query
+
+
+class Producer:
+    """Declares the cache, and the maps of its keys, its values and the new values."""
+
+    def __init__(self, shared: Shared) -> None:
+        self.shared, self.operands = shared, shared.operands
+        self.spec, self.knobs = shared.spec, shared.knobs
+        self.cache = Cache.parameter(self.spec.cache_dtype)
+        self.maps = [hopper.tensor_map_parameter(f"{n}_map") for n in ("key", "value", "new_value")]
+
+    def run(self) -> None:
+        ptx("setmaxnreg.dec.sync.aligned.u32", self.knobs.registers[0])
+        with when(THREAD == 0):
+            for tensor_map in self.maps:
+                hopper.prefetch_map(tensor_map)
+            self._feed_tiles()
+            # Any sooner, its blocks would crowd onto the first multiprocessors to finish.
+            device.admit_next()
+        with when(THREAD >= WARP):
+            self._help()
+
+    def _help(self) -> None:
+        lanes, rows = heads.lanes_per_head(self.spec), self.knobs.rows
+        with self.shared.items() as (turn, block):
+            if self.knobs.query_buffers > 1:
+                self.shared.query_ring.await_free(turn)
+                first = (THREAD - WARP) // lanes
+                with (
+                    when(turn > 0),
+                    device.strided(first, rows, HELPERS // lanes, unroll=False) as row,
+                ):
+                    self.shared.stage_queries(block, self.shared.buffer(turn), [row])
+                hopper.publish_shared()
+                self.shared.query_ring.fill(turn)
+            with when(self.operands.is_first_prompt(block.entry)):
+                self._append_values(block)
+
+    def _append_values(self, block: RowBlock) -> None:
+        """Those of the tokens whose first row is in the block."""
+        spec, operands, per_row = self.spec, self.operands, self.spec.head_size // 8
+        first, stop = (tirx.ceildiv(block.first + row, spec.group) for row in (0, self.knobs.rows))
+        count = let((tirx.min(stop, block.entry.lengths.new) - first) * per_row)
+        source = heads.source(operands, "value", Query(block.entry, let(first), block.kv_head))
+        _, cached = operands.cached(self.cache, block.entry, block.kv_head)
+        target = (cached + i64(first) * spec.head_size).rebased()
+        _, width, _ = place(spec, "value")
+        batch = self.knobs.registers[0] // 10  # vectors in flight
+        with device.strided(THREAD - WARP, count, batch * HELPERS, unroll=False) as start:
+            indices = [let(tirx.min(start + i * HELPERS, count - 1)) for i in range(batch)]
+            loaded = [
+                memory.load_words(source + (i // per_row * width + i % per_row * 8), 16)
+                for i in indices
+            ]
+            for index, words in zip(indices, loaded, strict=True):
+                memory.store_words(target + index * 8, words)
+
+    def _feed_tiles(self) -> None:
+        done = Registers(1, "int32", i32(0))
+        with self.shared.items() as (_, block):
+            tiles = self.shared.tile_count(block)
+            oldest = self.operands.oldest(self.cache.before_append, block.entry)
+            head = let(block.entry.index * self.spec.kv_heads + block.kv_head)
+
+            def feed(side: int, tile: Index) -> None:
+                use, row = let(done[0] + tile), self.shared.first_key(block, tile) - oldest
+                self.shared.rings[side].await_free(use)
+                barrier = self.shared.rings[side].expect(use, self.shared.tile_bytes)
+                address = self.shared.tile_address(side, use)
+                copy = partial(self._copy_tile, address, barrier, row)
+                cached = partial(copy, self.maps[side], 0, head)
+                if side == 0:
+                    cached()
+                    return
+                column = (place(self.spec, "value")[2] + block.kv_head) * self.spec.head_size
+                given = partial(copy, self.maps[2], column, block.entry.index)
+                branch(self.operands.is_first_prompt(block.entry), given, cached)
+
+            device.await_inputs_only()  # this late, so that the first item's lengths are at hand
+            feed(0, 0)
+            with device.loop(tiles, unroll=False) as tile:
+                with when(tile + 1 < tiles):
+                    feed(0, tile + 1)
+                feed(1, tile)
+            done[0] = done[0] + tiles
+
+    def _copy_tile(
+        self, address: Expr, barrier: Expr, row: Expr, tensor_map: Expr, left: Index, matrix: Expr
+    ) -> None:
+        for column in range(0, self.spec.head_size, PANEL_COLUMNS):
+            panel = address + 2 * column * self.knobs.keys
+            hopper.copy_panel(panel, tensor_map, (left + column, row, matrix), barrier)

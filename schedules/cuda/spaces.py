@@ -1,0 +1,113 @@
+"""The knobs that the tuner may try on a GPU, and those that arithmetic rules out."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from gqa_compiler.attention.buckets import Bucket
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.cuda.attention import defaults, plain, warpgroup_shared
+from gqa_compiler.schedules.cuda.attention.plain import PlainKnobs
+from gqa_compiler.schedules.cuda.attention.tiled_layout import Layout, TiledKnobs
+from gqa_compiler.schedules.cuda.attention.warpgroup_shared import WarpgroupKnobs
+from gqa_compiler.schedules.cuda.machine import Machine
+from gqa_compiler.tuning.records import Knobs
+from gqa_compiler.tuning.space import Choices, Space, including
+
+ATTENTION_VERSION = 1
+
+_KERNELS = {"plain": PlainKnobs, "tiled": TiledKnobs, "warpgroup": WarpgroupKnobs}
+_PROMPT_TOKENS = 2048  # fewer would give each multiprocessor a single block of queries
+_REGISTERS, _THREAD_REGISTERS = 1 << 16, 255
+_SPARE_REGISTERS = 24  # for addresses and the softmax
+
+_PLAIN: Choices = {"kernel": ["plain"], "rows": [2, 4, 8], "blocks_per_multiprocessor": [4, 8, 16]}
+_STEP: Choices = {
+    "kernel": ["tiled"],
+    "row_warps": [1],
+    "strips": [1],
+    "key_warps": [2, 4, 5, 8],
+    "warp_keys": [16, 32, 64],
+    "stages": [2, 3, 4, 6],
+    "blocks_per_multiprocessor": [1, 2],
+    "appends": [1],
+    "prefetch_kib": [0, 32, 96, 128],
+}
+_PROMPT: Choices = {
+    "kernel": ["tiled"],
+    "row_warps": [2, 4, 8],
+    "strips": [1, 2],
+    "key_warps": [1],
+    "warp_keys": [32, 64, 128],
+    "stages": [2, 3],
+    "blocks_per_multiprocessor": [1, 2],
+    "appends": [0],
+    "prefetch_kib": [0],
+}
+_WARPGROUP: Choices = {
+    "kernel": ["warpgroup"],
+    "consumers": [2, 3],
+    "keys": [64, 80, 96, 128, 144, 176],
+    "stages": [2, 3, 4],
+    "queries_in_registers": [0, 1],
+    "query_buffers": [1, 2],
+    "overlaps_weights": [0, 1],
+}
+
+
+def space(spec: AttentionSpec, machine: Machine) -> Space:
+    schedule = [(b, _as_text(knobs)) for b, knobs in defaults.default_schedule(spec, machine)]
+    generators = partial(_generators, spec, machine, dict(schedule))
+    feasible = partial(_feasible, spec, machine)
+    return Space(
+        "cuda",
+        machine.name,
+        ATTENTION_VERSION,
+        spec,
+        schedule,
+        generators,
+        feasible,
+        _PROMPT_TOKENS,
+    )
+
+
+def as_object(knobs: Knobs) -> Any:
+    """The generator's own dataclass."""
+    return _KERNELS[str(knobs["kernel"])](**{k: v for k, v in knobs.items() if k != "kernel"})
+
+
+def _as_text(knobs: defaults.Knobs) -> Knobs:
+    kernel = next(name for name, kind in _KERNELS.items() if isinstance(knobs, kind))
+    return {"kernel": kernel} | {name: int(value) for name, value in asdict(knobs).items()}
+
+
+def _generators(
+    spec: AttentionSpec, machine: Machine, schedule: dict[Bucket, Knobs], bucket: Bucket
+) -> list[Choices]:
+    default = schedule[bucket]
+    if default["kernel"] == "plain":
+        generators = [_PLAIN]
+    elif default.get("appends"):
+        generators = [_STEP if machine.starts_early else {**_STEP, "prefetch_kib": [0]}]
+    elif not warpgroup_shared.fits_warpgroups(spec, machine):
+        generators = [_PROMPT]
+    else:
+        generators = [_PROMPT, _WARPGROUP] if bucket.tokens else [_WARPGROUP]
+    return [including(choices, default) for choices in generators]
+
+
+def _feasible(spec: AttentionSpec, machine: Machine, text: Knobs) -> bool:
+    """Tiles must fit shared memory, and a thread's sums and scores its registers."""
+    size = spec.head_size
+    match knobs := as_object(text):
+        case TiledKnobs():
+            shared, needed = Layout(spec, knobs).size, knobs.strips * (size + knobs.warp_keys) // 2
+            registers = min(_REGISTERS // knobs.threads, _THREAD_REGISTERS)
+        case WarpgroupKnobs():
+            shared, registers = warpgroup_shared.shared_bytes(spec, knobs), knobs.registers[1]
+            needed = size // 2 + 3 * knobs.keys // 4 + knobs.queries_in_registers * size // 4
+        case _:
+            return plain.shared_bytes(spec, knobs) <= machine.shared_bytes
+    return shared <= machine.shared_bytes and needed + _SPARE_REGISTERS <= registers
