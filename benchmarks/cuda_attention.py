@@ -3,7 +3,9 @@
     python benchmarks/cuda_attention.py [--geometry 32,8,128 ...] [--peer sdpa-cudnn ...]
 
 A peer's "attention" is its attention call alone. Its "operator" adds the rotation and the append,
-which torch.compile fuses. Needs PyTorch, and flashinfer-python for that peer.
+which torch.compile fuses. Our calls overlap a little, as they do with the kernels of a compiled
+model. "Apart" is their time when a PyTorch kernel, whose own time is taken off, keeps them from
+that. Needs PyTorch, and flashinfer-python for that peer.
 """
 
 import argparse
@@ -24,6 +26,7 @@ from gqa_compiler.attention.spec import AttentionSpec
 
 GEOMETRIES = ["32,8,128", "32,8,64", "28,4,128", "16,8,256"]
 TOUCHED_BYTES = 256_000_000  # by one replay: five times an H100's L2
+LEAST_STEPS = 16  # in a graph, so that the gap between replays hardly counts
 Attention = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 Feeds = dict[str, torch.Tensor]
 
@@ -82,7 +85,8 @@ def make_feeds(spec: AttentionSpec, case: Case) -> Feeds:
 def feed_sets(spec: AttentionSpec, case: Case) -> list[Feeds]:
     first = make_feeds(spec, case)
     touched = 2 * first["past_key"].nbytes + 2 * first["query"].nbytes
-    return [first] + [make_feeds(spec, case) for _ in range(max(1, TOUCHED_BYTES // touched))]
+    sets = [first] + [make_feeds(spec, case) for _ in range(max(1, TOUCHED_BYTES // touched))]
+    return sets * (-(-LEAST_STEPS // len(sets)) if case.new == 1 else 1)
 
 
 @torch.compile(dynamic=False)
@@ -164,25 +168,23 @@ def time_peer(
     return whole, alone
 
 
-def time_ours(spec: AttentionSpec, arch: str, sets: list[Feeds]) -> tuple[float, torch.Tensor]:
-    model = compiled(spec, arch)
+def time_ours(
+    spec: AttentionSpec, arch: str, sets: list[Feeds]
+) -> tuple[float, float, torch.Tensor]:
+    """Back to back, apart, and the first output."""
+    model, other = compiled(spec, arch), torch.zeros(1, device="cuda").neg_
     calls = [partial(model.run, ["output"], feeds, inplace=True) for feeds in sets]
-    result = microseconds(calls), calls[0]()[0].float()
+    together = microseconds(calls)
+    pairs = microseconds([lambda call=call: (other(), call()) for call in calls])
+    result = together, pairs - microseconds([other] * 256), calls[0]()[0].float()
     model.synchronize()
     return result
 
 
 def rate(spec: AttentionSpec, case: Case, time: float) -> str:
     if case.new == 1:
-        size = (
-            2
-            * case.batch
-            * spec.kv_heads
-            * case.past
-            * spec.head_size
-            * (1 if spec.quantized else 2)
-        )
-        return f"{size / time / 1e6:.2f} TB/s"
+        elements = 2 * case.batch * spec.kv_heads * case.past * spec.head_size
+        return f"{elements * (1 if spec.quantized else 2) / time / 1e6:.2f} TB/s"
     seen = min(case.window or case.new, case.new)
     pairs = case.new * seen - seen * seen / 2
     return f"{4 * pairs * spec.heads * spec.head_size / time / 1e6:.0f} TFLOP/s"
@@ -193,6 +195,7 @@ def race(base: AttentionSpec, arch: str, peers: list[str]) -> None:
         f"{base.heads},{base.kv_heads},{base.head_size}",
         "Ours, us",
         "Rate",
+        "Apart, us",
         "Best peer",
         "Operator, us",
         "Speed-up",
@@ -202,40 +205,29 @@ def race(base: AttentionSpec, arch: str, peers: list[str]) -> None:
     for case in CASES:
         spec = replace(base, window=case.window)
         sets = feed_sets(spec, case)
-        (ours, output), times = time_ours(spec, arch, sets), {}
+        (*ours, output), times = time_ours(spec, arch, sets), {}
         for name in peers:
             try:
                 if attention := PEERS[name](spec, case):
                     times[name] = time_peer(attention, case, sets, output)
             except (ImportError, RuntimeError) as error:
                 print(f"{name} cannot run {case}: {str(error)[:100]!r}")
-        rows = [(case, spec, ours)]
+        rows = [(case, spec, *ours)]
         for code in ("int8", "fp8") if case.past >= 32768 else ():
             narrow = replace(spec, quantization=code)
-            rows.append(
-                (
-                    f"{case}, {code} cache",
-                    narrow,
-                    time_ours(narrow, arch, feed_sets(narrow, case))[0],
-                )
-            )
+            *found, _ = time_ours(narrow, arch, feed_sets(narrow, case))
+            rows.append((f"{case}, {code} cache", narrow, *found))
         best = min(times, key=times.get, default=None)
-        for label, timed, time in rows:
+        for label, timed, time, apart in rows:
             cells = [""] * 4
             if best:
-                alone = min(pair[1] for pair in times.values())
-                cells = (
-                    best,
-                    f"{times[best][0]:.1f}",
-                    f"{times[best][0] / time:.2f}",
-                    f"{alone:.1f}",
-                )
-            print_row(label, f"{time:.1f}", rate(timed, case, time), *cells)
-        speedups += [times[best][0] / ours] if best else []
+                whole, alone = times[best][0], min(pair[1] for pair in times.values())
+                cells = [best, f"{whole:.1f}", f"{whole / time:.2f}", f"{alone:.1f}"]
+            print_row(label, f"{time:.1f}", rate(timed, case, time), f"{apart:.1f}", *cells)
+        speedups += [[times[best][0] / time for time in ours]] if best else []
     if speedups:
-        print(
-            f"\nGeometric mean of {len(speedups)} cases: {statistics.geometric_mean(speedups):.2f}"
-        )
+        together, apart = map(statistics.geometric_mean, zip(*speedups, strict=True))
+        print(f"\nGeometric mean of {len(speedups)} cases: {together:.2f}, and apart {apart:.2f}")
 
 
 def main() -> None:

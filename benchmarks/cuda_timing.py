@@ -21,11 +21,12 @@ def microseconds(calls: Sequence[Callable[[], object]]) -> float:
     with torch.cuda.graph(graph, stream=stream):
         for call in calls:
             call()
-    time.sleep(0.1)  # so that one measurement's power draw does not slow the next
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 3)]
     for mark in marks:
         graph.replay()
         mark.record()
     torch.cuda.synchronize()
     spans = [a.elapsed_time(b) for a, b in itertools.pairwise(marks[2:])]
+    # A rest, so that this measurement's power draw does not slow the next.
+    time.sleep(min(4 * sum(spans) / 1000, 0.1))
     return statistics.median(spans) * 1000 / len(calls)
