@@ -17,6 +17,7 @@ export class Dispatcher {
   #pipelines = [];
   #groups = [];
   #running = [];
+  #isStale = false; // the sizes have changed since they were written
 
   constructor(gpu, files, shaders, program) {
     [this.#gpu, this.#files, this.#shaders, this.#program] = [gpu, files, shaders, program];
@@ -113,17 +114,17 @@ export class Dispatcher {
       const { shader, uniform, workgroups } = steps[number];
       const block = uniforms[uniform];
       for (let i = 0; i < block.values.length; i++) {
-        sizes[block.offset / 4 + i] = Math.min(
-          Math.max(values[block.values[i]], -(2 ** 31)),
-          2 ** 31 - 1,
-        );
+        const size = Math.min(Math.max(values[block.values[i]], -(2 ** 31)), 2 ** 31 - 1);
+        this.#isStale ||= size !== sizes[block.offset / 4 + i];
+        sizes[block.offset / 4 + i] = size;
       }
       if (shader !== current) pass.setPipeline(this.#pipelines[(current = shader)].pipeline);
       pass.setBindGroup(0, this.#group(number, buffers));
       pass.dispatchWorkgroups(values[workgroups[0]], values[workgroups[1]]);
     }
     pass.end();
-    this.#gpu.write(this.#uniforms, sizes);
+    if (this.#isStale) this.#gpu.write(this.#uniforms, sizes);
+    this.#isStale = false;
   }
 
   #group(number, buffers) {

@@ -7,6 +7,7 @@ import { byteCount, checkData, checkNarrowEnough } from "./tensor.js";
 export class Requests {
   #gpu;
   #positions;
+  #last = { inputs: [], targets: [] };
   #fitting = new WeakMap(); // how many bytes each of the caller's buffers is known to hold
 
   constructor(gpu, program, signature) {
@@ -39,7 +40,7 @@ export class Requests {
       fail("This graph does not allow inplace. Feed each present back as the next past.");
     }
     this.#checkNames(feeds);
-    const inputs = this.inputs.map((info) => this.#given(feeds[info.name], info));
+    const inputs = this.inputs.map((info, i) => this.#input(feeds[info.name], info, i));
     const wanted = this.#wanted(
       isRecord ? Object.keys(fetches) : (fetches ?? this.#positions.keys()),
       places,
@@ -53,7 +54,11 @@ export class Requests {
         fail(`${info.what} can only be written into its past.`);
       return inputs[info.past];
     });
-    checkWritable(targets, inputs);
+    const isRepeat =
+      inputs.every((given, i) => !given.buffer || given === this.#last.inputs[i]) &&
+      targets.every((given, i) => !given || given === this.#last.targets[i]);
+    if (!isRepeat) checkWritable(targets, inputs);
+    this.#last = { inputs, targets };
     return {
       inputs,
       targets,
@@ -97,6 +102,20 @@ export class Requests {
     return wanted;
   }
 
+  /** Most inputs of a decode step are GPU tensors that the step before has checked. */
+  #input(tensor, info, position) {
+    const known = this.#last.inputs[position];
+    const isKnown =
+      known?.buffer &&
+      known.tensor === tensor &&
+      !info.gives_sizes &&
+      tensor.location === "gpu-buffer" &&
+      tensor.gpuBuffer === known.buffer &&
+      tensor.type === known.type &&
+      tensor.dims === known.frozenDims;
+    return isKnown ? known : this.#given(tensor, info);
+  }
+
   #given(tensor, { what, dtype, shape, is_bound }) {
     const { type, dims, location = "cpu" } = tensor ?? {};
     if (!dims)
@@ -119,7 +138,8 @@ export class Requests {
       this.#gpu.checkSize(bytes, what);
       this.#fitting.set(buffer, bytes);
     }
-    return { tensor, what, type, dims, data: null, buffer };
+    const frozenDims = Object.isFrozen(dims) ? dims : null;
+    return { tensor, what, type, dims: [...dims], frozenDims, data: null, buffer };
   }
 }
 
