@@ -175,7 +175,7 @@ def test_knobs_that_a_device_cannot_hold_give_way_to_the_default(tmp_path, defau
     task = spaces.space(LLAMA, "any").tasks()[-1]
     knobs = task.default | {"threads": 256, "key_channels": 32}
     assert task.allows(knobs)
-    assert workgroup_bytes(LLAMA, spaces.as_object(knobs)) > DEFAULT_LIMITS[WORKGROUP_BYTES]
+    assert workgroup_bytes(LLAMA, spaces.KNOBS.as_object(knobs)) > DEFAULT_LIMITS[WORKGROUP_BYTES]
     assert_agrees(with_knobs(task, knobs, tmp_path, default_device), [Case(LLAMA, SHAPES[-1])])
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gqa_compiler.artifact.manifest import BucketInfo
 from gqa_compiler.attention.buckets import Bucket
@@ -17,6 +17,21 @@ Choices: TypeAlias = Mapping[str, Sequence[int | str]]
 
 _DECODE_LENGTHS = {"1k": 1024, "8k": 8192, "long": None}
 _OTHER_LENGTHS = {"1k": 1024, "long": None}
+
+
+@dataclass(frozen=True)
+class KnobClasses:
+    """The dataclass of each kernel generator's knobs, by the name that a record gives it."""
+
+    by_kernel: Mapping[str, type]
+
+    def as_object(self, knobs: Knobs) -> Any:
+        values = {name: value for name, value in knobs.items() if name != "kernel"}
+        return self.by_kernel[str(knobs["kernel"])](**values)
+
+    def as_text(self, knobs: Any) -> Knobs:
+        kernel = next(name for name, kind in self.by_kernel.items() if isinstance(knobs, kind))
+        return {"kernel": kernel} | {name: int(value) for name, value in asdict(knobs).items()}
 
 
 @dataclass(frozen=True)

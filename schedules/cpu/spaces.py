@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
@@ -15,13 +13,13 @@ from gqa_compiler.schedules.cpu.attention.prefill import PrefillKnobs
 from gqa_compiler.schedules.cpu.linear import LinearKnobs, panel_width
 from gqa_compiler.schedules.cpu.machine import Machine
 from gqa_compiler.tuning.records import Knobs
-from gqa_compiler.tuning.space import Choices, Space, including
+from gqa_compiler.tuning.space import Choices, KnobClasses, Space, including
 from gqa_compiler.tuning.workloads import MatMul, Workload
 
 ATTENTION_VERSION = 2
 MATMUL_VERSION = 1
 
-_KERNELS = {"decode": DecodeKnobs, "prefill": PrefillKnobs, "matmul": LinearKnobs}
+KNOBS = KnobClasses({"decode": DecodeKnobs, "prefill": PrefillKnobs, "matmul": LinearKnobs})
 _MANY_ROWS = 1 << 20
 
 
@@ -29,21 +27,13 @@ def space(workload: Workload, arch: str, machine: Machine) -> Space:
     feasible = partial(_feasible, machine)
     if isinstance(workload, MatMul):
         buckets = [Bucket("decode", tokens=1), Bucket("prefill")]
-        defaults = [(bucket, _as_text(LinearKnobs())) for bucket in buckets]
+        defaults = [(bucket, KNOBS.as_text(LinearKnobs())) for bucket in buckets]
         return Space("cpu", arch, MATMUL_VERSION, workload, defaults, _matmul, feasible)
-    defaults = [(bucket, _as_text(knobs)) for bucket, knobs in default_schedule(workload, machine)]
+    defaults = [
+        (bucket, KNOBS.as_text(knobs)) for bucket, knobs in default_schedule(workload, machine)
+    ]
     generators = partial(_attention, workload, machine, dict(defaults))
     return Space("cpu", arch, ATTENTION_VERSION, workload, defaults, generators, feasible)
-
-
-def as_object(knobs: Knobs) -> Any:
-    """The generator's own dataclass."""
-    return _KERNELS[str(knobs["kernel"])](**{k: v for k, v in knobs.items() if k != "kernel"})
-
-
-def _as_text(knobs: DecodeKnobs | PrefillKnobs | LinearKnobs) -> Knobs:
-    kernel = next(name for name, kind in _KERNELS.items() if isinstance(knobs, kind))
-    return {"kernel": kernel, **asdict(knobs)}
 
 
 def _attention(
@@ -89,7 +79,7 @@ def _prefill(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
 
 
 def _matmul(bucket: Bucket) -> list[Choices]:
-    default = _as_text(LinearKnobs())
+    default = KNOBS.as_text(LinearKnobs())
     # Blocks deeper than the default would cost accuracy.
     varied: dict[str, Sequence[int | str]] = {"depth_block": [64, 128, 256]}
     if bucket.tokens == 1:
@@ -106,7 +96,7 @@ def _even_shares(total: int, most: int) -> list[int]:
 
 def _feasible(machine: Machine, text: Knobs) -> bool:
     """Sums must fit the registers, and be enough to hide the latency of a product."""
-    match knobs := as_object(text):
+    match knobs := KNOBS.as_object(text):
         case DecodeKnobs():
             sums = knobs.block_rows * max(knobs.qk_keys, knobs.pv_vectors)
             is_repeat = knobs.prefetch == 0 and knobs.prefetch_level != 1

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
@@ -14,11 +12,11 @@ from gqa_compiler.schedules.cuda.attention.tiled_layout import Layout, TiledKnob
 from gqa_compiler.schedules.cuda.attention.warpgroup_shared import WarpgroupKnobs
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.tuning.records import Knobs
-from gqa_compiler.tuning.space import Choices, Space, including
+from gqa_compiler.tuning.space import Choices, KnobClasses, Space, including
 
 ATTENTION_VERSION = 1
 
-_KERNELS = {"plain": PlainKnobs, "tiled": TiledKnobs, "warpgroup": WarpgroupKnobs}
+KNOBS = KnobClasses({"plain": PlainKnobs, "tiled": TiledKnobs, "warpgroup": WarpgroupKnobs})
 _PROMPT_TOKENS = 2048  # fewer would give each multiprocessor a single block of queries
 _REGISTERS, _THREAD_REGISTERS = 1 << 16, 255
 _SPARE_REGISTERS = 24  # for addresses and the softmax
@@ -58,7 +56,7 @@ _WARPGROUP: Choices = {
 
 
 def space(spec: AttentionSpec, machine: Machine) -> Space:
-    schedule = [(b, _as_text(knobs)) for b, knobs in defaults.default_schedule(spec, machine)]
+    schedule = [(b, KNOBS.as_text(knobs)) for b, knobs in defaults.default_schedule(spec, machine)]
     generators = partial(_generators, spec, machine, dict(schedule))
     feasible = partial(_feasible, spec, machine)
     return Space(
@@ -71,16 +69,6 @@ def space(spec: AttentionSpec, machine: Machine) -> Space:
         feasible,
         _PROMPT_TOKENS,
     )
-
-
-def as_object(knobs: Knobs) -> Any:
-    """The generator's own dataclass."""
-    return _KERNELS[str(knobs["kernel"])](**{k: v for k, v in knobs.items() if k != "kernel"})
-
-
-def _as_text(knobs: defaults.Knobs) -> Knobs:
-    kernel = next(name for name, kind in _KERNELS.items() if isinstance(knobs, kind))
-    return {"kernel": kernel} | {name: int(value) for name, value in asdict(knobs).items()}
 
 
 def _generators(
@@ -101,7 +89,7 @@ def _generators(
 def _feasible(spec: AttentionSpec, machine: Machine, text: Knobs) -> bool:
     """Tiles must fit shared memory, and a thread's sums and scores its registers."""
     size = spec.head_size
-    match knobs := as_object(text):
+    match knobs := KNOBS.as_object(text):
         case TiledKnobs():
             shared, needed = Layout(spec, knobs).size, knobs.strips * (size + knobs.warp_keys) // 2
             registers = min(_REGISTERS // knobs.threads, _THREAD_REGISTERS)

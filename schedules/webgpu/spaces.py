@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
@@ -13,11 +11,11 @@ from gqa_compiler.schedules.webgpu.attention.rows import LANES, head_pieces, pie
 from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, StreamingLayout
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs
 from gqa_compiler.tuning.records import Knobs
-from gqa_compiler.tuning.space import Choices, Space, including
+from gqa_compiler.tuning.space import Choices, KnobClasses, Space, including
 
 ATTENTION_VERSION = 1
 
-_KERNELS = {"streaming": StreamingKnobs, "tiled": TiledKnobs}
+KNOBS = KnobClasses({"streaming": StreamingKnobs, "tiled": TiledKnobs})
 _PROMPT_TOKENS = 2048
 _MOST_WORKGROUP_BYTES = 48 << 10  # a device with less runs the default in their place
 _MOST_SUMS, _MOST_LOADS = 128, 16  # that a thread holds
@@ -45,21 +43,11 @@ _TILED: Choices = {
 
 
 def space(spec: AttentionSpec, arch: str) -> Space:
-    schedule = [(bucket, _as_text(knobs)) for bucket, knobs in defaults.default_schedule(spec)]
+    schedule = [(bucket, KNOBS.as_text(knobs)) for bucket, knobs in defaults.default_schedule(spec)]
     generators, feasible = partial(_generators, dict(schedule)), partial(_feasible, spec)
     return Space(
         "webgpu", arch, ATTENTION_VERSION, spec, schedule, generators, feasible, _PROMPT_TOKENS
     )
-
-
-def as_object(knobs: Knobs) -> Any:
-    """The generator's own dataclass."""
-    return _KERNELS[str(knobs["kernel"])](**{k: v for k, v in knobs.items() if k != "kernel"})
-
-
-def _as_text(knobs: defaults.Knobs) -> Knobs:
-    kernel = next(name for name, kind in _KERNELS.items() if isinstance(knobs, kind))
-    return {"kernel": kernel, **asdict(knobs)}
 
 
 def _generators(schedule: dict[Bucket, Knobs], bucket: Bucket) -> list[Choices]:
@@ -68,7 +56,7 @@ def _generators(schedule: dict[Bucket, Knobs], bucket: Bucket) -> list[Choices]:
 
 
 def _feasible(spec: AttentionSpec, text: Knobs) -> bool:
-    knobs, pieces, span = as_object(text), head_pieces(spec), LANES * piece_vectors(spec)
+    knobs, pieces, span = KNOBS.as_object(text), head_pieces(spec), LANES * piece_vectors(spec)
     if isinstance(knobs, StreamingKnobs):
         layout = StreamingLayout(spec, knobs)
         sums = knobs.rows * -(-pieces // layout.channel_lanes) * span

@@ -87,7 +87,9 @@ class CpuBackend:
         return self._choose(spaces.space(spec, self.arch, self._machine))
 
     def _schedule(self, workload: Workload) -> list[tuple[Bucket, Any]]:
-        return [(info.bucket, spaces.as_object(info.knobs)) for info in self.buckets(workload)]
+        return [
+            (info.bucket, spaces.KNOBS.as_object(info.knobs)) for info in self.buckets(workload)
+        ]
 
     def export(
         self,

@@ -114,7 +114,7 @@ class CudaBackend:
 
     def _schedule(self, spec: AttentionSpec, machine: Machine) -> Schedule:
         chosen = self._choose(spaces.space(spec, machine))
-        return [(info.bucket, spaces.as_object(info.knobs)) for info in chosen]
+        return [(info.bucket, spaces.KNOBS.as_object(info.knobs)) for info in chosen]
 
     def export(
         self,

@@ -69,9 +69,8 @@ class WebGpuBackend:
     def _generate(self, op: ops.Op) -> list[PrimFunc]:
         match op:
             case AttentionSpec():
-                return attention(
-                    op, [(x.bucket, spaces.as_object(x.knobs)) for x in self.buckets(op)]
-                )
+                chosen = [(x.bucket, spaces.KNOBS.as_object(x.knobs)) for x in self.buckets(op)]
+                return attention(op, chosen)
             case ops.Product():
                 return product(op, product_defaults.default_schedule(op))
             case ops.Experts():
