@@ -66,3 +66,16 @@ def test_a_float_divided_by_a_constant_zero(build, ort):
     model, feeds = parse(graph, zero=np.float32(0), w=normal(24, 5)), {"x": normal(3, 24).round()}
     ours, theirs = gqa_compiler.load(build(model)), session(ort, model)
     assert_same(ours.run(None, feeds), theirs.run(None, feeds))
+
+
+@pytest.mark.parametrize("opset", [9, 11])
+def test_constants_are_folded_as_their_opset_defines(build, ort, opset):
+    graph = f"""(float x) => (float[] soft, float[] wide, float[] narrow, float[] clipped) {{
+        a = Softmax(c)  soft = Add(a, x)
+        b = Unsqueeze<axes = [1, 0]>(c)  wide = Add(b, x)
+        d = Squeeze<axes = [1]>(b)  narrow = Add(d, x)
+        e = {"Clip<max = 0.0>(c)" if opset < 11 else "Clip(c, x)"}  clipped = Add(e, x)
+    }}"""
+    model, feeds = parse(graph, opset, c=normal(2, 3, 4)), {"x": np.zeros((), np.float32)}
+    ours = gqa_compiler.load(build(model))
+    assert_same(ours.run(None, feeds), session(ort, model).run(None, feeds))

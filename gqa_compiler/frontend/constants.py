@@ -20,6 +20,8 @@ from gqa_compiler.weights import Array
 _EXPANDING = {"ConstantOfShape", "Expand", "Range", "Tile"}
 _MOST_EXPANDED = 1024  # elements
 _MOST_GROWTH = 1 << 26  # elements that any other node may add, as by broadcasting
+# These opsets only add to the earlier ones, which the reference lacks or implements in part.
+_FIRST_IN_REFERENCE = {"DequantizeLinear": 19, "QuantizeLinear": 19}
 _LITERAL_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
 
@@ -37,8 +39,20 @@ def fold_constants(context: Context, node: ir.Node) -> list[Value] | None:
         return None
     if elements > _MOST_GROWTH + sum(array.size for array in arrays.values()):
         return None
-    evaluator = ReferenceEvaluator(proto, opsets={"": opset})
-    return [np.asarray(result) for result in evaluator.run(None, arrays)]
+    # The reference gets these wrong as they were before opset 13.
+    if node.op_type == "Softmax" and opset < 13:
+        return None
+    if node.op_type in ("Squeeze", "Unsqueeze") and (axes := node.attributes.get_ints("axes")):
+        (data,) = arrays.values()
+        return [(np.squeeze if node.op_type == "Squeeze" else np.expand_dims)(data, tuple(axes))]
+    return _evaluated(proto, arrays, max(opset, _FIRST_IN_REFERENCE.get(node.op_type, 0)))
+
+
+def _evaluated(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> list[Value]:
+    """Through a graph, because the reference runs a lone node as the newest opset defines it."""
+    given, made = ([onnx.ValueInfoProto(name=name) for name in x] for x in (inputs, node.output))
+    evaluator = ReferenceEvaluator(helper.make_graph([node], "", given, made), opsets={"": opset})
+    return [np.asarray(result) for result in evaluator.run(None, inputs)]
 
 
 def _output_elements(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> int:
