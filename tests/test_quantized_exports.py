@@ -52,6 +52,17 @@ def test_dequantized_weights(build, graph, outcome):
     assert_same(model.run(None, feeds), ReferenceEvaluator(graph).run(None, feeds), 1e-4)
 
 
+def test_an_input_that_the_model_quantizes_is_not_rounded_again(build):
+    graph = f"""(uint8[r, {DEPTH}] q) => (float[r, {WIDTH}] y) {{
+        x = DequantizeLinear(q, step, zero)  w = DequantizeLinear(codes, scales)  y = MatMul(x, w)
+    }}"""
+    weights = {"codes": codes(np.int8, DEPTH, WIDTH), "scales": normal(WIDTH) / 64}
+    graph = parse(graph, step=np.float32(0.01), zero=np.uint8(20), **weights)
+    model, feeds = gqa_compiler.load(build(graph)), {"q": codes(np.uint8, 3, DEPTH)}
+    assert KEPT in model.manifest.rewrites[0]
+    assert_same(model.run(None, feeds), ReferenceEvaluator(graph).run(None, feeds), 1e-4)
+
+
 def test_dynamic_quantization_matches_onnx_runtime(build, ort):
     graph = f"""(float[b, s, {DEPTH}] x) => (float[b, s, {WIDTH}] y) {{
         rounded, scale, zero = DynamicQuantizeLinear(x)
