@@ -12,7 +12,7 @@ from tvm.ir import Expr
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError, Problem
-from gqa_compiler.frontend import (
+from gqa_compiler.frontend import (  # noqa: F401 (each registers its converters)
     activations,
     attention,
     bnb4,
@@ -41,27 +41,6 @@ from gqa_compiler.shapes import dtype_of, shape_of
 from gqa_compiler.weights import WeightTable
 
 MAX_INNER_RANK = 16  # GQA_MAX_RANK in gqa_model.h
-
-# Importing these registers their converters.
-CONVERTER_MODULES = (
-    activations,
-    attention,
-    bnb4,
-    branches,
-    convolution,
-    experts,
-    gather,
-    indexing,
-    layer_norm,
-    linear_quantization,
-    norms,
-    quantized,
-    reductions,
-    reshaping,
-    selection,
-    slicing,
-    standard,
-)
 
 
 @dataclass(frozen=True)
