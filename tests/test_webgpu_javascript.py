@@ -245,6 +245,18 @@ def test_sizes_come_from_an_input_on_either_side(browser, spread):
     assert large.startswith('Output "y" takes 268435456 bytes, above') and "-4" in negative
 
 
+def test_a_rotary_angle_is_as_accurate_as_a_small_one(browser, build):
+    """SwiftShader's own sine is 0.01 off at these angles, and 2e-4 off at small ones."""
+    graph = "(float[n] x) => (float[n] sine, float[n] cosine) { sine = Sin(x) cosine = Cos(x) }"
+    code = """
+        const { sine, cosine } = await (await open()).run({ x: new Tensor("float32", angles) });
+        return [await list(sine), await list(cosine)];
+    """
+    angles = np.arange(-131072, 131072, 257.25)
+    actual = browser.run(build(parse(graph), target="webgpu"), code, angles=angles.tolist())
+    np.testing.assert_allclose(actual, [np.sin(angles), np.cos(angles)], rtol=0, atol=2**-11)
+
+
 def test_it_recovers_when_memory_has_run_out(browser, spread):
     code = """
         const session = await open();

@@ -40,6 +40,15 @@ _FUNCTIONS = {
     "remainder": """(x: F, y: F) -> F {
   return select(x % y, x, abs(x) < abs(y));
 }""",
+    # The builtins are accurate only from -pi to pi, and a rotary angle is as large as a position.
+    # A turn is taken off in three parts, of which the first two multiply exactly.
+    "within_a_turn": """(x: F) -> F {
+  let turns = round(x * 0.15915494);
+  let angle = fma(turns, F(1.781782e-5), fma(turns, F(-0.033203125), fma(turns, F(-6.25), x)));
+  return select(x, angle, abs(x) < F(4e6));
+}""",
+    "sine": "(x: F) -> F { return sin(within_a_turn#(x)); }",
+    "cosine": "(x: F) -> F { return cos(within_a_turn#(x)); }",
     "log1p": "(x: F) -> F { return select(log(1 + x), x - x * x / 2, abs(x) < F(1e-3)); }",
     "log10": "(x: F) -> F { return log2(x) * 0.30102999566; }",
     "saturated": """(x: vec2<i32>) -> i32 {

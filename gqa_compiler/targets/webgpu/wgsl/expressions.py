@@ -20,14 +20,16 @@ _INFIX = {
     tirx.BitwiseOr: "|",
 }  # fmt: skip
 _BUILTINS = {
-    "abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "clamp", "cos", "cosh", "dot",
-    "exp", "exp2", "floor", "fma", "log", "log2", "pack2x16float", "round", "sin", "sinh", "sqrt",
-    "tan", "tanh", "trunc", "unpack2x16float",
+    "abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "clamp", "cosh", "dot", "exp",
+    "exp2", "floor", "fma", "log", "log2", "pack2x16float", "round", "sinh", "sqrt", "tan", "tanh",
+    "trunc", "unpack2x16float",
 }  # fmt: skip
 _RENAMED = {"fabs": "abs", "nearbyint": "round"}
 _OF_SINGLES = {
     "fmod": "remainder",
     "pow": "power",
+    "sin": "sine",
+    "cos": "cosine",
     "log1p": "log1p",
     "log10": "log10",
     "isnan": "is_nan",
