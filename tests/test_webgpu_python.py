@@ -9,7 +9,10 @@ from text_models import assert_same, llama_feeds, normal, parse, session
 
 import gqa_compiler
 from gqa_compiler import GqaError
+from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.cli import render
 from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.tools.verify import verify
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +67,34 @@ def test_bad_tensors_on_the_device_are_named(llama, default_device):
             model.run(None, feeds | changes, inplace=True)
 
 
+def test_a_tensor_on_the_device_has_the_values_and_the_type_that_were_meant(llama):
+    model = gqa_compiler.load(llama[1])
+    for given in [np.array([3, 500], ">i8"), [3, 500], np.array([3, 0, 500])[::2]]:
+        assert_same([model.to_device(given).numpy()], [np.array([3, 500])], 0)
+    assert model.new_cache([2, 3], np.float16).dtype == "float16"
+
+
+def test_bad_arguments_are_named(llama):
+    model = gqa_compiler.load(llama[1])
+    for call, message in [
+        (lambda: model.new_cache((2, -3), "float32"), r"shape \(2, -3\)"),
+        (lambda: model.new_cache((1, "rows"), "float32"), "'rows'"),
+        (lambda: model.new_cache((2,), "tensor(float)"), r"tensor\(float\)"),
+        (lambda: model.to_device(None), "not numbers"),
+        (lambda: gqa_compiler.load(llama[1], device="gpu"), "GPUDevice, not a str"),
+    ]:
+        with pytest.raises(GqaError, match=message):
+            call()
+
+
+def test_reports_give_all_the_modules_one_row(llama, capsys):
+    report = verify(llama[1])
+    assert report.passed
+    assert [check.case for check in report.checks if ".wgsl" in check.case] == ["*.wgsl"]
+    render.artifact(Manifest.read(llama[1]))
+    assert capsys.readouterr().out.count(".wgsl") == 1
+
+
 def test_a_tensor_above_the_binding_limit_is_refused_by_name(llama, default_device):
     model = gqa_compiler.load(llama[1], device=default_device)
     with pytest.raises(GqaError, match=r"A cache .* 134217728 \(maxStorageBufferBindingSize\)"):
@@ -100,6 +131,8 @@ def test_a_changed_module_is_refused(llama, tmp_path):
     module.write_text(module.read_text().replace("main", "mane"))
     with pytest.raises(GqaError, match=f"{module.name} is damaged"):
         gqa_compiler.load(folder)
+    (failure,) = (check for check in verify(folder).checks if not check.passed)
+    assert f"{module.name} is damaged" in failure.detail
 
 
 def test_other_targets_take_no_device(build, default_device):

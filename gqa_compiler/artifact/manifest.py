@@ -127,6 +127,13 @@ class Manifest:
         except (ValueError, RecursionError) as error:
             raise GqaError(f"{path} is damaged: {error}") from error
 
+    def file_groups(self) -> dict[str, list[str]]:
+        """For reports: each file alone, except the WGSL modules, of which there are dozens."""
+        groups: dict[str, list[str]] = {}
+        for name in self.files:
+            groups.setdefault("*.wgsl" if name.endswith(".wgsl") else name, []).append(name)
+        return groups
+
     def check_file(self, folder: Path, name: str, *, content: bool) -> None:
         """Raises unless the file has its recorded size and, if asked, its recorded content."""
         path, recorded = folder / name, self.files[name]

@@ -42,7 +42,10 @@ def model(report: ModelReport) -> None:
 
 def artifact(manifest: Manifest) -> None:
     line(f"Artifact for {manifest.target} ({manifest.arch}), by {manifest.compiler_version}\n")
-    files = [(name, _size(info.size)) for name, info in manifest.files.items()]
+    files = [
+        (label, _size(sum(manifest.files[name].size for name in names)))
+        for label, names in manifest.file_groups().items()
+    ]
     table("Files", ["name", "size"], files, numbers=1)
     _tensors(manifest.signature.inputs, manifest.signature.outputs)
     for index, entry in enumerate(manifest.attention):

@@ -50,7 +50,7 @@ class WebGpuModel(GpuModel):
         self.latest_dispatches: list[Dispatch] = []  # the tuner submits them again
         self._pool: dict[tuple[str, int], Any] = {}
         with device_errors():
-            self.gpu = Gpu(device or default_device())
+            self.gpu = Gpu(default_device() if device is None else device)
             self._dispatcher = Dispatcher(self.gpu, folder, manifest, plan["shaders"], program)
             self._record = self.gpu.storage(4 * _FAULT_WORDS, "The fault record")
             self._weights = self._upload_weights() if program["weights"] else []
@@ -69,15 +69,23 @@ class WebGpuModel(GpuModel):
         return WebGpuModel(self.folder, self.manifest, self.threads, index, self.gpu.device)
 
     def new_cache(self, shape: Sequence[int], dtype: str) -> GpuTensor:
+        try:
+            like = np.broadcast_to(np.zeros((), tensors.numpy_dtype(dtype)), shape)
+        except (TypeError, ValueError) as error:
+            raise GqaError(f"No tensor is {dtype!r} with the shape {shape!r}: {error}") from error
         with device_errors():
-            buffer = self.gpu.storage(byte_count(shape, dtype), "A cache")
-        return GpuTensor(self.gpu, buffer, shape, dtype)
+            buffer = self.gpu.storage(like.nbytes, "A cache")
+        return GpuTensor(self.gpu, buffer, like.shape, like.dtype.name)
 
     def to_device(self, array: NDArray[Any]) -> GpuTensor:
         """An input that is not copied again at each call."""
+        array = tensors.as_array(array)
+        if array.dtype.hasobject:
+            raise GqaError("The array holds objects, not numbers.")
         tensor = self.new_cache(array.shape, array.dtype.name)
+        array = np.ascontiguousarray(array, tensors.numpy_dtype(tensor.dtype))  # in our byte order
         with device_errors():
-            self.gpu.write(tensor.buffer, _narrow_enough(np.ascontiguousarray(array), "The array"))
+            self.gpu.write(tensor.buffer, _narrow_enough(array, "The array"))
         return tensor
 
     def enqueue(self, feeds: Mapping[str, Any], *, inplace: bool = False) -> list[GpuTensor]:
@@ -128,7 +136,10 @@ class WebGpuModel(GpuModel):
         ]
         written = [output.buffer for output in outputs]
         if any(bound.count(buffer) > (i in pasts) for i, buffer in enumerate(written)):
-            raise GqaError("An output would be written over an input: they share a buffer.")
+            raise GqaError(
+                "An output would be written over an input: they share a buffer. Each past needs "
+                "its own, and an output of enqueue cannot be an input of the same model."
+            )
         buffers = [self._record, *bound, *written, *self._weights, *workspace]
         self.latest_dispatches = self._dispatcher.prepare(values, buffers)
         self.gpu.queue.submit([self.gpu.encode(self.latest_dispatches)])
@@ -162,7 +173,6 @@ class WebGpuModel(GpuModel):
             "last_token": lambda: int(bool(flags & LAST_TOKEN)),
             "inplace": lambda: int(bool(flags & IN_PLACE)),
             "limit": self.gpu.limit,
-            "feature": lambda name: int(name in self.gpu.device.features),
         }
         try:
             values = evaluate(self._program["values"], sources)

@@ -51,6 +51,8 @@ def default_device() -> Any:
 
 class Gpu:
     def __init__(self, device: Any) -> None:
+        if not isinstance(device, wgpu.GPUDevice):
+            raise GqaError(f"device must be a wgpu.GPUDevice, not a {type(device).__name__}.")
         self.device, self.queue = device, device.queue
         limits = map(self.limit, ("maxStorageBufferBindingSize", "maxBufferSize"))
         self._most_bytes = min(*limits, _MOST_BYTES) // 16 * 16

@@ -52,14 +52,15 @@ def verify(
 
 def _check_files(folder: Path, say: Progress) -> Iterator[Check]:
     manifest = Manifest.read(folder)
-    for name in manifest.files:
-        say(f"Checking {name}")
+    for label, names in manifest.file_groups().items():
+        say(f"Checking {label}")
         try:
-            manifest.check_file(folder, name, content=True)
+            for name in names:
+                manifest.check_file(folder, name, content=True)
         except GqaError as error:
-            yield Check.failure("files", name, "checksum", str(error))
+            yield Check.failure("files", label, "checksum", str(error))
         else:
-            yield Check("files", name, "checksum", True, None, None, "intact")
+            yield Check("files", label, "checksum", True, None, None, "intact")
 
 
 def _check_kernel(compiled: Model, index: int, say: Progress) -> Iterator[Check]:
