@@ -28,28 +28,28 @@ def objections(*folders):
 
 def _jobs(folder):
     plan = json.loads((folder / "plan.json").read_bytes())
-    plain, featured = _reachable(plan, FALSE), _reachable(plan, EITHER)
+    reachable = _reachable(plan)
     for number, shader in enumerate(plan["shaders"]):
         for variant in shader.keys() & {"file", "f16_file"}:
             yield {
                 "path": str(folder / shader[variant]),
                 "writes": shader["writes"],
-                "features": variant == "f16_file" or number not in plain,
-                "pipeline": number in featured,
+                "features": variant == "f16_file",
+                "pipeline": number in reachable,
             }
 
 
-def _reachable(plan, feature):
+def _reachable(plan):
     shaders = set()
     for program in plan["programs"]:
         ranges = []
         for entry in program["values"]:
-            ranges.append(_range(entry, ranges, feature))
+            ranges.append(_range(entry, ranges))
         shaders |= {step["shader"] for step in program["steps"] if ranges[step["when"]] != FALSE}
     return shaders
 
 
-def _range(entry, ranges, feature):
+def _range(entry, ranges):
     """The least and the greatest that a value can be on a device with default limits."""
     if isinstance(entry, int):
         return entry, entry
@@ -57,7 +57,7 @@ def _range(entry, ranges, feature):
     if operator == "limit":
         return (DEFAULT_LIMITS[arguments[0]],) * 2
     if operator not in OPERATORS:
-        return feature if operator == "feature" else ANY
+        return ANY
     lows, highs = zip(*(ranges[i] for i in arguments), strict=True)
     if lows == highs or operator in ("min", "max") or (operator == "?" and lows[0] == highs[0]):
         return OPERATORS[operator](*lows), OPERATORS[operator](*highs)

@@ -1,4 +1,4 @@
-"""What WebGPU adds to schedules/gpu/threads.py: vectors, workgroup memory and device limits."""
+"""What WebGPU adds to schedules/gpu/threads.py: vectors, a barrier and device limits."""
 
 from __future__ import annotations
 
@@ -24,10 +24,6 @@ def limit(name: str) -> Expr:
 def allows(name: str, count: int) -> Expr:
     """In a host function: whether a limit is at least this."""
     return tirx.const(True) if count <= DEFAULT_LIMITS[name] else limit(name) >= count
-
-
-def has_feature(name: str) -> Expr:
-    return let(tirx.call_extern("int64", "gqa_feature", name)) != 0
 
 
 def lane(vector: Expr, index: int) -> Expr:

@@ -2,11 +2,10 @@
 
 STORAGE_BUFFERS = "maxStorageBuffersPerShaderStage"
 WORKGROUP_BYTES = "maxComputeWorkgroupStorageSize"
-THREADS = "maxComputeInvocationsPerWorkgroup"
 DEFAULT_LIMITS = {
     STORAGE_BUFFERS: 8,
     WORKGROUP_BYTES: 16384,
-    THREADS: 256,
+    "maxComputeInvocationsPerWorkgroup": 256,
     "maxStorageBufferBindingSize": 128 << 20,
     "maxComputeWorkgroupsPerDimension": 65535,
 }

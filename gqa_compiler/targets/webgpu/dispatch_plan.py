@@ -217,8 +217,6 @@ class ProgramTracer:
                 return self._allocate(self._guard, *arguments)
             case "gqa_limit":
                 return ("limit", *arguments)
-            case "gqa_feature":
-                return ("feature", *arguments)
             case _:
                 self._launch(name, self._guard, arguments[:3], [0, *arguments[3:]])
         return 0

@@ -104,7 +104,7 @@ class _Speller:
                 return f"{name}({bare(text(a))}, {bare(text(b))})"
             case [sign, a, b]:
                 return f"({text(a)} {sign} {text(b)})"
-        return str(entries[index][-1])  # an option, a limit or a feature
+        return str(entries[index][-1])  # an option or a limit
 
     def _operator(self, index: int) -> str | None:
         entry = self._entries[index]

@@ -1,4 +1,4 @@
-"""The host's part of a product, and of a mixture of experts."""
+"""The host's part of a product."""
 
 from __future__ import annotations
 

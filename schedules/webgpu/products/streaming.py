@@ -25,9 +25,6 @@ class StreamingKnobs:
     slices: int  # of the depth, each with its own threads
     unroll: int  # runs that a thread loads before it uses any
 
-    def workgroup_bytes(self, op: Product) -> int:
-        return 4 * op.products * self.rows * self.slices * PANEL
-
     def grid(self, op: Product, rows: Expr) -> list[Index]:
         """Neighbouring workgroups share a panel, which then comes from memory once."""
         return [tirx.ceildiv(rows, self.rows), op.panels]

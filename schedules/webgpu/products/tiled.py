@@ -29,9 +29,6 @@ class TiledKnobs:
     def threads(self) -> int:
         return self.rows // self.thread_rows * self.columns // LANES
 
-    def workgroup_bytes(self, op: Product) -> int:
-        return 4 * self.steps * (self.rows + self.columns * op.products)
-
     def grid(self, op: Product, rows: Expr) -> list[Index]:
         return [tirx.ceildiv(rows, self.rows), -(-op.width // self.columns)]
 

@@ -3,7 +3,7 @@
 /** @import * as api from "./index.js" */
 import { fail, GqaError } from "./errors.js";
 
-const WANTED_FEATURES = /** @type {const} */ (["shader-f16", "subgroups"]);
+const WANTED_FEATURES = /** @type {const} */ (["shader-f16"]);
 const MOST_BYTES = 2 ** 31 - 256; // kernels count in 32 bits
 const UPLOAD_BYTES = 8 << 20;
 

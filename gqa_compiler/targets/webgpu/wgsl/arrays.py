@@ -70,10 +70,6 @@ class Array:
     def cells(self, count: int) -> int:
         return -(-count * self._stride // self._cell.lanes)
 
-    def size(self, count: int) -> int:
-        """In bytes."""
-        return self.cells(count) * self._cell.lanes * self._cell.bits // 8
-
     def load(self, at: Position, lanes: int) -> str:
         cell, held = self._cell, self._dialect.type(self._cell.times(lanes))
         if lanes > cell.lanes:

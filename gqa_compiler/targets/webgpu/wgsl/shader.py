@@ -60,7 +60,6 @@ class Shader:
     gathered: list[int]
     members: list[str]  # the names of the uniform's values
     faults: dict[int, str]
-    workgroup_bytes: int
     has_half: bool
 
 
@@ -73,7 +72,7 @@ class _Module:
     def __init__(self, kernel: PrimFunc, dialect: Dialect) -> None:
         self._kernel, self._dialect, self._parameters = kernel, dialect, list(kernel.params)
         self._lines: list[str] = []
-        self._depth, self._workgroup_bytes = 1, 0
+        self._depth = 1
         self._globals: list[str] = []
         self._faults: dict[int, str] = {}
         self._x = Expressions(dialect, self._emit)
@@ -145,7 +144,6 @@ class _Module:
             gathered,
             [*_GRID, *fields.values()],
             self._faults,
-            self._workgroup_bytes,
             self._dialect.met_half,
         )
 
@@ -238,7 +236,6 @@ class _Module:
             array = x.arrays[buffer] = Array(x.fresh(buffer.name or "tile"), use, self._dialect)
             cells = f"array<{array.cell_type}, {array.cells(count)}>"
             self._globals.append(f"var<workgroup> {array.name}: {cells};")
-            self._workgroup_bytes += -(-array.size(count) // 16) * 16
             return
         local = x.arrays[buffer] = Local(x.fresh("r"), count > 1)
         held = self._dialect.type(use.kind)
