@@ -11,6 +11,7 @@ import gqa_compiler
 from gqa_compiler import GqaError
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.cli import render
+from gqa_compiler.tools.bench import bench
 from gqa_compiler.tools.tiny_llama import tiny_llama
 from gqa_compiler.tools.verify import verify
 
@@ -93,6 +94,11 @@ def test_reports_give_all_the_modules_one_row(llama, capsys):
     assert [check.case for check in report.checks if ".wgsl" in check.case] == ["*.wgsl"]
     render.artifact(Manifest.read(llama[1]))
     assert capsys.readouterr().out.count(".wgsl") == 1
+
+
+def test_bench_names_the_adapter(build, adapter):
+    folder = build(parse("(float[n] x) => (float[n] y) { y = Neg(x) }"), target="webgpu")
+    assert any(adapter.info["device"] in note for note in bench(folder).notes)
 
 
 def test_a_tensor_above_the_binding_limit_is_refused_by_name(llama, default_device):

@@ -187,6 +187,8 @@ class DeviceCache(ABC):
 
 
 class GpuModel(Model):
+    adapter: str | None = None  # which one wgpu chose; it may be a software one
+
     @abstractmethod
     def new_cache(self, shape: Sequence[int], dtype: str) -> DeviceCache:
         """A past for `run(..., inplace=True)` that is not copied at each step, as NumPy's is."""

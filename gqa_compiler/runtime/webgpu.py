@@ -54,6 +54,7 @@ class WebGpuModel(GpuModel):
             self._dispatcher = Dispatcher(self.gpu, folder, manifest, plan["shaders"], program)
             self._record = self.gpu.storage(4 * _FAULT_WORDS, "The fault record")
             self._weights = self._upload_weights() if program["weights"] else []
+        self.adapter = "{device}, {backend_type}".format_map(self.gpu.device.adapter.info)
 
     def _upload_weights(self) -> list[Any]:
         self.manifest.check_file(self.folder, WEIGHTS_FILE, content=False)

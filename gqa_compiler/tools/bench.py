@@ -49,6 +49,8 @@ def bench(
             "Times include copies to and from the GPU: of every tensor for attention alone, and "
             "of tokens and logits for the model. ONNX Runtime runs on the CPU."
         )
+        if compiled.adapter:
+            notes.append(f"The adapter is {compiled.adapter}.")
     attention = [
         measurement
         for index in range(len(compiled.manifest.attention))

@@ -36,8 +36,7 @@ class WebGpuStopwatch:
         return _timed(model, *self._bursts[model])
 
     def device(self, model: Any) -> str:
-        info = model.gpu.device.adapter.info
-        return f"{info['device']}, {info['backend_type']}"
+        return model.adapter
 
     def _dispatches(self, model: WebGpuModel, feeds: dict[str, Any]) -> list[Any]:
         model.enqueue(feeds, inplace=self._probe.inplace)

@@ -115,7 +115,7 @@ export interface ValueMetadata {
   readonly shape: readonly (number | string | null)[];
 }
 
-/** Calls may overlap. They run in the order of the calls, on the inputs' values at that time. */
+/** Calls may overlap. They run in order, and each sees its typed arrays as they were at the call. */
 export class InferenceSession {
   private constructor();
   /** `folder` is a URL, or in Node also a path. Default: the folder that holds this module. */

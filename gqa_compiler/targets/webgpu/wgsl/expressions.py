@@ -174,7 +174,7 @@ class Expressions:
             value = dialect.call(_OF_SINGLES[name], kind.lanes, *singles)
             return dialect.from_single(value, kind) if kind.is_float else value
         match name, arguments:
-            case "if_then_else", [condition, chosen, otherwise]:  # no load can trap
+            case "if_then_else", [condition, chosen, otherwise]:  # WebGPU bounds each load
                 return self._applied("select", otherwise, chosen, condition)
             case "reinterpret", [value]:
                 if kind.bits == kind_of(value).bits == 32:
