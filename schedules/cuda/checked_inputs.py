@@ -10,16 +10,12 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.ops import Lookup
 from gqa_compiler.schedules import input_rules
-from gqa_compiler.schedules.cuda import device, memory
-from gqa_compiler.schedules.cuda.device import BLOCK, THREAD
-from gqa_compiler.schedules.cuda.launch import one_kernel
-from gqa_compiler.schedules.emit import (
-    Memory,
-    i64,
-    kernel_name,
-    size_parameter,
-)
+from gqa_compiler.schedules.cuda import memory
+from gqa_compiler.schedules.emit import Memory, i64, kernel_name, size_parameter
+from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.checked_inputs import checked_index
+from gqa_compiler.schedules.gpu.launch import one_kernel
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD
 
 _THREADS = 256
 
@@ -35,7 +31,7 @@ def lookup(op: Lookup) -> list[PrimFunc]:
 
     def body(table: Memory, ids: Memory, _: Expr, output: Memory) -> None:
         row = table + checked_index(ids[BLOCK[0]], op.rows, input_rules.OUTSIDE_TABLE) * row_bytes
-        with device.strided(THREAD * size, row_bytes, _THREADS * size) as at:
+        with threads.strided(THREAD * size, row_bytes, _THREADS * size) as at:
             words = memory.load_words(row + at, size)
             memory.store_fields(output + (i64(BLOCK[0]) * row_bytes + at), words, min(8 * size, 32))
 

@@ -13,25 +13,7 @@ from tvm.tirx.script import builder as T
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
 from gqa_compiler.schedules.emit import Index, let
 from gqa_compiler.schedules.gpu import threads as any_gpu
-from gqa_compiler.schedules.gpu.threads import (
-    BLOCK,
-    THREAD,
-    Registers,
-    await_inputs,
-    builtin,
-    f32,
-    i32,
-    loop,
-    report,
-    strided,
-    sync_block,
-    u32,
-)
-
-__all__ = [
-    "BLOCK", "THREAD", "Registers", "await_inputs", "builtin", "f32", "i32", "loop", "report",
-    "strided", "sync_block", "u32",
-]  # fmt: skip
+from gqa_compiler.schedules.gpu.threads import THREAD, Registers, builtin, u32
 
 LANE, WARP_INDEX = THREAD % WARP, THREAD // WARP
 _WHOLE_WARP = 0xFFFFFFFF
@@ -44,15 +26,10 @@ def kernel(
     *,
     shared_bytes: int = 0,
     machine: Machine | None = None,
-    whole_multiprocessor: bool = False,
 ) -> PrimFunc:
     """The body declares the parameters. Without a machine, it is built for every one."""
     function = any_gpu.kernel(name, threads, body, shared_bytes=shared_bytes)
-    if machine:
-        function = function.with_attr("machine", machine.name)
-    if whole_multiprocessor:
-        function = resident(function, 1)
-    return function
+    return function.with_attr("machine", machine.name) if machine else function
 
 
 def resident(kernel: PrimFunc, blocks: int) -> PrimFunc:

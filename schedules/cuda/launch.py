@@ -8,9 +8,6 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.schedules.emit import Index, Memory, call, i64, let
-from gqa_compiler.schedules.gpu.launch import Argument, Launcher, host_function, one_kernel
-
-__all__ = ["Argument", "Launcher", "host_function", "one_kernel"]
 
 
 def generation() -> Expr:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 from tvm.ir import Expr
 
-from gqa_compiler.schedules.cuda.device import LANE, ptx, ptx_result, u32
+from gqa_compiler.schedules.cuda.device import LANE, ptx, ptx_result
 from gqa_compiler.schedules.cuda.memory import PTX_TYPES
+from gqa_compiler.schedules.gpu.threads import u32
 
 ROWS, COLUMNS, DEPTH = 16, 8, 16
 QUAD = 4  # threads that share a row

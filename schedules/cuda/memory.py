@@ -14,8 +14,9 @@ from tvm.ir import Expr
 from tvm.script import tirx as script
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.schedules.cuda.device import Registers, builtin, i32, ptx, ptx_result, u32
+from gqa_compiler.schedules.cuda.device import ptx, ptx_result
 from gqa_compiler.schedules.emit import Index, Memory, let
+from gqa_compiler.schedules.gpu.threads import Registers, builtin, i32, u32
 
 VECTOR_BYTES = 16
 PTX_TYPES = {"float16": "f16", "bfloat16": "bf16"}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -12,10 +11,13 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention.norm import inverse_rms
 from gqa_compiler.ops import RmsNorm
 from gqa_compiler.schedules.cuda import device, memory
-from gqa_compiler.schedules.cuda.device import BLOCK, LANE, THREAD, WARP_INDEX, Registers, f32
+from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
-from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, size_parameter, when
+from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, when
+from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
+from gqa_compiler.schedules.gpu.parameters import norm_parameters
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32
 
 _MOST_WARPS = 16
 
@@ -24,12 +26,6 @@ def rms_norm(op: RmsNorm) -> list[PrimFunc]:
     span = math.gcd(op.width, 8)
     warps = min(-(-op.width // (span * WARP)), _MOST_WARPS)
     addends = ["x", *["skip"] * op.skip, *["bias"] * op.bias]
-
-    def declare() -> list[Any]:
-        inputs = [Memory.parameter(name, op.dtype) for name in addends]
-        weight, rows = Memory.parameter("weight", op.weight_dtype), size_parameter("rows")
-        types = [op.output_dtype, *[op.dtype] * op.keeps_sum]
-        return [*inputs, weight, rows, *(Memory.parameter("output", dtype) for dtype in types)]
 
     def body(*parameters: Memory) -> None:
         weight, _, output, *kept = parameters[len(addends) :]
@@ -48,12 +44,12 @@ def rms_norm(op: RmsNorm) -> list[PrimFunc]:
         held, gains = summed(inside), memory.load(weight + inside, span)
         total = tirx.Select(first < op.width, sum(x * x for x in held), f32(0.0))
         squares = Registers(1, initial=total)
-        with device.strided(first + stride, op.width, stride) as at:
+        with threads.strided(first + stride, op.width, stride) as at:
             squares[0] = sum((x * x for x in summed(at)), squares[0])
         own = device.across(squares[0], tirx.Add)
         with when(LANE == 0):
             memory.store_shared(shared + 4 * WARP_INDEX, [own])
-        device.sync_block()
+        threads.sync_block()
         total = sum(memory.load_shared(shared + 4 * warp, 1)[0] for warp in range(warps))
         factor = let(inverse_rms(total, op.width, op.epsilon))
 
@@ -65,17 +61,17 @@ def rms_norm(op: RmsNorm) -> list[PrimFunc]:
 
         with when(first < op.width):
             write(first, held, gains)
-        with device.strided(first + stride, op.width, stride) as at:
+        with threads.strided(first + stride, op.width, stride) as at:
             write(at, summed(at), memory.load(weight + at, span))
 
     def on_device() -> None:
-        parameters = declare()
+        parameters = norm_parameters(op)
         memory.prefetch(parameters[len(addends)] + tirx.min(THREAD * span, op.width - span))
-        device.await_inputs()
+        threads.await_inputs()
         body(*parameters)
 
     def on_host(launch: Launcher) -> None:
-        parameters = declare()
+        parameters = norm_parameters(op)
         kernel = device.kernel(f"{name}_kernel", warps * WARP, on_device, shared_bytes=4 * warps)
         launch(kernel, [parameters[len(addends) + 1]], *parameters)
 

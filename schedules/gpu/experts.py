@@ -6,7 +6,7 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.arithmetic import Arithmetic
-from gqa_compiler.ops import Experts, Product
+from gqa_compiler.ops import Experts
 from gqa_compiler.schedules import routing
 from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, when
 from gqa_compiler.schedules.floats import narrow, widen
@@ -14,11 +14,6 @@ from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32, i32
 
 THREADS = 128
-
-
-def layer_parameters(op: Product) -> list[list[Memory]]:
-    kinds = [("weights", op.weight_dtype), ("bias", op.dtype)]
-    return [[Memory.parameter(*kind) for _ in range(op.products)] for kind in kinds]
 
 
 def pick(op: Experts) -> PrimFunc:

@@ -16,7 +16,7 @@ from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import Operands, span
-from gqa_compiler.schedules.cuda.device import ARITHMETIC, BLOCK, THREAD, Registers, u32
+from gqa_compiler.schedules.cuda.device import ARITHMETIC
 from gqa_compiler.schedules.emit import (
     Memory,
     branch,
@@ -27,7 +27,9 @@ from gqa_compiler.schedules.emit import (
     size_parameter,
     when,
 )
+from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, cache_bits, row_bytes
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, u32
 
 THREADS = 256
 _SCALES = "k_scale", "v_scale"
@@ -86,7 +88,7 @@ def append(spec: AttentionSpec, *, leaves_values: bool = False) -> PrimFunc:
 
     def body() -> None:
         operands, cache = Operands(spec, reports=True), Cache.parameter(spec.cache_dtype)
-        device.await_inputs()
+        threads.await_inputs()
         row = let(BLOCK[0] * heads_per_block(spec) + THREAD // heads.lanes_per_head(spec))
         new = Query(operands.entry(BLOCK[1]), let(row // spec.kv_heads), let(row % spec.kv_heads))
         borrowed = is_borrowed(spec, operands.sizes)
@@ -115,7 +117,7 @@ def carry_over(spec: AttentionSpec) -> PrimFunc:
         operands = Operands(spec)
         target, source = Cache.parameter(spec.cache_dtype), Cache.parameter(spec.cache_dtype)
         appended, parts = size_parameter("appended"), size_parameter("parts")
-        device.await_inputs()
+        threads.await_inputs()
         entry, head, is_value = operands.entry(BLOCK[2]), BLOCK[1] // 2, BLOCK[1] % 2 > 0
         first, stop = operands.oldest(target.before_append, entry), operands.stored(entry, appended)
         kept = let(i64(tirx.max(stop - first, 0)) * per_row)
@@ -139,6 +141,6 @@ def _move(new: Memory, old: Memory, index: Expr, size: int, kept: Expr, count: E
     with when(index < kept):
         for i, word in enumerate(memory.load_words(old + index * size, size)):
             words[i] = word
-    device.sync_block()  # rows that shift overlap their old place
+    threads.sync_block()  # rows that shift overlap their old place
     with when(index < count):
         memory.store_fields(new + index * size, words, min(8 * size, 32))

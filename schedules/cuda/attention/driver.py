@@ -29,7 +29,7 @@ from gqa_compiler.schedules.emit import choose, kernel_name, let, when
 from gqa_compiler.schedules.gpu.attention.driver import Call
 from gqa_compiler.schedules.gpu.attention.heads import place
 from gqa_compiler.schedules.gpu.attention.operands import Cache, row_bytes
-from gqa_compiler.schedules.gpu.launch import first_bucket
+from gqa_compiler.schedules.gpu.launch import Launcher, first_bucket, host_function
 from gqa_compiler.schedules.services import heap
 
 _COPY_BYTES = 1 << 15  # for one block
@@ -39,12 +39,12 @@ _LEAST_STEP_KEYS, _SHORT_KEYS = 128, 256  # of a split
 def attention(spec: AttentionSpec, schedules: Mapping[Machine, Schedule]) -> list[PrimFunc]:
     """The first bucket that holds the call's shape runs; the last one takes all that remain."""
     name = kernel_name("attention", spec, schedules)
-    return launch.host_function(name, lambda launcher: _Call(spec, schedules, launcher).run())
+    return host_function(name, lambda launcher: _Call(spec, schedules, launcher).run())
 
 
 class _Call(Call):
     def __init__(
-        self, spec: AttentionSpec, schedules: Mapping[Machine, Schedule], launcher: launch.Launcher
+        self, spec: AttentionSpec, schedules: Mapping[Machine, Schedule], launcher: Launcher
     ) -> None:
         super().__init__(spec, launcher)
         self.schedules = schedules

@@ -14,10 +14,12 @@ from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention.operands import Operands
 from gqa_compiler.schedules.cuda.attention.splits import Splits
-from gqa_compiler.schedules.cuda.device import BLOCK, LANE, WARP_INDEX, Registers, f32, i32
+from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.emit import kernel_name, let, size_parameter, when
+from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import Query
+from gqa_compiler.schedules.gpu.threads import BLOCK, Registers, f32, i32
 
 _WARPS = 4
 _CHANNEL_LANES, _SPLIT_LANES = 4, 8  # how a warp's lanes divide the work
@@ -67,7 +69,7 @@ def _merge(spec: AttentionSpec) -> None:
     empty = softmax.empty(f32(0.0))
     peak, total = Registers(1, initial=empty.peak), Registers(1, initial=empty.total)
     sums = Registers(count, initial=f32(0.0))
-    with device.strided(own, made, _SPLIT_LANES * _BATCH, unroll=False) as first:
+    with threads.strided(own, made, _SPLIT_LANES * _BATCH, unroll=False) as first:
         known, values = [State(peak[0], total[0])], [[*sums]]
         for wanted in (first + i * _SPLIT_LANES for i in range(_BATCH)):
             split = let(tirx.min(wanted, made - 1))

@@ -13,10 +13,11 @@ from gqa_compiler.attention import quantization, score
 from gqa_compiler.attention.softmax import Softmax, State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda import device, memory
-from gqa_compiler.schedules.cuda.device import ARITHMETIC, LANE, f32
+from gqa_compiler.schedules.cuda.device import ARITHMETIC, LANE
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.emit import Index, Memory, let
 from gqa_compiler.schedules.gpu.attention.operands import Cache, CheckedOperands, Entry, Query
+from gqa_compiler.schedules.gpu.threads import f32
 
 _SMALLEST_STEP = 1e-30
 

@@ -20,10 +20,12 @@ from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import Operands, span
 from gqa_compiler.schedules.cuda.attention.splits import Split, Splits
-from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX, Registers, f32, i32
+from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, when
+from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import Cache, cache_bits
+from gqa_compiler.schedules.gpu.threads import Registers, f32, i32
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def plain(spec: AttentionSpec, knobs: PlainKnobs) -> PrimFunc:
             splits.own(),
             let(memory.shared_memory() + WARP_INDEX * (4 * spec.head_size)),
         )
-        device.await_inputs()
+        threads.await_inputs()
         with when(split.first + WARP_INDEX < operands.sequence * spec.group):
             _Warp(operands, cache, split, staged).run(splits)
 
@@ -79,7 +81,7 @@ class _Warp:
         empty = softmax.empty(f32(0.0))
         peak, total = Registers(1, initial=empty.peak), Registers(1, initial=empty.total)
         sums = [Registers(span(spec), initial=f32(0.0)) for _ in pieces]
-        with device.strided(keys.start, keys.stop, WARP) as first:
+        with threads.strided(keys.start, keys.stop, WARP) as first:
             logit = self._logit(let(tirx.min(first + LANE, keys.stop - 1)))
             logit = let(softmax.masked(logit, first + LANE < keys.stop))
             state, earlier = softmax.raised(
@@ -89,7 +91,7 @@ class _Warp:
             peak[0], total[0] = state.peak, state.total + device.across(weights, tirx.Add)
             tile = [Registers(span(spec), initial=f32(0.0)) for _ in pieces]
             # Where a head needs only part of the warp, the parts take different keys.
-            with device.loop(lanes) as step:
+            with threads.loop(lanes) as step:
                 lane = let(step * (WARP // lanes) + LANE // lanes)
                 weight, key = device.from_lane(weights, lane), tirx.min(first + lane, keys.stop - 1)
                 for own, piece in zip(tile, pieces, strict=True):
@@ -117,7 +119,7 @@ class _Warp:
 
     def _logit(self, key: Expr) -> Expr:
         count, dot = span(self.spec), Registers(1, initial=f32(0.0))
-        with device.loop(self.spec.head_size // count) as step:
+        with threads.loop(self.spec.head_size // count) as step:
             query = memory.load_shared(self.staged + step * (4 * count), count)
             pairs = zip(query, self._read(self.keys, key, step * count), strict=True)
             dot[0] = dot[0] + sum(a * b for a, b in pairs)
@@ -128,7 +130,7 @@ class _Warp:
         operands, query, total = self.operands, self.query, self.operands.sizes["total"]
         row = operands.shown_scores(query)
         factor = operands.final_factor(query, state)
-        with device.strided(LANE, i32(total), WARP) as key:
+        with threads.strided(LANE, i32(total), WARP) as key:
             shown = Registers(1, initial=f32(0.0))
             with when(self.visible.contains(key)):
                 shown[0] = self._logit(key)

@@ -14,9 +14,9 @@ from gqa_compiler.attention.softmax import HIDDEN_SCORE, State
 from gqa_compiler.schedules.cuda import device, matrix
 from gqa_compiler.schedules.cuda.attention.operands import Operands
 from gqa_compiler.schedules.cuda.attention.splits import Split
-from gqa_compiler.schedules.cuda.device import Registers, f32, i32, u32
 from gqa_compiler.schedules.emit import let, when
 from gqa_compiler.schedules.gpu.attention.operands import Entry, Query
+from gqa_compiler.schedules.gpu.threads import Registers, f32, i32, u32
 
 # A peak may lag this far behind the scores. The weights then reach 256, which 16 bits still hold.
 _SLACK = 8.0

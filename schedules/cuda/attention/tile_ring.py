@@ -9,7 +9,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.lengths import is_borrowed
 from gqa_compiler.attention.mask import Interval
-from gqa_compiler.schedules.cuda import device, memory
+from gqa_compiler.schedules.cuda import memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.cache_update import append_head
 from gqa_compiler.schedules.cuda.attention.strip import RowBlock
@@ -19,11 +19,13 @@ from gqa_compiler.schedules.cuda.attention.tiled_layout import (
     Layout,
     TiledKnobs,
 )
-from gqa_compiler.schedules.cuda.device import LANE, THREAD, i32
+from gqa_compiler.schedules.cuda.device import LANE
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
 from gqa_compiler.schedules.emit import Index, i64, let, when
+from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, row_bytes
+from gqa_compiler.schedules.gpu.threads import THREAD, i32
 
 
 class TileRing:
@@ -41,7 +43,7 @@ class TileRing:
         """One thread draws the first keys and values into the L2 cache."""
         keys, step, size = self._block.keys, self._knobs.keys, row_bytes(self._spec)
         stop = let(tirx.min(keys.start + self._knobs.prefetch_kib * 1024 // (2 * size), keys.stop))
-        with device.strided(keys.start, stop, step, unroll=False) as first:
+        with threads.strided(keys.start, stop, step, unroll=False) as first:
             for side in self._sides:
                 run = side.as_bytes() + i64(first) * size
                 memory.prefetch_bytes(run, tirx.min(stop - first, step) * size)
@@ -96,7 +98,7 @@ class TileRing:
         """Stores the new tokens among the block's keys: in the cache, and in the first tiles."""
         block, knobs, layout = self._block, self._knobs, self._layout
         lanes, new = heads.lanes_per_head(self._spec), self._new_keys()
-        with device.strided(
+        with threads.strided(
             new.start + helper * (WARP // lanes), new.stop, HELPER_WARPS * WARP // lanes
         ) as first:
             position = let(tirx.min(first + LANE // lanes, new.stop - 1))

@@ -30,11 +30,13 @@ from gqa_compiler.schedules.cuda.attention.tiled_layout import (
     Layout,
     TiledKnobs,
 )
-from gqa_compiler.schedules.cuda.device import LANE, THREAD, WARP_INDEX, Registers, f32, i32, u32
+from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
 from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
 from gqa_compiler.schedules.emit import Index, branch, kernel_name, let, when
+from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Entry
+from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, i32, u32
 
 
 def padding_bytes(spec: AttentionSpec, machine: Machine, knobs: TiledKnobs) -> int:
@@ -70,7 +72,7 @@ class _Kernel:
         self.is_worker = self.helper < 0 if knobs.appends else tirx.const(True)
         if knobs.prefetch_kib:
             self._prefetch()
-        device.await_inputs()
+        threads.await_inputs()
         self.block = self._block(operands.entry(self.split.entry))
         self.ring = TileRing(self.block, self.cache, knobs, self.shared)
 
@@ -98,9 +100,9 @@ class _Kernel:
         factor = let(self.operands.score_factor(key_step))
         rows = [self.warp_row + i * matrix.ROWS for i in range(knobs.strips)]
         strips = [Strip(block, row, factor, layout.width) for row in rows]
-        with device.loop(ring.tiles) as tile:
+        with threads.loop(ring.tiles) as tile:
             memory.await_copies(knobs.stages - 2)
-            device.sync_block()
+            threads.sync_block()
             with when(self.is_worker):
                 ring.fetch(tile + (knobs.stages - 1))
                 own = self.key_warp * knobs.warp_keys
@@ -111,21 +113,21 @@ class _Kernel:
                     for strip, weights in zip(strips, scores, strict=True):
                         strip.rescale(strip.weigh(weights, first))
                     self._accumulate(strips, scores, address + layout.tile)
-        device.sync_block()
+        threads.sync_block()
         with when(self.is_worker):
             for row, strip in zip(rows, strips, strict=True):
                 self._stage_sums(row, strip)
-        device.sync_block()
+        threads.sync_block()
         self._write_results()
 
     def _prepare_step(self, key_step: Expr) -> None:
         """Both jobs usually take one or two warps, so they start from opposite ends."""
-        lanes, threads = heads.lanes_per_head(self.spec), HELPER_WARPS * WARP
+        lanes, helpers = heads.lanes_per_head(self.spec), HELPER_WARPS * WARP
         self.ring.append(HELPER_WARPS - 1 - self.helper)
         first = self.helper * (WARP // lanes)
-        with device.strided(first, self.block.rows, threads // lanes, unroll=False) as row:
+        with threads.strided(first, self.block.rows, helpers // lanes, unroll=False) as row:
             self._stage_queries([let(row + LANE // lanes)], key_step)
-        self._pad_queries(THREAD - self.knobs.workers, threads)
+        self._pad_queries(THREAD - self.knobs.workers, helpers)
 
     def _prepare_prompt(self, key_step: Expr) -> None:
         knobs, lanes = self.knobs, heads.lanes_per_head(self.spec)
@@ -140,10 +142,10 @@ class _Kernel:
                 with when(tirx.all(row < self.knobs.rows, piece.is_own)):
                     self._stage_channels(row, piece.channel, list(piece.values))
 
-    def _pad_queries(self, thread: Expr, threads: int) -> None:
+    def _pad_queries(self, thread: Expr, thread_count: int) -> None:
         size = self.spec.head_size
         if padding := (self.layout.width - size) // SPAN:
-            with device.strided(thread, self.knobs.rows * padding, threads) as index:
+            with threads.strided(thread, self.knobs.rows * padding, thread_count) as index:
                 channel = index % padding * SPAN + size
                 self._stage_channels(index // padding, channel, [f32(0.0)] * SPAN)
 
@@ -242,7 +244,7 @@ class _Kernel:
         """Merges the key warps."""
         knobs, count = self.knobs, 4 if self.knobs.key_warps > 1 else SPAN
         per_row = self.spec.head_size // count
-        with device.strided(THREAD, let(self.block.rows * per_row), knobs.threads) as index:
+        with threads.strided(THREAD, let(self.block.rows * per_row), knobs.threads) as index:
             row, channel = let(index // per_row), let(index % per_row * count)
             addresses = [self._sums_row(warp, row) for warp in range(knobs.key_warps)]
             states = [State(*memory.load_shared(a + 4 * self.layout.width, 2)) for a in addresses]

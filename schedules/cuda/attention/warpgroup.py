@@ -25,10 +25,12 @@ from gqa_compiler.schedules.cuda.attention.warpgroup_shared import (
     WarpgroupKnobs,
     shared_bytes,
 )
-from gqa_compiler.schedules.cuda.device import LANE, THREAD, Registers, f32, i32, ptx, u32
+from gqa_compiler.schedules.cuda.device import LANE, ptx
 from gqa_compiler.schedules.cuda.hopper import PANEL_ROW_BYTES, WARPGROUP, WARPGROUP_ROWS, Tile
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
 from gqa_compiler.schedules.emit import branch, kernel_name, let, when
+from gqa_compiler.schedules.gpu import threads
+from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, i32, u32
 
 _BATCH = 8  # pieces of heads whose loads a thread has in flight at once
 
@@ -42,14 +44,14 @@ def warpgroup(spec: AttentionSpec, machine: Machine, knobs: WarpgroupKnobs) -> P
         shared.initialize()
         branch(consumer.index < 0, producer.run, consumer.run)
 
-    return device.kernel(
+    kernel = device.kernel(
         kernel_name("attend_warpgroup", spec, machine, knobs),
         (1 + knobs.consumers) * WARPGROUP,
         body,
         shared_bytes=shared_bytes(spec, knobs),
         machine=machine,
-        whole_multiprocessor=True,
     )
+    return device.resident(kernel, 1)
 
 
 class _Consumer:
@@ -141,7 +143,7 @@ class _Consumer:
         finish(0, done)
         strip.weigh(scores, self.shared.first_key(block, 0))
         keep_weights()
-        with device.loop(tiles - 1) as tile:
+        with threads.loop(tiles - 1) as tile:
             use = let(done + tile + 1)
             self.shared.rings[0].await_full(use)
             ptx("bar.sync", u32(self.index + 1), u32(2 * WARPGROUP))
@@ -165,18 +167,16 @@ class _Consumer:
     def _clear_values_before_window(self, block: RowBlock, use: Expr, tile: Expr) -> None:
         """They may hold NaN too."""
         knobs, vectors = self.knobs, PANEL_ROW_BYTES // memory.VECTOR_BYTES
-        rows, threads = (
-            let(block.keys.start - self.shared.first_key(block, tile)),
-            knobs.consumers * WARPGROUP,
-        )
+        rows = let(block.keys.start - self.shared.first_key(block, tile))
+        thread_count = knobs.consumers * WARPGROUP
         with when(tirx.all(block.keys.start > 0, rows > 0)):
             self.shared.rings[1].await_full(use)
-            with device.strided(THREAD - WARPGROUP, rows * vectors, threads) as index:
+            with threads.strided(THREAD - WARPGROUP, rows * vectors, thread_count) as index:
                 address = self.shared.tile_address(1, use) + index * memory.VECTOR_BYTES
                 for panel in range(0, self.shared.tile_bytes, knobs.keys * PANEL_ROW_BYTES):
                     memory.store_shared(address + panel, [u32(0)] * 4)
             hopper.publish_shared()
-            ptx("bar.sync", u32(2 * knobs.consumers + 1), u32(threads))
+            ptx("bar.sync", u32(2 * knobs.consumers + 1), u32(thread_count))
 
     def _stage_output(self, buffer: Expr, first_row: Expr, strip: Strip) -> None:
         pairs = zip(strip.queries, strip.states(), strict=True)

@@ -16,12 +16,14 @@ from gqa_compiler.schedules.cuda import device, hopper, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.strip import RowBlock
 from gqa_compiler.schedules.cuda.attention.warpgroup_shared import HELPERS, Shared
-from gqa_compiler.schedules.cuda.device import THREAD, Registers, i32, ptx
+from gqa_compiler.schedules.cuda.device import ptx
 from gqa_compiler.schedules.cuda.hopper import PANEL_COLUMNS
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.emit import Index, branch, i64, let, when
+from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.heads import place
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Query
+from gqa_compiler.schedules.gpu.threads import THREAD, Registers, i32
 
 
 class Producer:
@@ -52,7 +54,7 @@ class Producer:
                 first = (THREAD - WARP) // lanes
                 with (
                     when(turn > 0),
-                    device.strided(first, rows, HELPERS // lanes, unroll=False) as row,
+                    threads.strided(first, rows, HELPERS // lanes, unroll=False) as row,
                 ):
                     self.shared.stage_queries(block, self.shared.buffer(turn), [row])
                 hopper.publish_shared()
@@ -70,7 +72,7 @@ class Producer:
         target = (cached + i64(first) * spec.head_size).rebased()
         _, width, _ = place(spec, "value")
         batch = self.knobs.registers[0] // 10  # vectors in flight
-        with device.strided(THREAD - WARP, count, batch * HELPERS, unroll=False) as start:
+        with threads.strided(THREAD - WARP, count, batch * HELPERS, unroll=False) as start:
             indices = [let(tirx.min(start + i * HELPERS, count - 1)) for i in range(batch)]
             loaded = [
                 memory.load_words(source + (i // per_row * width + i % per_row * 8), 16)
@@ -102,7 +104,7 @@ class Producer:
 
             device.await_inputs_only()  # this late, so that the first item's lengths are at hand
             feed(0, 0)
-            with device.loop(tiles, unroll=False) as tile:
+            with threads.loop(tiles, unroll=False) as tile:
                 with when(tile + 1 < tiles):
                     feed(0, tile + 1)
                 feed(1, tile)

@@ -11,13 +11,12 @@ from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.cuda import device, hopper, memory
+from gqa_compiler.schedules.cuda import hopper, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import Operands
 from gqa_compiler.schedules.cuda.attention.splits import Units
 from gqa_compiler.schedules.cuda.attention.strip import RowBlock
 from gqa_compiler.schedules.cuda.attention.tiled_layout import fits_tensor_cores
-from gqa_compiler.schedules.cuda.device import BLOCK, THREAD, Registers, f32, i32
 from gqa_compiler.schedules.cuda.hopper import (
     PANEL_COLUMNS,
     PANEL_ROW_BYTES,
@@ -27,6 +26,8 @@ from gqa_compiler.schedules.cuda.hopper import (
 )
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
 from gqa_compiler.schedules.emit import Index, let, size_parameter, when
+from gqa_compiler.schedules.gpu import threads
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32, i32
 
 HELPERS = WARPGROUP - WARP  # the threads of the first warpgroup that feed no tiles
 _BARRIERS_BYTES = 256
@@ -85,7 +86,7 @@ class Shared:
                 ring.initialize(self.knobs.consumers)
             self.query_ring.initialize(self.knobs.consumers * WARPGROUP, HELPERS)
             hopper.publish_shared()
-        device.sync_block()
+        threads.sync_block()
 
     @contextmanager
     def items(self) -> Iterator[tuple[Expr, RowBlock]]:

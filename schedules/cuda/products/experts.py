@@ -26,8 +26,9 @@ from gqa_compiler.schedules.cuda.products.driver import dispatch, multiply
 from gqa_compiler.schedules.cuda.products.operands import Operands, Stack
 from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, size_parameter
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.experts import THREADS, combine, layer_parameters, pick
+from gqa_compiler.schedules.gpu.experts import THREADS, combine, pick
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
+from gqa_compiler.schedules.gpu.parameters import experts_parameters
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, i32, u32
 from gqa_compiler.schedules.services import heap, require
 
@@ -59,9 +60,7 @@ def _run(
     launcher: Launcher,
 ) -> None:
     width, dtype = op.up.depth, op.up.dtype
-    x, logits = Memory.parameter("x", dtype), Memory.parameter("logits", dtype)
-    layers = [layer_parameters(op.up), layer_parameters(op.down)]
-    rows, output = size_parameter("rows"), Memory.parameter("output", dtype)
+    x, logits, layers, rows, output = experts_parameters(op)
     choices = let(rows * op.chosen)
     too_many = f"its rows choose {{}} experts in all, above the limit of {MAX_CHOICES}"
     require([Fault(choices > MAX_CHOICES, too_many, (choices,))], "MoE")

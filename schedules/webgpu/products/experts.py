@@ -5,9 +5,10 @@ from __future__ import annotations
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.ops import Experts
-from gqa_compiler.schedules.emit import Memory, kernel_name, let, size_parameter
-from gqa_compiler.schedules.gpu.experts import THREADS, combine, layer_parameters, pick
+from gqa_compiler.schedules.emit import kernel_name, let
+from gqa_compiler.schedules.gpu.experts import THREADS, combine, pick
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
+from gqa_compiler.schedules.gpu.parameters import experts_parameters
 from gqa_compiler.schedules.services import heap
 from gqa_compiler.schedules.webgpu.device import ARITHMETIC
 from gqa_compiler.schedules.webgpu.products.defaults import one_row
@@ -16,9 +17,7 @@ from gqa_compiler.schedules.webgpu.products.streaming import streaming
 
 def experts(op: Experts) -> list[PrimFunc]:
     def host(launch: Launcher) -> None:
-        values, logits = (Memory.parameter(name, op.up.dtype) for name in ("x", "logits"))
-        up, down = layer_parameters(op.up), layer_parameters(op.down)
-        rows, output = size_parameter("rows"), Memory.parameter("output", op.up.dtype)
+        values, logits, (up, down), rows, output = experts_parameters(op)
         choices = let(rows * op.chosen)
         picks = heap(choices, "int32")
         launch(pick(op), [rows], logits, picks)

@@ -17,7 +17,7 @@ typedef struct {
   int threads, shared_bytes;
 } gqa_kernel;
 
-/* From kernel_source.py. Kernel k is at k + m * gqa_kernel_count for machine m, or has no name. */
+/* From kernel_table.py. Kernel k is at k + m * gqa_kernel_count for machine m, or has no name. */
 extern const gqa_kernel gqa_kernels[];
 extern const int gqa_kernel_count, gqa_machine_count, gqa_generations[];
 extern const char gqa_architectures[];
