@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.schedules.emit import Index, Memory, call, i64, let
+from gqa_compiler.attention.buckets import Bucket
+from gqa_compiler.schedules.cuda.machine import Machine
+from gqa_compiler.schedules.emit import Index, Memory, call, i64, let, when
+from gqa_compiler.schedules.gpu.launch import first_bucket
+
+_Choice = TypeVar("_Choice")
 
 
-def generation() -> Expr:
-    """That of the Machine whose kernels are loaded."""
-    return let(tirx.call_extern("int64", "gqa_generation"))
+def dispatch(
+    schedules: Mapping[Machine, Sequence[tuple[Bucket, _Choice]]],
+    shape: tuple[Expr, Expr | None, Expr | None],
+    run: Callable[[Machine, _Choice], None],
+    *conditions: Expr,
+) -> None:
+    """If the conditions hold, runs `first_bucket` of the machine whose kernels are loaded."""
+    for machine, schedule in schedules.items():
+        loaded = let(tirx.call_extern("int64", "gqa_generation"))
+        with when(tirx.all(loaded == machine.generation, *conditions)):
+            first_bucket(schedule, shape, partial(run, machine))
 
 
 def multiprocessors() -> Expr:

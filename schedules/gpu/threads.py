@@ -84,7 +84,11 @@ def builtin(name: str, *arguments: Expr | str) -> None:
 
 
 def await_inputs() -> None:
-    """A kernel may start before the one ahead of it ends. Every kernel must call this."""
+    """A kernel may start before those ahead of it end. Every kernel must call this.
+
+    Until then it may only prefetch and read the library's weights, unless it always follows a
+    kernel that has waited.
+    """
     builtin("gqa_await_inputs")
 
 

@@ -1,8 +1,4 @@
-"""The host's part of the operator: check the shapes, and launch the bucket's kernels.
-
-The host never sees the lengths, so its launches depend on shapes alone, and one captured graph
-serves every step.
-"""
+"""The host's part of the operator: check the shapes, and launch the bucket's kernels."""
 
 from __future__ import annotations
 
@@ -29,7 +25,7 @@ from gqa_compiler.schedules.emit import choose, kernel_name, let, when
 from gqa_compiler.schedules.gpu.attention.driver import Call
 from gqa_compiler.schedules.gpu.attention.heads import place
 from gqa_compiler.schedules.gpu.attention.operands import Cache, row_bytes
-from gqa_compiler.schedules.gpu.launch import Launcher, first_bucket, host_function
+from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.services import heap
 
 _COPY_BYTES = 1 << 15  # for one block
@@ -54,9 +50,7 @@ class _Call(Call):
 
     def attend(self, cache: Cache) -> None:
         shape = self.sequence, self.sizes["total"], self.batch
-        for machine, schedule in self.schedules.items():
-            with when(launch.generation() == machine.generation):
-                first_bucket(schedule, shape, partial(self._attend, machine, cache))
+        launch.dispatch(self.schedules, shape, partial(self._attend, cache))
 
     def carry(self, target: Cache, source: Cache, *, appended: bool = False) -> None:
         spec = self.spec
@@ -72,7 +66,7 @@ class _Call(Call):
             grid = parts, 2 * spec.kv_heads, self.batch
             self.launch(self.carry_over, grid, *self.arguments, *caches, int(appended), parts)
 
-    def _attend(self, machine: Machine, cache: Cache, knobs: Knobs) -> None:
+    def _attend(self, cache: Cache, machine: Machine, knobs: Knobs) -> None:
         spec = self.spec
         if not (isinstance(knobs, TiledKnobs) and knobs.appends):
             append = self.append(leaves_values=isinstance(knobs, WarpgroupKnobs))

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from tvm import tirx
-from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.ops import Product, QuantizedLinear
 from gqa_compiler.schedules.cuda import device, launch, memory
 from gqa_compiler.schedules.cuda.machine import Machine
@@ -19,41 +16,26 @@ from gqa_compiler.schedules.cuda.products.defaults import Knobs, Schedule
 from gqa_compiler.schedules.cuda.products.operands import Operands
 from gqa_compiler.schedules.cuda.products.pipelined import PipelinedKnobs, pipelined
 from gqa_compiler.schedules.cuda.products.plain import PlainKnobs, plain
+from gqa_compiler.schedules.cuda.products.splits import ADDING_THREADS, add_splits, adding_span
 from gqa_compiler.schedules.cuda.products.streaming import StreamingKnobs, run_length, streaming
-from gqa_compiler.schedules.cuda.products.tiling import (
-    ADDING_THREADS,
-    Tiling,
-    add_splits,
-    adding_span,
-)
+from gqa_compiler.schedules.cuda.products.tiling import Tiling
 from gqa_compiler.schedules.cuda.products.warpgroup import WarpgroupKnobs, warpgroup
 from gqa_compiler.schedules.emit import Memory, choose, i64, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.launch import Launcher, first_bucket, host_function
+from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32
 from gqa_compiler.schedules.services import heap
 
-_Choice = TypeVar("_Choice")
 _PADDING_THREADS = 256
 
 
 def product(op: Product, schedules: Mapping[Machine, Schedule]) -> list[PrimFunc]:
     def host(launcher: Launcher) -> None:
         operands = Operands.declare(op)
-        dispatch(schedules, operands.rows, partial(multiply, launcher, operands))
+        rows, run = operands.rows, partial(multiply, launcher, operands)
+        launch.dispatch(schedules, (rows, None, None), run, rows > 0)
 
     return host_function(kernel_name("linear", op, schedules), host)
-
-
-def dispatch(
-    schedules: Mapping[Machine, Sequence[tuple[Bucket, _Choice]]],
-    rows: Expr,
-    run: Callable[[Machine, _Choice], None],
-) -> None:
-    """Runs the choice of the loaded machine for these rows."""
-    for machine, schedule in schedules.items():
-        with when(tirx.all(launch.generation() == machine.generation, rows > 0)):
-            first_bucket(schedule, (rows, None, None), partial(run, machine))
 
 
 def multiply(launcher: Launcher, operands: Operands, machine: Machine, knobs: Knobs) -> None:

@@ -18,11 +18,11 @@ from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.errors import GqaError
 from gqa_compiler.ops import Experts
-from gqa_compiler.schedules.cuda import device, memory
+from gqa_compiler.schedules.cuda import device, launch, memory
 from gqa_compiler.schedules.cuda.device import ARITHMETIC, ptx_result
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.schedules.cuda.products.defaults import Knobs, default_knobs
-from gqa_compiler.schedules.cuda.products.driver import dispatch, multiply
+from gqa_compiler.schedules.cuda.products.driver import multiply
 from gqa_compiler.schedules.cuda.products.operands import Operands, Stack
 from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, size_parameter
 from gqa_compiler.schedules.gpu import threads
@@ -81,7 +81,7 @@ def _run(
         grid = rows, -(-width // THREADS)
         launcher(combine(op, ARITHMETIC), grid, logits, picks, slots, values, output)
 
-    dispatch(schedules, rows, run)
+    launch.dispatch(schedules, (rows, None, None), run, rows > 0)
 
 
 def _sort(count: int) -> PrimFunc:

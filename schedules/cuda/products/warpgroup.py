@@ -22,8 +22,10 @@ from gqa_compiler.schedules.cuda.hopper import (
     Ring,
 )
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
+from gqa_compiler.schedules.cuda.products.left_operand import LeftOperand
 from gqa_compiler.schedules.cuda.products.operands import Operands, Stack, Tile
-from gqa_compiler.schedules.cuda.products.tiling import LeftOperand, Split, TileKnobs, Tiling
+from gqa_compiler.schedules.cuda.products.splits import Split
+from gqa_compiler.schedules.cuda.products.tiling import TileKnobs, Tiling
 from gqa_compiler.schedules.emit import Index, branch, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, u32
