@@ -36,6 +36,7 @@ typedef struct gqa_retired {
 typedef struct gqa_workspace {
   struct gqa_workspace* next;
   CUstream stream;
+  pthread_t thread;     /* that first used it */
   int captured;         /* a graph may refer to its blocks, so they must outlive their use here */
   gqa_retired* retired; /* such blocks */
   int scratch_in_use, block_count;

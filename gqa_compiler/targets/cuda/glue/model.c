@@ -205,12 +205,15 @@ int gqa_output_shapes(gqa_model* model, const DLTensor* inputs, int flags, int64
 static gqa_workspace* find_workspace(gqa_model* model) {
   const gqa_program* program = model->program;
   for (gqa_workspace* workspace = model->workspaces; workspace; workspace = workspace->next) {
-    if (workspace->stream == stream) return workspace;
+    /* That one handle names a different stream in each thread. */
+    int is_foreign = stream == CU_STREAM_PER_THREAD && !pthread_equal(workspace->thread, pthread_self());
+    if (workspace->stream == stream && !is_foreign) return workspace;
   }
   int blocks = GQA_SCRATCH_BLOCKS + program->slot_count + program->input_count + program->output_count;
   gqa_workspace* workspace = calloc(1, sizeof *workspace + blocks * sizeof(gqa_block));
   if (!workspace) return NULL;
   workspace->next = model->workspaces, workspace->stream = stream, workspace->block_count = blocks;
+  workspace->thread = pthread_self();
   return model->workspaces = workspace;
 }
 
