@@ -1,6 +1,7 @@
 """Times matrix products on a GPU, beside cuBLAS through PyTorch. Both replay CUDA graphs.
 
-A graph multiplies by several matrices in turn, so that none is still in the cache.
+A graph multiplies by several matrices in turn, so that none is still in the cache. The smallest
+int4 ones come to 40 MB, which may fit.
 """
 
 import tempfile
