@@ -9,13 +9,14 @@ from text_models import normal
 
 from gqa_compiler import load
 from gqa_compiler.block_layout import pack_codes
-from gqa_compiler.frontend import quantized
+from gqa_compiler.frontend import norms, quantized
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.reference.rounding import RoundingNoise
 from gqa_compiler.tools.tiny_llama import tiny_llama
 from gqa_compiler.tools.verify import verify
 from gqa_compiler.tools.verify_graph import GraphVerifier
 from gqa_compiler.tools.verify_products import ProductVerifier
+from gqa_compiler.tools.verify_unrounded import UnroundedVerifier
 
 
 def as_n_bits(x, weights, y):
@@ -75,12 +76,32 @@ def test_a_product_that_is_off_by_a_thousandth_fails(llama, monkeypatch):
     assert not passes(ProductVerifier(load(llama[1]).manifest, llama[0], 1))
 
 
-def test_a_weight_that_is_off_by_a_twentieth_fails(llama):
+def with_scaled_norm(model, factor):
     source = onnx.ModelProto()
-    source.CopyFrom(llama[0])
+    source.CopyFrom(model)
     weight = next(w for w in source.graph.initializer if w.name == "input_norm.weight")
-    weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight) * 1.05, weight.name))
-    assert not passes(GraphVerifier(load(llama[1]), source, 1))
+    weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight) * factor, weight.name))
+    return source
+
+
+def test_a_weight_that_is_off_by_a_twentieth_fails(llama):
+    assert not passes(GraphVerifier(load(llama[1]), with_scaled_norm(llama[0], 1.05), 1))
+
+
+def test_other_weights_fail_even_within_the_noise(llama):
+    compiled, source = load(llama[1]), with_scaled_norm(llama[0], 1.001)
+    assert passes(GraphVerifier(compiled, source, 1))
+    assert not passes(UnroundedVerifier(compiled, source, 1))
+
+
+@pytest.mark.parametrize("llama", [as_n_bits], indirect=True)
+def test_a_miscompiled_graph_fails_even_within_the_noise(llama, monkeypatch):
+    right = norms._emit
+    monkeypatch.setattr(
+        norms, "_emit", lambda c, x, w, _, keeps_sum: right(c, x, w, 1e-3, keeps_sum)
+    )
+    checks = list(UnroundedVerifier(load(llama[1]), llama[0], 1).checks(print))
+    assert [check.passed for check in checks[:2]] == [True, False]  # the weights, then a prompt
 
 
 def test_differences_are_held_against_the_noise():

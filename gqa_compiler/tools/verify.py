@@ -19,6 +19,7 @@ from gqa_compiler.tools.hosted_model import whole_model
 from gqa_compiler.tools.reports import Check, Progress, VerifyReport, describe_step
 from gqa_compiler.tools.verify_graph import GraphVerifier
 from gqa_compiler.tools.verify_products import ProductVerifier
+from gqa_compiler.tools.verify_unrounded import UnroundedVerifier
 
 ORACLE = "float64 oracle"
 
@@ -44,9 +45,12 @@ def verify(
         checks += graph.checks(say)
         notes = graph.notes
     if model is not None and not compiled.manifest.attention_only:
-        products = ProductVerifier(compiled.manifest, model, threads)
-        checks += products.checks(say)
-        notes += products.notes
+        for verifier in (
+            UnroundedVerifier(compiled, model, threads),
+            ProductVerifier(compiled.manifest, model, threads),
+        ):
+            checks += verifier.checks(say)
+            notes += verifier.notes
     return VerifyReport(all(check.passed for check in checks), checks, notes)
 
 

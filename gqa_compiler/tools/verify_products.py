@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from gqa_compiler import __version__
 from gqa_compiler.artifact.manifest import Manifest
-from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.cuda_layout import state_layout
 from gqa_compiler.frontend.source import ModelLike, load_model
 from gqa_compiler.reference.cache_format import Array
@@ -22,6 +18,7 @@ from gqa_compiler.reference.precision import peer_difference, relative_tolerance
 from gqa_compiler.reference.quantized_nodes import EXPERTS, LONGEST_BLOCK, weight_source
 from gqa_compiler.rewrites.analysis.nodes import made_by, operand, optional
 from gqa_compiler.runtime.model import load
+from gqa_compiler.tools.rebuild import CannotRebuildError, rebuilt
 from gqa_compiler.tools.reports import Check, Progress
 
 REFERENCE = "ONNX reference"
@@ -64,21 +61,20 @@ class ProductVerifier:
         if not self._products:
             return
         say(f"Checking {len(self._products)} kinds of product")
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            path, folder = Path(scratch, "products.onnx"), Path(scratch, "build")
-            try:
-                self._build(path, folder)
-            except (GqaError, ImportError, OSError) as error:
-                self.notes.append(f"The products were not checked one by one. {error}")
-                return
-            compiled, reference = load(folder, threads=self._threads), GraphReference(path)
-            feeds = {
-                f"x{i}.{k}": _on_the_grid(product, width, seed=k)
-                for i, product in enumerate(self._products)
-                for k, width in enumerate(product.inputs.values())
-            }
-            calls = [{name: x[:rows] for name, x in feeds.items()} for rows in ROWS]
-            results = [(compiled.run(None, call), reference.run(call)) for call in calls]
+        model = ir.Model(_side_by_side(self._products, self._source.graph), ir_version=10)
+        feeds = {
+            f"x{i}.{k}": _on_the_grid(product, width, seed=k)
+            for i, product in enumerate(self._products)
+            for k, width in enumerate(product.inputs.values())
+        }
+        calls = [{name: x[:rows] for name, x in feeds.items()} for rows in ROWS]
+        try:
+            with rebuilt(model, self._manifest) as (path, folder):
+                compiled, reference = load(folder, threads=self._threads), GraphReference(path)
+                results = [(compiled.run(None, call), reference.run(call)) for call in calls]
+        except CannotRebuildError as error:
+            self.notes.append(f"The products were not checked one by one. {error}")
+            return
         self.notes.append(
             "Of each kind of quantized product or experts, one node was compiled again for the "
             "artifact's target, with its own weights, and checked alone."
@@ -90,15 +86,6 @@ class ProductVerifier:
                 for ours, theirs in results
             )
             yield Check.of("product", product.name, REFERENCE, found)
-
-    def _build(self, path: Path, folder: Path) -> None:
-        if self._manifest.compiler_version != __version__:
-            raise GqaError(f"The artifact is from version {self._manifest.compiler_version}.")
-        from gqa_compiler.compiler import compile  # nothing else here needs TVM
-
-        model = ir.Model(_side_by_side(self._products, self._source.graph), ir_version=10)
-        ir.save(model, path, external_data="products.data")
-        compile(path, folder, self._manifest.target, arch=self._manifest.arch)
 
 
 def _product_at(node: ir.Node) -> _Product | None:

@@ -1,0 +1,68 @@
+"""Checks a model that rounds its activations through a second build, which does not.
+
+The noise of rounding can hide a whole wrong layer near the logits. The second build has the same
+weights and the same graph, and must match its source as closely as a float model does.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from gqa_compiler.artifact.manifest import WEIGHTS_FILE
+from gqa_compiler.frontend.cuda_layout import is_prepacked, state_layout
+from gqa_compiler.frontend.source import ModelLike, load_model
+from gqa_compiler.reference.quantized_nodes import rounding_decides
+from gqa_compiler.runtime.model import Model, load
+from gqa_compiler.tools.rebuild import CannotRebuildError, rebuilt
+from gqa_compiler.tools.reports import Check, Progress
+from gqa_compiler.tools.verify_graph import GraphVerifier
+
+SUBJECT = "unrounded"
+_NAMES = "genai_config.json"  # of the inputs and outputs
+
+
+class UnroundedVerifier:
+    def __init__(self, compiled: Model, source: ModelLike, threads: int | None) -> None:
+        self._compiled, self._threads = compiled, threads
+        self._source = load_model(source).model
+        self.notes: list[str] = []
+
+    def checks(self, say: Progress) -> Iterator[Check]:
+        graph = self._source.graph
+        if not rounding_decides(graph):
+            return
+        for node in graph:
+            node.attributes.pop("accuracy_level", None)
+            if is_prepacked(node):
+                state_layout(node, like=node)
+        say("Compiling the model again, without rounding")
+        try:
+            with rebuilt(self._source, self._compiled.manifest) as (path, folder):
+                yield from self._compare(path, folder, say)
+        except CannotRebuildError as error:
+            self.notes.append(f"The model was not checked without its rounding. {error}")
+
+    def _compare(self, source: Path, folder: Path, say: Progress) -> Iterator[Check]:
+        twin = load(folder, threads=self._threads)
+        if twin.manifest.files[WEIGHTS_FILE] == self._compiled.manifest.files[WEIGHTS_FILE]:
+            yield Check(SUBJECT, WEIGHTS_FILE, "checksum", True, None, None, "identical")
+        else:
+            reason = "This model gives other weights than the artifact has."
+            yield Check.failure(SUBJECT, WEIGHTS_FILE, "checksum", reason)
+        if rounding_decides(self._source.graph):
+            self.notes.append(
+                "The model's rounding cannot be turned off, so a second build checked only the "
+                "artifact's weights."
+            )
+            return
+        if (self._compiled.folder / _NAMES).is_file():
+            shutil.copyfile(self._compiled.folder / _NAMES, folder / _NAMES)
+        for check in GraphVerifier(twin, source, self._threads).checks(say):
+            yield replace(check, subject=SUBJECT)
+        self.notes.append(
+            "The model was compiled again without accuracy_level. That build must have the "
+            "artifact's weights, and match its source to the precision of its types."
+        )
