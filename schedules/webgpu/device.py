@@ -11,8 +11,6 @@ from gqa_compiler.attention.arithmetic import clamp, constant_like, lanes_of
 from gqa_compiler.schedules.emit import Index, Memory, let, when
 from gqa_compiler.schedules.floats import narrow, widen
 from gqa_compiler.schedules.gpu.threads import THREAD, builtin
-from gqa_compiler.schedules.gpu.threads import Shared as Shared
-from gqa_compiler.schedules.gpu.threads import across_threads as across_threads
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS
 
 

@@ -13,7 +13,7 @@ from gqa_compiler.ops import RmsNorm
 from gqa_compiler.schedules.emit import Memory, Variable, kernel_name, let
 from gqa_compiler.schedules.gpu.launch import one_kernel
 from gqa_compiler.schedules.gpu.parameters import norm_parameters
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, strided
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, across_threads, f32, strided
 from gqa_compiler.schedules.webgpu import device
 
 _MOST_THREADS = 256
@@ -37,7 +37,7 @@ def rms_norm(op: RmsNorm) -> list[PrimFunc]:
         with strided(THREAD * lanes, op.width, threads * lanes) as at:
             values = summed(at)
             squares.set(squares.get() + device.dot(values, values))
-        total = device.across_threads(squares.get(), tirx.Add, threads)
+        total = across_threads(squares.get(), tirx.Add, threads)
         factor = let(inverse_rms(total, op.width, op.epsilon))
         with strided(THREAD * lanes, op.width, threads * lanes) as at:
             values = summed(at)

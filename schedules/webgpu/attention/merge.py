@@ -22,7 +22,7 @@ from gqa_compiler.schedules.emit import (
     when,
 )
 from gqa_compiler.schedules.gpu.attention.operands import Query
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, i32, loop, sync_block
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Shared, f32, i32, loop, sync_block
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.attention.operands import Operands, kernel
 from gqa_compiler.schedules.webgpu.attention.rows import (
@@ -56,7 +56,7 @@ class Slots:
     write_vector: Callable[[Index, Expr], None]
 
     @staticmethod
-    def shared(pieces: int, vectors: int, memory: device.Shared) -> Slots:
+    def shared(pieces: int, vectors: int, memory: Shared) -> Slots:
         return Slots(pieces, vectors, memory.__getitem__, memory.__setitem__)
 
     def _places(self, slot: Index, piece: Expr) -> tuple[Expr, list[Expr]]:
@@ -147,7 +147,7 @@ def merge(shape: MergeShape) -> PrimFunc:
         partial = _own_splits(operands, partials, query, piece, way, ways)
         if ways > 1:
             vectors = piece_vectors(spec)
-            memory = device.Shared.of(ways * (lanes * vectors + 1), VECTOR)
+            memory = Shared.of(ways * (lanes * vectors + 1), VECTOR)
             slots = Slots.shared(lanes, vectors, memory)
             slots.write(way, lane, partial)
             sync_block()

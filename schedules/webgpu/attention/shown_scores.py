@@ -12,7 +12,17 @@ from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.emit import Variable, kernel_name, let, when
 from gqa_compiler.schedules.gpu.attention.operands import Query
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, i32, loop, strided, sync_block
+from gqa_compiler.schedules.gpu.threads import (
+    BLOCK,
+    THREAD,
+    Shared,
+    across_threads,
+    f32,
+    i32,
+    loop,
+    strided,
+    sync_block,
+)
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.attention import rows
 from gqa_compiler.schedules.webgpu.attention.operands import Operands, kernel
@@ -31,7 +41,7 @@ def shown_scores(spec: AttentionSpec) -> PrimFunc:
         entry, kv_head = operands.entry(BLOCK[2]), let(BLOCK[0] // spec.group)
         query, staged = (
             Query(entry, BLOCK[1], BLOCK[0]),
-            device.Shared.of(pieces * vectors, rows.VECTOR),
+            Shared.of(pieces * vectors, rows.VECTOR),
         )
         with strided(THREAD, pieces, _THREADS) as piece:
             values = operands.new_piece("query", query, piece)
@@ -57,9 +67,9 @@ def shown_scores(spec: AttentionSpec) -> PrimFunc:
                 own, *_ = softmax.merge(State(peak.get(), total.get()), State(logit(key), f32(1.0)))
                 peak.set(own.peak)
                 total.set(own.total)
-            highest = device.across_threads(peak.get(), tirx.Max, _THREADS)
+            highest = across_threads(peak.get(), tirx.Max, _THREADS)
             own, _ = softmax.raised(State(peak.get(), total.get()), highest)
-            state = State(highest, device.across_threads(own.total, tirx.Add, _THREADS))
+            state = State(highest, across_threads(own.total, tirx.Add, _THREADS))
             factor = operands.final_factor(query, state)
         row = operands.shown_scores(query)
         with strided(THREAD, i32(operands.sizes["total"]), _THREADS) as key:

@@ -17,7 +17,7 @@ from gqa_compiler.attention.lengths import is_borrowed
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.emit import kernel_name, let, when
 from gqa_compiler.schedules.gpu.attention.operands import Query
-from gqa_compiler.schedules.gpu.threads import THREAD, strided, sync_block
+from gqa_compiler.schedules.gpu.threads import THREAD, Shared, strided, sync_block
 from gqa_compiler.schedules.webgpu import device, limits
 from gqa_compiler.schedules.webgpu.attention.block import Block, WeightedSums, paired, zero
 from gqa_compiler.schedules.webgpu.attention.merge import Slots, merged, slot_vectors
@@ -80,7 +80,7 @@ class _Stream(Block):
         super().__init__(spec, knobs.rows, knobs.tile, reports=not is_split)
         self.is_split = is_split
         layout = self.layout = StreamingLayout(spec, knobs)
-        self.knobs, self.memory = knobs, device.Shared.of(layout.size, VECTOR)
+        self.knobs, self.memory = knobs, Shared.of(layout.size, VECTOR)
         self.key, self.key_lane = paired(knobs.key_lanes)
         self.way = let(THREAD // layout.channel_lanes)
         starts = range(0, layout.pieces, layout.channel_lanes)

@@ -18,7 +18,7 @@ from gqa_compiler.attention import mask
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.emit import Index, Variable, branch, kernel_name, let, when
-from gqa_compiler.schedules.gpu.threads import THREAD, i32, loop, strided, sync_block
+from gqa_compiler.schedules.gpu.threads import THREAD, Shared, i32, loop, strided, sync_block
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.attention.block import Block, WeightedSums, paired, zero
 from gqa_compiler.schedules.webgpu.attention.operands import kernel
@@ -103,7 +103,7 @@ class _Tiles(Block):
     def __init__(self, spec: AttentionSpec, knobs: TiledKnobs) -> None:
         super().__init__(spec, knobs.rows, knobs.tile)
         layout = self.layout = TiledLayout(spec, knobs)
-        self.knobs, self.memory = knobs, device.Shared.of(layout.size, VECTOR)
+        self.knobs, self.memory = knobs, Shared.of(layout.size, VECTOR)
         self.row, self.column = paired(knobs.across)
         starts = range(0, layout.pieces, knobs.across)
         self.own_pieces = [let(self.column + start) for start in starts]

@@ -11,7 +11,7 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.ops import Product
 from gqa_compiler.schedules.emit import Index, Memory, Variable, kernel_name, let, when
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, kernel, loop, sync_block
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Shared, f32, kernel, loop, sync_block
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.products.matrix import LANES, PANEL, run_steps
 from gqa_compiler.schedules.webgpu.products.operands import Operands, accumulated, form_of
@@ -83,7 +83,7 @@ def _reduce(
     column: Expr,
 ) -> None:
     threads, products = knobs.slices * ACROSS, operands.op.products
-    parts = device.Shared.of(knobs.rows * products * threads, f"float32x{LANES}")
+    parts = Shared.of(knobs.rows * products * threads, f"float32x{LANES}")
     for i, total in enumerate(total for totals in sums for total in totals):
         parts[THREAD + i * threads] = total.get()
     sync_block()

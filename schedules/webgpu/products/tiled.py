@@ -10,7 +10,7 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.ops import Product
 from gqa_compiler.schedules.emit import Index, Variable, kernel_name, let
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, kernel, loop, sync_block
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Shared, f32, kernel, loop, sync_block
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.products.matrix import LANES, PANEL, run_steps
 from gqa_compiler.schedules.webgpu.products.operands import Operands, accumulated, form_of
@@ -43,10 +43,8 @@ class _Tile:
         self.operands, self.knobs, self.op = operands, knobs, operands.op
         self.across, self.deep = knobs.columns // LANES, knobs.steps // LANES
         self.first_row, self.first_column = let(BLOCK[0] * knobs.rows), BLOCK[1] * knobs.columns
-        self.x = device.Shared.of(knobs.rows * self.deep, _VECTOR)
-        self.weights = [
-            device.Shared.of(knobs.steps * self.across, _VECTOR) for _ in operands.weights
-        ]
+        self.x = Shared.of(knobs.rows * self.deep, _VECTOR)
+        self.weights = [Shared.of(knobs.steps * self.across, _VECTOR) for _ in operands.weights]
 
     def multiply(self) -> None:
         knobs, across, deep = self.knobs, self.across, self.deep

@@ -21,8 +21,7 @@ export class Dispatcher {
 
   constructor(gpu, files, shaders, program) {
     [this.#gpu, this.#files, this.#shaders, this.#program] = [gpu, files, shaders, program];
-    const { limits, features } = gpu.device;
-    const fixed = { limit: (name) => limits[name], feature: (name) => +features.has(name) };
+    const fixed = { limit: (name) => gpu.device.limits[name] };
     this.values = Float64Array.from(program.values, (/** @type {any} */ entry) =>
       Array.isArray(entry) ? fixed[entry[0]]?.(entry[1]) : entry,
     );
