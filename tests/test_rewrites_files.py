@@ -66,6 +66,13 @@ def test_the_source_is_no_output(source, name):
     assert contents(source.parent) == before
 
 
+def test_a_file_of_another_kind_is_not_overwritten(tmp_path):
+    (settings := tmp_path / "genai_config.json").write_text("{}")
+    with pytest.raises(GqaError, match=r"not an \.onnx file"):
+        fuse(MODEL, settings)
+    assert settings.read_text() == "{}"
+
+
 def test_a_failed_write_keeps_the_earlier_output(source, monkeypatch):
     def full_disk(*_, **__):
         raise OSError("No space left on device")

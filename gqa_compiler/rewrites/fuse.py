@@ -30,6 +30,8 @@ def fuse(
         protected = [source.path, *_data_files(source.path)] if source.path else []
         if _is_among(path, protected):
             raise GqaError(f"{path} is part of the source model. Choose another output.")
+        if path.suffix.lower() != ".onnx" and path.exists() and path.stat().st_size:
+            raise GqaError(f"{path} exists and is not an .onnx file. Choose another output.")
     report = rewrite_for_runtime(source.model, right_padded=right_padded)
     with file_errors(f"write {path}"):
         _save(source.model, path, protected)
