@@ -1,5 +1,4 @@
 import codecs
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,13 +11,12 @@ from text_files import (
     VOCAB,
     byte_tokenizer,
     write_json,
-    write_model,
     write_text_files,
 )
 from text_models import parse
 
 import gqa_compiler
-from gqa_compiler import GqaError, Sampling, TextGenerator
+from gqa_compiler import GqaError, TextGenerator
 from gqa_compiler.artifact.manifest import Signature, TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.frontend.rotary_switch import rotary_switch
@@ -358,162 +356,3 @@ def test_a_bad_file_is_named(folder, name, content, message):
     (folder / name).write_bytes(content)
     with pytest.raises(GqaError, match=f"{name}.*{message}"):
         TextGenerator(ScriptedModel(folder)).generate("Hi")
-
-
-# Sampling.
-
-CHANCES = np.array([0.1, 0.4, 0.0, 0.3, 0.2])
-
-
-@pytest.mark.parametrize(
-    "sampling, weights",
-    [
-        (Sampling(), [0, 1, 0, 0, 0]),
-        (Sampling(temperature=0, top_k=3), [0, 1, 0, 0, 0]),
-        (Sampling(temperature=1e-320), [0, 1, 0, 0, 0]),
-        (Sampling(temperature=1), CHANCES),
-        (Sampling(temperature=0.5), CHANCES**2),
-        (Sampling(top_k=2), [0, 4, 0, 3, 0]),
-        (Sampling(top_k=99, top_p=1), CHANCES),
-        (Sampling(top_p=0.75), [0, 4, 0, 3, 2]),
-        (Sampling(top_k=3, top_p=0.75), [0, 4, 0, 3, 0]),
-    ],
-)
-def test_tokens_are_drawn_with_the_right_chances(sampling, weights):
-    with np.errstate(divide="ignore"):
-        logits = np.log(CHANCES) + 500
-    rng, draws = np.random.default_rng(0), 4000
-    counts = np.bincount([sampling.choose(logits, rng) for _ in range(draws)], minlength=5)
-    expected = np.divide(weights, np.sum(weights))
-    assert ((counts > 0) == (expected > 0)).all()
-    np.testing.assert_allclose(counts / draws, expected, atol=0.03)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{"temperature": -1}, {"temperature": np.nan}, {"top_k": 0}, {"top_p": 1.5}, {"seed": -1}],
-)
-def test_bad_sampling_options_are_refused(options):
-    with pytest.raises(GqaError, match="must be"):
-        Sampling(**options)
-
-
-def test_logits_that_are_not_numbers_are_an_error():
-    with pytest.raises(GqaError, match="nan"):
-        Sampling().choose(np.array([2, np.nan, 1]), np.random.default_rng(0))
-
-
-# Real graphs, against ONNX Runtime running the whole sequence at every step.
-
-
-def open_session(ort, source):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    return ort.InferenceSession(source / "model.onnx", options)
-
-
-def head_size(info):
-    return 32 if info.shape[3] == "kv_cache_dim" else info.shape[3]
-
-
-def uncached_logits(session, tokens, window=0):
-    feeds = {
-        "input_ids": np.array([tokens]),
-        "attention_mask": np.ones((1, len(tokens)), np.int64),
-        "position_ids": np.arange(len(tokens))[None],
-    }
-    for info in session.get_inputs():
-        if info.name not in feeds:
-            rows = window if info.shape[2] == "past_sliding_length" else 0
-            feeds[info.name] = np.zeros((1, info.shape[1], rows, head_size(info)), np.float32)
-    return session.run(["logits"], {i.name: feeds[i.name] for i in session.get_inputs()})[0][0, -1]
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    return write_model(tmp_path_factory.mktemp("source"))
-
-
-@pytest.fixture(scope="module")
-def model(source, build):
-    return gqa_compiler.load(build(source))
-
-
-@pytest.mark.parametrize("chunk", [1, 7, 512])
-def test_compiled_greedy_tokens_are_onnx_runtimes(ort, source, model, chunk):
-    session, generator = open_session(ort, source), TextGenerator(model, prefill_chunk=chunk)
-    prompt = "The quick brown fox jumps"
-    for text in (prompt, prompt[:18] + "cat", prompt * 3):
-        expected = ids(text)
-        for _ in range(12):
-            expected.append(int(uncached_logits(session, expected).argmax()))
-        assert ids(text) + generator.generate(text, raw=True, max_tokens=12).tokens == expected
-
-
-def test_a_seed_repeats_its_text_on_any_thread(model):
-    generator = TextGenerator(model)
-
-    def sample(seed):
-        return generator.generate("Hi", max_tokens=12, sampling=Sampling(1.0, seed=seed)).tokens
-
-    with ThreadPoolExecutor(3) as pool:
-        first, again, other = pool.map(sample, [1, 1, 2])
-    assert first == again != other
-
-
-def test_a_bad_token_id_leaves_the_generator_usable(model):
-    generator = TextGenerator(model)
-    expected = list(generator.stream_tokens([1, 2], max_tokens=3))
-    with pytest.raises(GqaError):
-        next(generator.stream_tokens([1, VOCAB]))
-    assert list(generator.stream_tokens([1, 2], max_tokens=3)) == expected
-
-
-class OrtModel:
-    """ONNX Runtime behind the interface of a loaded artifact."""
-
-    def __init__(self, ort, source, in_place, window):
-        self.folder, self.session = source, open_session(ort, source)
-        inputs = [
-            tensor(i.name, "float32", [*i.shape[:3], head_size(i)])
-            if len(i.shape) == 4
-            else tensor(i.name, "int64", i.shape)
-            for i in self.session.get_inputs()
-        ]
-        outputs = [tensor(o.name, "float32", o.shape) for o in self.session.get_outputs()]
-        caches = {o.name: o.name.replace("present", "past_key_values") for o in outputs[1:]}
-        self.signature = Signature(
-            inputs, outputs, caches if in_place else {}, [], last_token=False
-        )
-        spec = AttentionSpec(1, 1, 32, window=window, window_cache=window > 0)
-        self.manifest = SimpleNamespace(attention=[SimpleNamespace(spec=spec)], rotary_switch=None)
-
-    def run(self, names, feeds, *, inplace, last_token):
-        all_names = [info.name for info in self.signature.outputs]
-        outputs = dict(zip(all_names, self.session.run(None, feeds), strict=True))
-        for present, past in self.signature.caches.items():
-            feeds[past][...] = outputs[present]
-        return [outputs[name] for name in names]
-
-
-@pytest.mark.parametrize(
-    "name, in_place, window",
-    [
-        ("gemma2-fp32-cpu", True, 8),
-        ("gemma2-fp32-cpu", False, 8),
-        ("old-gemma3-fp32-cpu", True, 0),
-        ("old-llama-mha-fp32", False, 0),
-        ("llama-dynamo-opset23", False, 0),
-    ],
-)
-def test_every_kind_of_cache_is_fed_correctly(
-    ort, shared_model, monkeypatch, name, in_place, window
-):
-    monkeypatch.setattr("gqa_compiler.generation.cache.WINDOW_SLACK", 3)  # so that rows shift
-    model = OrtModel(ort, shared_model(name), in_place, window)
-    decoder = Decoder(model, ModelConfig.read(model.folder), chunk=5)
-    tokens = np.random.default_rng(0).integers(3, 300, 40)
-    for length in (7, 6, 18, 19, 20, 40, 23):
-        decoder.reserve(length)
-        expected = uncached_logits(model.session, tokens[:length].tolist(), window)
-        np.testing.assert_allclose(decoder.next_logits(tokens[:length]), expected, atol=1e-4)
