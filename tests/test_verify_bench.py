@@ -232,7 +232,7 @@ def test_no_side_is_timed_while_the_others_threads_spin(monkeypatch):
 SCRIPTS = {
     "attention.py": (
         "--geometry 4,2,32 --shape 1,700 --feature window-full-cache --rounds 1",
-        "| window-full-cache | decode | 1 |",
+        "| window-full-cache | decode | the rival | 1 |",
     ),
     "whole_model.py": (
         "{source} --artifact {artifact} --context 20 --phase decode --greedy 4 --rounds 1",
