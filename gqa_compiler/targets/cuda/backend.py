@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from gqa_compiler import ops
@@ -29,13 +28,13 @@ from gqa_compiler.schedules.cuda.products.dequantize import PANEL
 from gqa_compiler.schedules.cuda.products.driver import product
 from gqa_compiler.schedules.cuda.products.experts import experts
 from gqa_compiler.schedules.cuda.rms_norm import rms_norm
-from gqa_compiler.schedules.gpu.checked_inputs import check_indices, check_padding, quantized_lookup
-from gqa_compiler.schedules.gpu.generic import generic_kernels
+from gqa_compiler.schedules.gpu.checked_inputs import quantized_lookup
 from gqa_compiler.schedules.gpu.launch import is_kernel
 from gqa_compiler.targets.cpu.processor import find_processor
 from gqa_compiler.targets.cpu.toolchain import CCompiler, kernel_object
 from gqa_compiler.targets.cuda.kernel_table import kernel_table
 from gqa_compiler.targets.cuda.toolchain import GLUE, TARGET, Nvcc, kernel_source
+from gqa_compiler.targets.gpu_backend import GpuBackend
 from gqa_compiler.targets.program_source import program_source
 from gqa_compiler.tuning.space import Chooser, Space
 from gqa_compiler.tuning.workloads import Workload
@@ -57,11 +56,12 @@ def search_space(arch: str, workload: Workload) -> Space | None:
     return spaces.space(workload, machine) if isinstance(workload, AttentionSpec) else None
 
 
-class CudaBackend:
+class CudaBackend(GpuBackend):
     panel = 1  # each column of a matrix is contiguous
     quantized_panel = PANEL
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
+        super().__init__(TARGET)
         self._choose = choose
         self._machines = _find_machines(arch)
         self._cache = ArtifactCache()
@@ -71,14 +71,7 @@ class CudaBackend:
         self._compiler = CCompiler(
             self._host, self._cache, GLUE, includes=[self._nvcc.include_folder]
         )
-        self._functions: dict[ops.Op, list[PrimFunc]] = {}
-        self._generic_kernels: dict[str, PrimFunc] = {}
         self.arch = ",".join(machine.name for machine in self._machines)
-
-    def kernel(self, op: ops.Op) -> list[PrimFunc]:
-        if op not in self._functions:
-            self._functions[op] = self._generate(op)
-        return self._functions[op]
 
     def _generate(self, op: ops.Op) -> list[PrimFunc]:
         match op:
@@ -94,16 +87,7 @@ class CudaBackend:
                 return rms_norm(op)
             case ops.Lookup():
                 return checked_inputs.lookup(op)
-            case ops.CheckIndices():
-                return check_indices(op)
-            case ops.CheckPadding():
-                return check_padding(op)
         raise AssertionError(f"{op} needs no kernel")
-
-    def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
-        host, *kernels = generic_kernels(function, inputs, sizes, TARGET)
-        self._generic_kernels |= {str(kernel.attrs["global_symbol"]): kernel for kernel in kernels}
-        return host
 
     def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
         return [

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from tvm.ir import Var
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
@@ -16,8 +15,6 @@ from gqa_compiler.artifact.manifest import WEIGHTS_FILE, BucketInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Plan
-from gqa_compiler.schedules.gpu.checked_inputs import check_indices, check_padding
-from gqa_compiler.schedules.gpu.generic import generic_kernels
 from gqa_compiler.schedules.webgpu import spaces
 from gqa_compiler.schedules.webgpu.attention.driver import attention
 from gqa_compiler.schedules.webgpu.lookup import lookup
@@ -26,6 +23,7 @@ from gqa_compiler.schedules.webgpu.products.driver import product
 from gqa_compiler.schedules.webgpu.products.experts import experts
 from gqa_compiler.schedules.webgpu.products.matrix import PANEL
 from gqa_compiler.schedules.webgpu.rms_norm import rms_norm
+from gqa_compiler.targets.gpu_backend import GpuBackend
 from gqa_compiler.targets.webgpu.dispatch_plan import ProgramTracer, weight_offsets
 from gqa_compiler.targets.webgpu.host_files import host_files
 from gqa_compiler.targets.webgpu.shader_set import ShaderSet
@@ -34,7 +32,6 @@ from gqa_compiler.tuning.workloads import Workload
 
 PLAN_FILE = "plan.json"
 ARCHS = ("any", "nvidia", "h100", "amd", "apple", "intel", "qualcomm", "arm")
-_TARGET = Target("webgpu")
 
 
 def _find_arch(arch: str | None) -> str:
@@ -51,20 +48,14 @@ def search_space(arch: str, workload: Workload) -> Space | None:
     return spaces.space(workload, arch) if isinstance(workload, AttentionSpec) else None
 
 
-class WebGpuBackend:
+class WebGpuBackend(GpuBackend):
     """Every artifact runs on every GPU. The architecture only says whose tuning records count."""
 
     panel = quantized_panel = PANEL
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
+        super().__init__(Target("webgpu"))
         self.arch, self._choose = _find_arch(arch), choose
-        self._functions: dict[ops.Op, list[PrimFunc]] = {}
-        self._generic_kernels: dict[str, PrimFunc] = {}
-
-    def kernel(self, op: ops.Op) -> list[PrimFunc]:
-        if op not in self._functions:
-            self._functions[op] = self._generate(op)
-        return self._functions[op]
 
     def _generate(self, op: ops.Op) -> list[PrimFunc]:
         match op:
@@ -79,16 +70,7 @@ class WebGpuBackend:
                 return rms_norm(op)
             case ops.Lookup() | ops.QuantizedLookup():
                 return lookup(op)
-            case ops.CheckIndices():
-                return check_indices(op)
-            case ops.CheckPadding():
-                return check_padding(op)
         raise AssertionError(f"{op} needs no kernel")
-
-    def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
-        host, *kernels = generic_kernels(function, inputs, sizes, _TARGET)
-        self._generic_kernels |= {str(kernel.attrs["global_symbol"]): kernel for kernel in kernels}
-        return host
 
     def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
         return self._choose(spaces.space(spec, self.arch))
