@@ -4,7 +4,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-from test_quantized import on_the_int8_grid
 from text_models import assert_same, normal, parse, session
 
 import gqa_compiler
@@ -47,19 +46,8 @@ FORMS = {
 
 @pytest.mark.parametrize("graph, outcome", FORMS.values(), ids=FORMS)
 def test_dequantized_weights(build, graph, outcome):
-    model, feeds = gqa_compiler.load(build(graph)), {"x": on_the_int8_grid(3, DEPTH, "float32")}
+    model, feeds = gqa_compiler.load(build(graph)), {"x": normal(3, DEPTH)}
     assert outcome in model.manifest.rewrites[0]
-    assert_same(model.run(None, feeds), ReferenceEvaluator(graph).run(None, feeds), 1e-4)
-
-
-def test_an_input_that_the_model_quantizes_is_not_rounded_again(build):
-    graph = f"""(uint8[r, {DEPTH}] q) => (float[r, {WIDTH}] y) {{
-        x = DequantizeLinear(q, step, zero)  w = DequantizeLinear(codes, scales)  y = MatMul(x, w)
-    }}"""
-    weights = {"codes": codes(np.int8, DEPTH, WIDTH), "scales": normal(WIDTH) / 64}
-    graph = parse(graph, step=np.float32(0.01), zero=np.uint8(20), **weights)
-    model, feeds = gqa_compiler.load(build(graph)), {"q": codes(np.uint8, 3, DEPTH)}
-    assert KEPT in model.manifest.rewrites[0]
     assert_same(model.run(None, feeds), ReferenceEvaluator(graph).run(None, feeds), 1e-4)
 
 

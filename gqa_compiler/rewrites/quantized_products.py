@@ -51,10 +51,6 @@ def _dequantized(rewriter: Rewriter, node: ir.Node) -> str | None:
     if block and (block < 16 or block & (block - 1)):
         raise Unproven(f"block_size={block} is not a power of two from 16 up")
     result = _product(rewriter, operand(node, 0), codes, scales, zeros, depth_axis, block)
-    has_own_grid = made_by(operand(node, 0), "DequantizeLinear") is not None
-    if turn is None and not has_own_grid and (product := result.producer()):
-        # ONNX Runtime rewrites this form in the same way, and lets it round its input to int8.
-        product.attributes["accuracy_level"] = ir.AttrInt64("accuracy_level", 4)
     rewriter.replace(node.outputs[0], result)
     return "its weights stay quantized"
 
