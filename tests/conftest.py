@@ -1,6 +1,7 @@
 """Fixtures that several test files use."""
 
 import shutil
+import signal
 from functools import cache
 from pathlib import Path
 
@@ -28,6 +29,11 @@ def pytest_addoption(parser):
         action="store_true",
         help="check every WebGPU artifact with Tint, and fail where a tool for WebGPU is missing",
     )
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):
