@@ -64,14 +64,10 @@ class Strip:
 class LinearKernel:
     """Quantized products override how the input is prepared and how a block is multiplied."""
 
-    weight_type: str | None = None  # if not the input's
-
     def __init__(self, op: Product, machine: Machine, knobs: LinearKnobs) -> None:
         self.op, self.knobs, self.simd = op, knobs, Simd(machine.lanes)
         self.x = Memory.parameter("x", op.dtype)
-        self.weights = [
-            Memory.parameter("weights", self.weight_type or op.dtype) for _ in range(op.products)
-        ]
+        self.weights = [Memory.parameter("weights", op.weight_dtype) for _ in range(op.products)]
         self.operands = [Memory.parameter("operand", dtype) for dtype, _ in op.operands]
         self.rows = size_parameter("rows")
         self.output = Memory.parameter("output", op.output_dtype)
@@ -82,7 +78,7 @@ class LinearKernel:
     def run(self) -> None:
         op, knobs = self.op, self.knobs
         self.prepare_input()
-        panels = -(-op.width // op.panel)
+        panels = op.panels
         row_blocks = let(tirx.ceildiv(self.rows, knobs.task_rows))
         strips = tirx.ceildiv(self.rows, tirx.max(row_blocks, 1) * knobs.register_rows)
         block_rows = let(strips * knobs.register_rows)

@@ -50,8 +50,6 @@ def quantized_linear(op: QuantizedLinear, machine: Machine) -> PrimFunc:
 
 
 class _BlockKernel(LinearKernel):
-    weight_type = "uint8"
-
     def __init__(self, op: QuantizedLinear, machine: Machine, knobs: LinearKnobs) -> None:
         self.form, self.machine, self.whole_input = op.form, machine, op.whole_input
         super().__init__(op, machine, knobs)

@@ -10,9 +10,9 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.buckets import Bucket
+from gqa_compiler.schedules.buckets import first_bucket
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.schedules.emit import Index, Memory, call, i64, let, when
-from gqa_compiler.schedules.gpu.launch import first_bucket
 
 _Choice = TypeVar("_Choice")
 

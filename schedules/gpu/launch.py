@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from tvm import tirx
-from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention.buckets import Bucket
-from gqa_compiler.schedules.emit import Index, Memory, branch, call, function, i64
+from gqa_compiler.schedules.emit import Index, Memory, call, function, i64
 from gqa_compiler.schedules.gpu import threads as device
 
 Argument = Memory | Index
-_Choice = TypeVar("_Choice")
 
 
 def stub_name(kernel: PrimFunc) -> str:
@@ -45,20 +40,6 @@ def host_function(name: str, body: Callable[[Launcher], None]) -> list[PrimFunc]
     """The function, then its kernels."""
     launch = Launcher()
     return [function(name, lambda: body(launch)), *launch.kernels.values()]
-
-
-def first_bucket(
-    schedule: Sequence[tuple[Bucket, _Choice]],
-    shape: tuple[Expr, Expr | None, Expr | None],
-    run: Callable[[_Choice], None],
-) -> None:
-    """Runs the first that holds the tokens, length and batch. The last takes all that remain."""
-    (bucket, choice), *others = schedule
-    if not others:
-        run(choice)
-        return
-    holds = tirx.all(*bucket.conditions(*shape))
-    branch(holds, partial(run, choice), partial(first_bucket, others, shape, run))
 
 
 def one_kernel(

@@ -86,7 +86,7 @@ class ProgramTracer:
                 )
             size = np.dtype(info.dtype).itemsize
             self._bytes.append(_folded("*", [size, *map(self._term, shape)]))
-        self._first_weight = len(self._bytes)
+        self._weight_numbers = {at: i for i, at in enumerate(self._weights, len(self._bytes))}
         self._bytes += self._weights.values()
         self._first_slot = len(self._bytes)
         self._workspace = [list(map(self._term, sizes)) for sizes in plan.slots]
@@ -158,8 +158,7 @@ class ProgramTracer:
     def _buffer(self, buffer: Buffer) -> Term:
         index = buffer.index
         if buffer.place == "weights":
-            places = {offset: i for i, offset in enumerate(self._weights, self._first_weight)}
-            return _mapped(self._term(index), places)
+            return _mapped(self._term(index), self._weight_numbers)
         if buffer.place == "workspace":
             return self._first_slot + index
         if buffer.place == "input":

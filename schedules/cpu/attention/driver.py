@@ -13,6 +13,7 @@ from gqa_compiler.attention import lengths as length_rules
 from gqa_compiler.attention import mask, rotary
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.buckets import first_bucket
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention import tasks
 from gqa_compiler.schedules.cpu.attention.cache_update import (
@@ -28,7 +29,6 @@ from gqa_compiler.schedules.cpu.machine import Machine
 from gqa_compiler.schedules.emit import (
     Memory,
     Variable,
-    branch,
     call,
     choose,
     function,
@@ -111,7 +111,8 @@ def _entry(
             count = operands.batch * spec.heads * operands.sequence * sizes["total"]
             recorded = host.heap(count)
         arguments.append(recorded.address)
-    _dispatch(operands, longest, choices, arguments)
+    shape = operands.sequence, longest, operands.batch
+    first_bucket(choices, shape, lambda name: call(name, *arguments))
     if spec.qk_output != "none":
         write_qk_output(operands, recorded)
     if spec.window_cache:
@@ -160,15 +161,3 @@ def _working_cache(present: Cache) -> tuple[Cache, Expr]:
     keys = stage.unless(tirx.Not(is_staged), present.keys)
     values = (stage + count).unless(tirx.Not(is_staged), present.values)
     return Cache(operands, keys, values, rows, is_staged), shifts.get()
-
-
-def _dispatch(
-    operands: Operands, longest: Expr, choices: Sequence[tuple[Bucket, str]], arguments: list[Expr]
-) -> None:
-    (bucket, name), *others = choices
-    run = partial(call, name, *arguments)
-    if not others:
-        run()
-        return
-    holds = tirx.all(*bucket.conditions(operands.sequence, longest, operands.batch))
-    branch(holds, run, partial(_dispatch, operands, longest, others, arguments))

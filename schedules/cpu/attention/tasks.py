@@ -63,7 +63,7 @@ class Task:
     def tiles(self, size: int) -> Iterator[tuple[Interval, Memory, Memory]]:
         """Loops over the tiles: their positions, first key and first value."""
         with loop(tirx.ceildiv(self.keys.size, size)) as index:
-            tile = _named(self.keys.piece(index, size))
+            tile = self.keys.piece(index, size).named(let)
             yield tile, *self.cache.at(self.entry, self.kv_head, self.lengths, tile.start)
 
 
@@ -74,10 +74,6 @@ class Result:
     peaks: Memory
     totals: Memory
     sums: Memory
-
-
-def _named(interval: Interval) -> Interval:
-    return Interval(let(interval.start), let(interval.stop))
 
 
 def attend(
@@ -147,11 +143,11 @@ def _task(
     lengths = operands.lengths(entry)
     live = let(tirx.max(tirx.min(lengths.new * spec.group - first_row, rows), 0))
     tokens = first_row // spec.group, tirx.ceildiv(first_row + live, spec.group)
-    queries = _named(Interval(*(lengths.past + token for token in tokens)))
-    keys = _named(mask.visible_to_any(spec, queries, lengths.total))
+    queries = Interval(*(lengths.past + token for token in tokens)).named(let)
+    keys = mask.visible_to_any(spec, queries, lengths.total).named(let)
     share = let(tirx.max(tirx.ceildiv(keys.size, splits * lanes) * lanes, _SMALLEST_SPLIT))
-    unmasked = _named(mask.visible_to_all(spec, queries, lengths.total))
-    own, kv_head = _named(keys.piece(split, share)), let(head % spec.kv_heads)
+    unmasked = mask.visible_to_all(spec, queries, lengths.total).named(let)
+    own, kv_head = keys.piece(split, share).named(let), let(head % spec.kv_heads)
     return Task(cache, scores_out, entry, kv_head, lengths, first_row, live, own, unmasked)
 
 

@@ -10,10 +10,11 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.buckets import first_bucket
 from gqa_compiler.schedules.emit import Memory, branch, choose, kernel_name, let, when
 from gqa_compiler.schedules.gpu.attention.driver import Call
 from gqa_compiler.schedules.gpu.attention.operands import Cache
-from gqa_compiler.schedules.gpu.launch import Launcher, first_bucket, host_function
+from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.services import heap
 from gqa_compiler.schedules.webgpu import device, limits
 from gqa_compiler.schedules.webgpu.attention import cache_update, merge
