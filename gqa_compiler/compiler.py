@@ -12,7 +12,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from gqa_compiler import __version__, pipeline
-from gqa_compiler.artifact import weights_file
+from gqa_compiler.artifact import companions, weights_file
 from gqa_compiler.artifact.manifest import AttentionInfo, FileInfo, Manifest, TensorInfo
 from gqa_compiler.artifact.staging import staged
 from gqa_compiler.attention.node_form import as_ort_may_pass
@@ -32,16 +32,6 @@ from gqa_compiler.targets.backend import OrtBackend
 from gqa_compiler.tuning.lookup import Lookup
 from gqa_compiler.tuning.stores import Location
 from gqa_compiler.weights import WeightTable
-
-# Text generation needs these, so they travel with the artifact.
-COMPANION_FILES = (
-    "chat_template.jinja",
-    "genai_config.json",
-    "generation_config.json",
-    "special_tokens_map.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-)
 
 
 @dataclass(frozen=True)
@@ -171,6 +161,6 @@ def _copy_companions(model_file: Path, folder: Path) -> None:
     beside = model_file.absolute().parent
     # A model hub keeps the graphs in onnx/ and the tokenizer above it.
     homes = [beside, beside.parent] if beside.name == "onnx" else [beside]
-    for name in COMPANION_FILES:
+    for name in companions.NAMES:
         if found := next((home / name for home in homes if (home / name).is_file()), None):
             shutil.copyfile(found, folder / name)

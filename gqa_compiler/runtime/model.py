@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gqa_compiler.artifact import swap
+from gqa_compiler.artifact import companions, swap
 from gqa_compiler.artifact.manifest import Manifest, Signature, TensorInfo
 from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import tensors
@@ -84,6 +84,8 @@ class Model(ABC):
         self, folder: Path, manifest: Manifest, threads: int, attention: int | None = None
     ) -> None:
         self.folder, self.manifest, self.threads = folder, manifest, threads
+        # The tokenizer and its like by file name, as they were at load. The folder may change.
+        self.companions: Mapping[str, bytes] = companions.read(folder) if attention is None else {}
         self.signature: Signature = (
             manifest if attention is None else manifest.attention[attention]
         ).signature
