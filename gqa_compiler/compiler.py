@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from gqa_compiler import __version__, pipeline
-from gqa_compiler.artifact import companions, weights_file
+from gqa_compiler.artifact import weights_file
 from gqa_compiler.artifact.manifest import AttentionInfo, FileInfo, Manifest, TensorInfo
 from gqa_compiler.artifact.staging import staged
 from gqa_compiler.attention.node_form import as_ort_may_pass
@@ -120,8 +119,8 @@ def compile(
             numbers = {form: 1 + list(nodes).index(form.spec) for form in forms}
             backend.export_for_ort(plans, kernels, numbers, folder)
         report("Writing the manifest")
-        if source.path is not None:
-            _copy_companions(source.path, folder)
+        if source.files is not None:
+            source.files.copy_companions(folder)
         attention = [
             AttentionInfo(spec, names, backend.buckets(spec), plan.signature())
             for (spec, names), plan in zip(nodes.items(), plans[1:], strict=True)
@@ -155,12 +154,3 @@ def _import(
 
 def _attention_program(spec: AttentionSpec, weights: WeightTable) -> Program:
     return _import(ir.from_proto(attention_model(spec)), weights)[0]
-
-
-def _copy_companions(model_file: Path, folder: Path) -> None:
-    beside = model_file.absolute().parent
-    # A model hub keeps the graphs in onnx/ and the tokenizer above it.
-    homes = [beside, beside.parent] if beside.name == "onnx" else [beside]
-    for name in companions.NAMES:
-        if found := next((home / name for home in homes if (home / name).is_file()), None):
-            shutil.copyfile(found, folder / name)

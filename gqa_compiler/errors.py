@@ -55,5 +55,9 @@ def file_errors(action: str) -> Iterator[None]:
 def refuse_lfs_pointer(path: Path) -> None:
     """A clone without Git LFS has these in place of its large files."""
     with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise GqaError(f"{path} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")
+        refuse_lfs_content(file.read(len(_LFS_POINTER)), path)
+
+
+def refuse_lfs_content(content: bytes, path: Path) -> None:
+    if content.startswith(_LFS_POINTER):
+        raise GqaError(f"{path} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")

@@ -17,6 +17,7 @@ from text_models import parse
 
 import gqa_compiler
 from gqa_compiler import GqaError, TextGenerator
+from gqa_compiler.artifact import companions
 from gqa_compiler.artifact.manifest import Signature, TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.frontend.rotary_switch import rotary_switch
@@ -25,7 +26,7 @@ from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder
 from gqa_compiler.generation.text import TextCodec
 
-TOKENIZER = byte_tokenizer().compile()
+TOKENIZER = byte_tokenizer()
 
 
 def ids(text):
@@ -49,6 +50,7 @@ class ScriptedModel:
 
     def __init__(self, folder, reply=(), *, in_place=True, rows="rows", extra_inputs=()):
         self.folder, self.reply, self.in_place = folder, list(reply), in_place
+        self.companions = companions.read(folder)
         self.seen, self.fed, self.pasts = [], [], []
         names = ["input_ids", "attention_mask", "position_ids", *extra_inputs]
         past = tensor("past_key_values.0.key", "float32", ["batch", 1, rows, 1])
@@ -222,7 +224,7 @@ def test_phi3_generates_across_its_switch_as_if_nothing_were_cached(build, share
     tokens = np.arange(3, 39)
 
     def decoder(chunk):
-        made = Decoder(model, ModelConfig.read(model.folder), chunk)
+        made = Decoder(model, ModelConfig.of(model), chunk)
         made.reserve(len(tokens))
         return made
 
@@ -236,7 +238,7 @@ def test_tables_that_only_a_provider_switches_end_the_context(folder):
     options = {"provider_options": [{"webgpu": {"multiRotaryCacheConcatOffset": "40"}}]}
     settings = {"context_length": 99, "decoder": {"session_options": options}}
     write_json(folder / "genai_config.json", model=settings)
-    assert ModelConfig.read(folder).context_length == 40
+    assert ModelConfig.of(ScriptedModel(folder)).context_length == 40
 
 
 def test_the_cache_is_recomputed_when_the_rotary_tables_change(folder):
@@ -334,7 +336,7 @@ def test_files_saved_on_windows_read_the_same(folder):
     for path in folder.iterdir():
         path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n"))
     assert TextCodec(folder).encode_chat(HELLO) == ids(HELLO_TEXT)
-    assert ModelConfig.read(folder).context_length == CONTEXT
+    assert ModelConfig.of(ScriptedModel(folder)).context_length == CONTEXT
 
 
 @pytest.mark.parametrize(

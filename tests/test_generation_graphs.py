@@ -13,6 +13,7 @@ from text_files import (
 
 import gqa_compiler
 from gqa_compiler import GqaError, Sampling, TextGenerator
+from gqa_compiler.artifact import companions
 from gqa_compiler.artifact.manifest import Signature
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.generation.config import ModelConfig
@@ -87,6 +88,7 @@ class OrtModel:
 
     def __init__(self, ort, source, in_place, window):
         self.folder, self.session = source, open_session(ort, source)
+        self.companions = companions.read(source)
         inputs = [
             tensor(i.name, "float32", [*i.shape[:3], head_size(i)])
             if len(i.shape) == 4
@@ -124,7 +126,7 @@ def test_every_kind_of_cache_is_fed_correctly(
 ):
     monkeypatch.setattr("gqa_compiler.generation.cache.WINDOW_SLACK", 3)  # so that rows shift
     model = OrtModel(ort, shared_model(name), in_place, window)
-    decoder = Decoder(model, ModelConfig.read(model.folder), chunk=5)
+    decoder = Decoder(model, ModelConfig.of(model), chunk=5)
     tokens = np.random.default_rng(0).integers(3, 300, 40)
     for length in (7, 6, 18, 19, 20, 40, 23):
         decoder.reserve(length)

@@ -104,7 +104,7 @@ def test_generation_carries_the_state_of_a_convolution(hybrid):
     model, tokens = gqa_compiler.load(hybrid[1]), np.arange(5, 25)
 
     def decoder(chunk):
-        made = Decoder(model, ModelConfig.read(model.folder), chunk)
+        made = Decoder(model, ModelConfig.of(model), chunk)
         made.reserve(len(tokens))
         return made
 

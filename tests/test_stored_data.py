@@ -125,9 +125,9 @@ def test_damaged_settings(llama, tmp_path, name):
     }
     settings = {"context_length": 99, "eos_token_id": [1, 2], "decoder": decoder}
     write_json(folder / "genai_config.json", model=settings)
-    model = gqa_compiler.load(folder, threads=1)
 
     def use():
+        model = gqa_compiler.load(folder, threads=1)
         assert gqa_compiler.TextGenerator(model).generate("a", max_tokens=2).prompt_tokens
 
     assert 0.3 < refusals(folder / name, use, 100) < 1

@@ -9,7 +9,7 @@ import onnx
 import pytest
 import tint
 from browser import EXAMPLE
-from text_files import CONTEXT, END, START, write_json, write_model
+from text_files import CONTEXT, write_model
 from text_models import session
 
 import gqa_compiler
@@ -47,23 +47,7 @@ DECODE = f"""{SEQUENCE}
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """Its tokenizer.json is in format 1.0, as those of the model hubs are."""
-    folder = write_model(tmp_path_factory.mktemp("source"))
-    vocab = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-    controls = {START: "<s>", END: "</s>"}.items()
-    write_json(
-        folder / "tokenizer.json",
-        version="1.0",
-        model={"type": "BPE", "vocab": vocab, "merges": []},
-        added_tokens=[{"id": i, "content": text, "special": True} | flags for i, text in controls],
-        normalizer=None,
-        pre_tokenizer=byte_level,
-        post_processor=None,
-        decoder=byte_level,
-    )
-    return folder
+    return write_model(tmp_path_factory.mktemp("source"))
 
 
 @pytest.fixture(scope="module")

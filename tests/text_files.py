@@ -29,7 +29,7 @@ def byte_tokenizer():
 
 
 def write_text_files(folder):
-    byte_tokenizer().save(folder / "tokenizer.json")
+    byte_tokenizer().save(str(folder / "tokenizer.json"))
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     write_json(folder / "tokenizer_config.json", bos_token="<s>", eos_token={"content": "</s>"})
     write_json(folder / "genai_config.json", model={"context_length": CONTEXT})

@@ -208,7 +208,7 @@ def generate(
     as_json: Json = False,
 ) -> None:
     """Stream text from a compiled language model."""
-    from gqa_compiler.generation.files import read_text
+    from gqa_compiler.settings_files import read_text
 
     if prompt is None and prompt_file is not None:
         prompt = read_text(prompt_file)

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from gqa_compiler.block_layout import pack_codes, unpack_codes
 from gqa_compiler.errors import GqaError
-from gqa_compiler.generation.config import provider_options
-from gqa_compiler.generation.files import JsonFile
-from gqa_compiler.reference.cache_format import Array
+from gqa_compiler.model_files import ModelFiles
+from gqa_compiler.settings_files import provider_options
 
 SM80, SM90 = 1, 2  # the values of MatMulNBits' weight_prepacked; QMoE always has the first
 _TILE = 64  # steps of one column that stay together in the SM80 layout
 _FOR_CUDA = "exported for CUDA"
 
 
-def note_provider(graph: ir.Graph, folder: Path) -> None:
+def note_provider(graph: ir.Graph, files: ModelFiles | None) -> None:
     """By default, the layout of QMoE's weights is that of the provider that runs it."""
-    if nodes := [node for node in graph if node.op_type == "QMoE"]:
-        providers = provider_options(JsonFile(folder / "genai_config.json"))
+    nodes = [node for node in graph.all_nodes() if node.op_type == "QMoE"]
+    if nodes and files and (genai := files.settings("genai_config.json")):
         for node in nodes:
-            node.meta[_FOR_CUDA] = "cuda" in map(str.lower, providers)
+            node.meta[_FOR_CUDA] = "cuda" in map(str.lower, provider_options(genai))
 
 
 def is_prepacked(node: ir.Node) -> bool:
@@ -42,7 +42,9 @@ def state_layout(node: ir.Node, like: ir.Node) -> None:
         node.attributes.add(ir.AttrInt64("weights_prepacked", int(is_prepacked(like))))
 
 
-def in_plain_order(packed: Array, columns: int, bits: int, layout: int = SM80) -> Array:
+def in_plain_order(
+    packed: NDArray[Any], columns: int, bits: int, layout: int = SM80
+) -> NDArray[Any]:
     """One matrix, as a row of packed codes for each column."""
     pairs = 16 // bits  # in a word of 32 bits, and also the columns that share a tile
     codes = unpack_codes(packed.reshape(-1), bits)

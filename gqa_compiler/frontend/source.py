@@ -25,11 +25,11 @@ from gqa_compiler.frontend.validity import (
     check_opsets,
     check_text,
 )
+from gqa_compiler.model_files import ModelFiles
 
 ModelLike = str | os.PathLike[str] | onnx.ModelProto
 
 MAX_GRAPH_BYTES = 2**31 - 1  # Protocol Buffers' own limit
-_DEEPER = ("*/*.onnx", "*/*/*.onnx")  # as in a repository with a folder for each device
 
 # It would print a broken graph's names as they are. The importer reports the same faults.
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
@@ -38,33 +38,16 @@ logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 @dataclass(frozen=True)
 class Source:
     model: ir.Model  # sorted, with local functions inlined
-    path: Path | None  # None for a model that came from memory
-
-
-def find_model_file(location: str | os.PathLike[str]) -> Path:
-    """The file itself, or the only one in a builder's or a model hub's folder."""
-    path = Path(location)
-    with file_errors(f"read {path}"):
-        if path.is_file():
-            return path
-        if not path.is_dir():
-            raise GqaError(f"There is no model file or folder at {path}.")
-        found = [f for pattern in ("*.onnx", "onnx/*.onnx") for f in sorted(path.glob(pattern))]
-        deeper = [] if found else [f for p in _DEEPER for f in sorted(path.glob(p))]
-    if deeper:
-        heading = f"{path} holds no .onnx file itself. Name one of those below it:"
-        raise GqaError("\n  ".join([heading, *map(str, deeper)]))
-    if not found:
-        raise GqaError(f"{path} holds no .onnx file.")
-    if len(found) > 1:
-        raise GqaError("\n  ".join([f"{path} holds several models. Name one:", *map(str, found)]))
-    return found[0]
+    files: ModelFiles | None  # None for a model that came from memory
 
 
 def load_model(model: ModelLike) -> Source:
-    path = None if isinstance(model, onnx.ModelProto) else find_model_file(model)
-    label = path or "The model"
-    proto = model if isinstance(model, onnx.ModelProto) else _parse(find_model_file(model))
+    if isinstance(model, onnx.ModelProto):
+        files, proto = None, model
+    else:
+        files = ModelFiles.find(model)
+        proto = _parse(files.graph)
+    label = files.graph if files else "The model"
     if not proto.graph.output:
         raise GqaError(f"{label} is empty or cut short: it has no graph outputs.")
     check_opsets(proto, label)
@@ -77,10 +60,9 @@ def load_model(model: ModelLike) -> Source:
         check_nodes(loaded)
     except (ValueError, TypeError, RuntimeError) as error:
         raise GqaError(f"{label} is not a valid ONNX graph: {_root_cause(error)}") from error
-    _map_external_data(loaded, path)
-    if path is not None:
-        note_provider(loaded.graph, path.parent)
-    return Source(loaded, path)
+    _map_external_data(loaded, files)
+    note_provider(loaded.graph, files)
+    return Source(loaded, files)
 
 
 def _root_cause(error: BaseException) -> BaseException:
@@ -101,9 +83,9 @@ def _parse(path: Path) -> onnx.ModelProto:
             raise GqaError(f"{path} is not an ONNX file, or is cut short: {error}") from error
 
 
-def _map_external_data(model: ir.Model, path: Path | None) -> None:
+def _map_external_data(model: ir.Model, files: ModelFiles | None) -> None:
     """onnx_ir would map the file once per tensor, and refuse the links in a model hub's cache."""
-    open_once = functools.cache(functools.partial(_map_file, path))
+    open_once = functools.cache(functools.partial(_map_file, files))
 
     def mapped(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         check_header(tensor)
@@ -139,22 +121,14 @@ def _initializers(model: ir.Model) -> Iterator[ir.Value]:
         yield from graph.initializers.values()
 
 
-def _map_file(model_path: Path | None, location: str) -> NDArray[np.uint8]:
-    if model_path is None:
+def _map_file(files: ModelFiles | None, location: str) -> NDArray[np.uint8]:
+    if files is None:
         raise GqaError(
             f"The model keeps its weights in {location!r}, which a ModelProto cannot locate. "
             "Pass the model's path, or load it with its external data."
         )
-    path = model_path.parent / location
-    with file_errors(f"read the model's weights, {path}"):
-        # A hub's cache links both files into one folder of blobs.
-        homes = (model_path.parent.resolve(), model_path.resolve().parent)
-        if "\0" in location or not any(
-            Path(os.path.realpath(path)).is_relative_to(home) for home in homes
-        ):
-            raise GqaError(f"The external data {location!r} lies outside the model's folder.")
-        if path.exists() and not path.is_file():  # reading a pipe would never end
-            raise GqaError(f"The external data {location!r} is not a file.")
+    with file_errors(f"read the model's weights, {files.graph.parent / location}"):
+        path = files.weights(location)
         refuse_lfs_pointer(path)
         if path.stat().st_size == 0:
             return np.empty(0, np.uint8)

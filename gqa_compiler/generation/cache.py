@@ -77,15 +77,17 @@ class KvCache:
         return not self._has_states and (not self._window or length <= self._window)
 
     def reserve(self, length: int) -> None:
-        """Makes room for a sequence of this length, and keeps what is cached."""
+        """Makes room for this many tokens, in every layer or in none. Keeps what is cached."""
+        enlarged = {}
         for info in self._shared:
             old = self.pasts[info.name]
             if self._rows(info, length) > old.shape[ROWS]:
-                new = self.pasts[info.name] = self._allocate(info, length)
+                new = enlarged[info.name] = self._allocate(info, length)
                 if isinstance(new, DeviceCache):
                     new.start_with(old)
                 else:
                     new[:, :, : old.shape[ROWS]] = old
+        self.pasts.update(enlarged)
 
     def clear(self) -> None:
         """Resets the replaced pasts. For the others, the mask says how many rows count."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,22 +15,35 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from gqa_compiler.errors import GqaError
-from gqa_compiler.generation.files import JsonFile, read_text
+from gqa_compiler.generation.control_tokens import END, START
+from gqa_compiler.settings_files import SettingsFiles
 
-Message = Mapping[str, str]
+Message = Mapping[str, Any]
+_FILE = "chat_template.jinja"
+_REASONING = ("reasoning_content", "thinking", "reasoning")  # three names of one field
 
 
 class ChatTemplate:
     """A template is a program that comes with the model, so it runs in Jinja's sandbox."""
 
     def __init__(self, source: str, origin: Path) -> None:
-        self._source, self._origin = source, origin
+        self._origin = origin
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+        )
+        environment.filters["tojson"] = _to_json
+        with self._failures():
+            tree = environment.parse(source)
+            constants = [node.value for node in tree.find_all(nodes.Const)]
+            self.literals = {node.data for node in tree.find_all(nodes.TemplateData)}
+            self.literals |= {value for value in constants if isinstance(value, str)}
+            self._template = environment.from_string(source)
 
     @staticmethod
-    def find(folder: Path) -> ChatTemplate | None:
-        if (path := folder / "chat_template.jinja").exists():
-            return ChatTemplate(read_text(path), path)
-        config = JsonFile(folder / "tokenizer_config.json")
+    def find(files: SettingsFiles) -> ChatTemplate | None:
+        if (text := files.text(_FILE)) is not None:
+            return ChatTemplate(text, files.folder / _FILE)
+        config = files.json("tokenizer_config.json")
         source = config.get("chat_template", str, list)
         if isinstance(source, list):
             for entry in source:
@@ -39,27 +53,37 @@ class ChatTemplate:
             raise GqaError(f'{config.path} has no chat template named "default".')
         return ChatTemplate(source, config.path) if source else None
 
-    def render(self, messages: Sequence[Message], special_tokens: Mapping[str, str]) -> str:
+    def render(
+        self, messages: Sequence[Message], special_tokens: Mapping[str, str], now: datetime
+    ) -> str:
         """The conversation as text, ending where the assistant's reply starts."""
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-        )
-        environment.filters["tojson"] = _to_json
-        try:
-            text = environment.from_string(self._source).render(
+        with self._failures():
+            text = self._template.render(
                 special_tokens,
-                messages=messages,
+                messages=list(map(_as_templates_expect, messages)),
                 tools=None,
                 documents=None,
                 add_generation_prompt=True,
                 raise_exception=_refuse,
-                strftime_now=lambda pattern: datetime.now().strftime(pattern),
+                strftime_now=lambda pattern: now.strftime(pattern),
             )
-        except Exception as error:  # a template can raise whatever Python can
-            raise GqaError(f"The chat template in {self._origin} failed: {error}") from error
         if not text.strip():
             raise GqaError(f"The chat template in {self._origin} produced no text.")
         return text
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a template can raise whatever Python can
+            raise GqaError(f"The chat template in {self._origin} failed: {error}") from error
+
+
+def _as_templates_expect(message: Message) -> Message:
+    fields = {key: value for key, value in message.items() if value is not None}
+    if reasoning := [fields[name] for name in _REASONING if name in fields]:
+        return {"thinking": reasoning[0], **fields, "reasoning_content": reasoning[0]}
+    return fields
 
 
 class _GenerationTag(Extension):
@@ -74,7 +98,10 @@ class _GenerationTag(Extension):
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes HTML, which models were not trained on."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    text = json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    for mark in (START, END):
+        text = text.replace(json.dumps(mark)[1:-1], mark)
+    return text
 
 
 def _refuse(message: str) -> NoReturn:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from gqa_compiler.generation.files import JsonFile
+from gqa_compiler.settings_files import JsonFile, SettingsFiles, provider_options
+
+if TYPE_CHECKING:
+    from gqa_compiler.runtime.model import Model
 
 # Each key of genai_config.json's decoder section, and the name that exporters use by default.
 DEFAULT_NAMES = {
@@ -35,10 +37,11 @@ class ModelConfig:
     names: dict[str, str]  # by the keys of DEFAULT_NAMES
 
     @staticmethod
-    def read(folder: Path) -> ModelConfig:
-        genai = JsonFile(folder / "genai_config.json")
-        generation = JsonFile(folder / "generation_config.json")
-        tokenizer = JsonFile(folder / "tokenizer_config.json")
+    def of(model: Model) -> ModelConfig:
+        files = SettingsFiles(model.folder, model.companions)
+        genai = files.json("genai_config.json")
+        generation = files.json("generation_config.json")
+        tokenizer = files.json("tokenizer_config.json")
         end_tokens = _ids(genai, "model.eos_token_id") + _ids(generation, "eos_token_id")
         length = _length(genai, "model.context_length") or _length(tokenizer, "model_max_length")
         return ModelConfig(
@@ -60,12 +63,6 @@ class ModelConfig:
             name(f"outputs.present_{kind}_names"): name(f"inputs.past_{kind}_names")
             for kind in ("key", "value", "conv")
         }
-
-
-def provider_options(genai: JsonFile) -> dict[str, Any]:
-    """The options of each provider that the model was exported for."""
-    entries = genai.get("model.decoder.session_options.provider_options", list) or []
-    return {name: x for entry in entries if isinstance(entry, dict) for name, x in entry.items()}
 
 
 def _table_offset(genai: JsonFile) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -37,9 +38,14 @@ class Decoder:
         self._check_interface()
         self._outputs = [self._logits, *self._cache.presents]
         self._cached: Tokens = np.empty(0, np.int64)
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
         limits = (config.context_length, self._cache.fixed_capacity)
         self.context_length = min(filter(None, limits), default=None)
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """One for each process: a forked child lacks the thread that may hold its parent's."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def reserve(self, length: int) -> None:
         """Sizes the cache for sequences up to this length."""
@@ -50,9 +56,9 @@ class Decoder:
         """The logits of the token after `tokens`, which must not be changed afterwards."""
         with self._lock:
             start = self._reusable(tokens)
+            self._cached = tokens[:0]  # after an interruption or a fork, nothing counts
             if start == 0:
                 self._cache.clear()
-            self._cached = tokens[:0]  # an interrupted run leaves the cache in no known state
             while True:
                 end = self._chunk_end(start, len(tokens))
                 logits = self._run(tokens, start, end)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,9 @@ from gqa_compiler.generation.decoder import Decoder, Progress
 from gqa_compiler.generation.defaults import MAX_TOKENS, PREFILL_CHUNK
 from gqa_compiler.generation.sampling import Sampling
 from gqa_compiler.generation.stream import Completion, TextStream
-from gqa_compiler.generation.text import TOKENIZER_FILE, TextCodec
-
-if TYPE_CHECKING:
-    from gqa_compiler.runtime.model import Model
+from gqa_compiler.generation.text import TextCodec
+from gqa_compiler.generation.tokenizer import TOKENIZER_FILE
+from gqa_compiler.runtime.model import Model, load
 
 GREEDY = Sampling()
 
@@ -27,9 +27,19 @@ GREEDY = Sampling()
 class TextGenerator:
     """Generates from a loaded language model, and keeps its cache from one call to the next."""
 
-    def __init__(self, model: Model, *, prefill_chunk: int = PREFILL_CHUNK) -> None:
-        self._folder = model.folder
-        self._config = ModelConfig.read(model.folder)
+    def __init__(
+        self, model: Model | str | os.PathLike[str], *, prefill_chunk: int = PREFILL_CHUNK
+    ) -> None:
+        """Takes a loaded model, or an artifact's folder to load."""
+        if isinstance(model, str | os.PathLike):
+            model = load(model)
+        if not hasattr(model, "companions"):
+            raise GqaError(
+                "TextGenerator takes an artifact's folder or what `load` returns, not a value of "
+                f"type {type(model).__name__}."
+            )
+        self._model, self._config = model, ModelConfig.of(model)
+        self._loaded_codec: TextCodec | None = None
         self._decoder = Decoder(model, self._config, prefill_chunk)
 
     def generate(self, prompt: str | Sequence[Message], **options: Any) -> Completion:
@@ -50,7 +60,7 @@ class TextGenerator:
         codec = self._codec
         if not prompt:
             raise GqaError("The prompt is empty.")
-        if isinstance(prompt, str) and system is None and (raw or codec.template is None):
+        if isinstance(prompt, str) and system is None and (raw or not codec.has_template):
             tokens = context = codec.encode(prompt)
         elif raw:
             raise GqaError("A raw prompt is plain text, with no system prompt and no messages.")
@@ -73,15 +83,19 @@ class TextGenerator:
         if not all(isinstance(token, int | np.integer) and 0 <= token < 2**31 for token in tokens):
             raise GqaError("Token ids must be a flat sequence of integers from 0 to 2**31 - 1.")
         steps = self._steps(tokens, self._token_budget(len(tokens), max_tokens), sampling, None)
-        return takewhile(lambda token: token not in self._end_tokens, steps)
+        end_tokens = self._end_tokens
+        return takewhile(lambda token: token not in end_tokens, steps)
 
-    @cached_property
+    @property
     def _codec(self) -> TextCodec:
-        return TextCodec(self._folder)
+        # Python 3.11's cached_property holds a lock, which a forked child may inherit.
+        if self._loaded_codec is None:
+            self._loaded_codec = TextCodec(self._model.folder, self._model.companions)
+        return self._loaded_codec
 
-    @cached_property
+    @property
     def _end_tokens(self) -> frozenset[int]:
-        named = self._codec.end_token if (self._folder / TOKENIZER_FILE).exists() else None
+        named = self._codec.end_token if TOKENIZER_FILE in self._model.companions else None
         return self._config.end_tokens if named is None else self._config.end_tokens | {named}
 
     def _token_budget(self, prompt_tokens: int, max_tokens: int) -> int:

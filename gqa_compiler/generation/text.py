@@ -2,49 +2,35 @@
 
 from __future__ import annotations
 
-import re
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 
-from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
 
+from gqa_compiler.artifact import companions
 from gqa_compiler.errors import GqaError
 from gqa_compiler.generation.chat import ChatTemplate, Message
-from gqa_compiler.generation.files import JsonFile, read_text
-
-TOKENIZER_FILE = "tokenizer.json"
-SPECIAL_TOKEN_NAMES = tuple(
-    f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
-)
+from gqa_compiler.generation.control_tokens import ControlTokens
+from gqa_compiler.generation.tokenizer import TOKENIZER_FILE, end_token_text, load_tokenizer
+from gqa_compiler.settings_files import SettingsFiles
 
 
 class TextCodec:
-    """The tokenizer and the chat template in an artifact's folder."""
+    """The tokenizer and the chat template in a folder, or in `contents`, read from it earlier."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._path = folder / TOKENIZER_FILE
-        if not self._path.exists():
-            raise GqaError(
-                f"{folder} has no {TOKENIZER_FILE}. Copy the model's tokenizer files into it, or "
-                "put them beside the ONNX file and compile again."
-            )
-        try:
-            self._tokenizer = Tokenizer.from_str(read_text(self._path)).compile()
-        except ValueError as error:
-            raise GqaError(f"{self._path} is not a valid tokenizer: {error}") from error
-        self._special_tokens = _named_special_tokens(folder)
+    def __init__(self, folder: Path, contents: Mapping[str, bytes] | None = None) -> None:
+        files = SettingsFiles(folder, companions.read(folder) if contents is None else contents)
+        self._files, self._path = files, folder / TOKENIZER_FILE
+        self._tokenizer, self._named = load_tokenizer(files)
+        end = end_token_text(files, self._named)
+        self.end_token: int | None = None if end is None else self._tokenizer.token_to_id(end)
+        self._chat: tuple[ChatTemplate, ControlTokens] | None = None
 
     @property
-    def end_token(self) -> int | None:
-        name = self._special_tokens.get("eos_token")
-        return None if name is None else self._tokenizer.token_to_id(name)
-
-    @cached_property
-    def template(self) -> ChatTemplate | None:
-        return ChatTemplate.find(self._folder)
+    def has_template(self) -> bool:
+        return self._load_chat() is not None
 
     def encode(self, text: str) -> list[int]:
         """The tokens of plain text, with whatever start token the tokenizer adds."""
@@ -52,61 +38,79 @@ class TextCodec:
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
         """Only the template writes control tokens. One inside a message stays text."""
-        if self.template is None:
+        if (chat := self._load_chat()) is None:
             raise GqaError(
-                f"{self._folder} has no chat template, so it takes neither a system prompt nor "
-                "a list of messages."
+                f"{self._files.folder} has no chat template, so it takes neither a system prompt "
+                "nor a list of messages."
             )
-        controls = [t.content for t in self._tokenizer.added_tokens.values() if t.special]
-        pattern = re.compile("|".join(map(re.escape, controls)) or "(?!)")
-        fence = uuid.uuid4().hex
-        fenced = [
-            {**m, "content": pattern.sub(rf"{fence}\g<0>{fence}", m["content"])} for m in messages
-        ]
-        pieces = self.template.render(fenced, self._special_tokens).split(fence)
-        return [
-            token
-            for index, piece in enumerate(pieces)
-            for token in self._encode(
-                piece, add_special_tokens=False, encode_special_tokens=index % 2 == 1
-            )
-        ]
+        template, controls = chat
+        render = partial(template.render, special_tokens=self._named, now=datetime.now())
+        (first, _), *others = controls.pieces(render, messages)
+        tokens = self._encode(first)
+        for piece, is_text in others:
+            own = self._continue(piece, self._encode_plainly if is_text else self._encode)
+            if is_text and self._tokenizer.token_to_id(piece) in own:
+                raise GqaError(
+                    f"A message holds {piece!r}, which {self._path} can encode only as a control "
+                    "token."
+                )
+            tokens += own
+        return tokens
 
     def decode(self, tokens: Iterable[int], context: Sequence[int]) -> Iterator[str]:
         """Yields the text that `tokens` add to `context`, each character once it is whole."""
-        stream = self._tokenizer.decode_stream(context, skip_special_tokens=True)
+        stream = DecodeStream(list(context), skip_special_tokens=True)
         held: list[int] = []
         for token in tokens:
             held.append(token)
             try:
-                piece = stream.step(token)
-            except ValueError:
+                piece = stream.step(self._tokenizer, token)
+            except Exception:  # the library raises nothing narrower
                 # A stray byte token makes the decoder take back the valid bytes before it.
-                stream = self._tokenizer.decode_stream(skip_special_tokens=True)
-                piece = stream.step(held)
+                stream = DecodeStream(skip_special_tokens=True)
+                piece = stream.step(self._tokenizer, held)
             if piece:
                 held.clear()
                 yield piece
         if rest := self._tokenizer.decode(held):  # the text ends inside a character
             yield rest
 
-    def _encode(self, text: str, **options: bool) -> list[int]:
+    def _load_chat(self) -> tuple[ChatTemplate, ControlTokens] | None:
+        """On first use, since a raw prompt needs no template and works with a broken one."""
+        if self._chat is None and (template := ChatTemplate.find(self._files)):
+            listed = self._files.json("tokenizer_config.json").get("chat_control_tokens", list)
+            written = "\0".join(template.literals)
+
+            def has_a_role(text: str) -> bool:
+                return text in written and not text.isspace() if listed is None else text in listed
+
+            added = self._tokenizer.get_added_tokens_decoder().values()
+            controls = [t.content for t in added if t.special or has_a_role(t.content)]
+            literals = [*template.literals, *self._named.values()]
+            self._chat = template, ControlTokens(controls, literals)
+        return self._chat
+
+    def _continue(self, text: str, encode: Callable[[str], list[int]]) -> list[int]:
+        """After a newline, so that SentencePiece does not add the space that starts a text."""
+        newline, tokens = self._encode("\n"), encode("\n" + text)
+        return tokens[len(newline) :] if tokens[: len(newline)] == newline else encode(text)
+
+    def _encode_plainly(self, text: str) -> list[int]:
+        """The tokenizer's steps, without the one that looks for added tokens."""
+        normalizer, splitter = self._tokenizer.normalizer, self._tokenizer.pre_tokenizer
+        try:
+            text = text if normalizer is None else normalizer.normalize_str(text)
+            words = [text] if splitter is None else [w for w, _ in splitter.pre_tokenize_str(text)]
+            return [token.id for word in words for token in self._tokenizer.model.tokenize(word)]
+        except Exception as error:
+            raise GqaError(f"{self._path} cannot encode the prompt: {error}") from error
+
+    def _encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise GqaError(f"The prompt is not valid UTF-8: {error}") from error
         try:
-            return self._tokenizer.encode(text, padding=None, truncation=None, **options).ids
-        except ValueError as error:
+            return self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+        except Exception as error:  # the library raises nothing narrower
             raise GqaError(f"{self._path} cannot encode the prompt: {error}") from error
-
-
-def _named_special_tokens(folder: Path) -> dict[str, str]:
-    tokens = {}
-    for file_name in ("special_tokens_map.json", "tokenizer_config.json"):  # the later one wins
-        file = JsonFile(folder / file_name)
-        for name in SPECIAL_TOKEN_NAMES:
-            value = file.get(name, str, dict)
-            if text := file.get(f"{name}.content", str) if isinstance(value, dict) else value:
-                tokens[name] = text
-    return tokens

@@ -27,7 +27,7 @@ def fuse(
     with file_errors(f"write {path}"):
         if path.is_dir():
             raise GqaError(f"{path} is a folder. Name the .onnx file to write.")
-        protected = [source.path, *_data_files(source.path)] if source.path else []
+        protected = [source.files.graph, *_data_files(source.files.graph)] if source.files else []
         if _is_among(path, protected):
             raise GqaError(f"{path} is part of the source model. Choose another output.")
         if path.suffix.lower() != ".onnx" and path.exists() and path.stat().st_size:

@@ -20,7 +20,7 @@ class LanguageFeeds:
     """One sequence of up to `length` tokens, and its cache."""
 
     def __init__(self, model: Model, length: int) -> None:
-        config = ModelConfig.read(model.folder)
+        config = ModelConfig.of(model)
         self._signature, self._cache = model.signature, KvCache(model, config)
         self.shared = model.signature.caches if self._cache.in_place else {}  # present: past
         self._cache.reserve(length)
@@ -31,7 +31,7 @@ class LanguageFeeds:
     @staticmethod
     def suit(model: Model) -> bool:
         """Whether the model maps token ids to logits, with no other input than the usual ones."""
-        config, signature = ModelConfig.read(model.folder), model.signature
+        config, signature = ModelConfig.of(model), model.signature
         inputs, outputs = (
             {t.name: t for t in side} for side in (signature.inputs, signature.outputs)
         )

@@ -12,7 +12,8 @@ from unittest.mock import patch
 import onnx
 
 from gqa_compiler.errors import GqaError
-from gqa_compiler.frontend.source import ModelLike, find_model_file
+from gqa_compiler.frontend.source import ModelLike
+from gqa_compiler.model_files import ModelFiles
 from gqa_compiler.reference.cache_format import Array, Tensors
 
 
@@ -64,7 +65,7 @@ class OrtPeer:
         source = (
             model.SerializeToString()
             if isinstance(model, onnx.ModelProto)
-            else find_model_file(model)
+            else ModelFiles.find(model).graph
         )
         # ONNX Runtime has no other switch for this, and reads it when the session is created.
         switch = {"ORT_GQA_DISABLE_FLASH_ATTENTION": str(int(not tiled))}

@@ -6,7 +6,6 @@ weights and the same graph, and must match its source as closely as a float mode
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,6 @@ from gqa_compiler.tools.reports import Check, Progress
 from gqa_compiler.tools.verify_graph import GraphVerifier
 
 SUBJECT = "unrounded"
-_NAMES = "genai_config.json"  # of the inputs and outputs
 
 
 class UnroundedVerifier:
@@ -58,8 +56,7 @@ class UnroundedVerifier:
                 "artifact's weights."
             )
             return
-        if (self._compiled.folder / _NAMES).is_file():
-            shutil.copyfile(self._compiled.folder / _NAMES, folder / _NAMES)
+        twin.companions = self._compiled.companions  # they name the inputs and outputs
         for check in GraphVerifier(twin, source, self._threads).checks(say):
             yield replace(check, subject=SUBJECT)
         self.notes.append(
