@@ -5,6 +5,7 @@ import shutil
 import struct
 
 import pytest
+import tvm_ffi
 
 import gqa_compiler
 from gqa_compiler import GqaError, SearchOptions
@@ -17,7 +18,7 @@ from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES
 from gqa_compiler.schedules.gpu.launch import is_kernel
 from gqa_compiler.targets import search_space
-from gqa_compiler.targets.cuda.toolchain import find_nvcc, kernel_source
+from gqa_compiler.targets.cuda.toolchain import MODULE_FACTORY, find_nvcc, kernel_source
 from gqa_compiler.tools.tiny_llama import tiny_llama
 from gqa_compiler.tuning.database import Database
 from gqa_compiler.tuning.records import Record
@@ -88,6 +89,25 @@ def test_a_whole_model_builds(build, nvcc):
 def test_loading_without_a_gpu_is_a_clear_error(artifact):
     with pytest.raises(GqaError, match="compiled for CUDA"):
         gqa_compiler.load(artifact)
+
+
+def test_tvm_compiles_nothing_where_it_has_found_a_driver(build, artifact):
+    """There it has registered a factory, which gives the source to NVRTC without our header."""
+
+    def factory(*arguments):
+        raise RuntimeError("NVRTC compilation failed")
+
+    real = tvm_ffi.get_global_func(MODULE_FACTORY, allow_missing=True)
+    tvm_ffi.register_global_func(MODULE_FACTORY, factory, override=True)
+    try:
+        folder = build(attention_model(SPEC), target="cuda")
+        assert embedded_code(folder) == embedded_code(artifact)
+        with pytest.raises(RuntimeError, match="NVRTC"):  # other users of TVM still have it
+            tvm_ffi.get_global_func(MODULE_FACTORY)()
+    finally:
+        tvm_ffi.remove_global_func(MODULE_FACTORY)
+        if real is not None:
+            tvm_ffi.register_global_func(MODULE_FACTORY, real)
 
 
 def test_an_unknown_architecture_is_refused(build):

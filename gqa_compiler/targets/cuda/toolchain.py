@@ -6,7 +6,9 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +25,8 @@ from gqa_compiler.schedules.cuda.machine import Machine
 
 TARGET = Target({"kind": "cuda", "arch": "sm_80", "max_threads_per_block": 1024})
 GLUE = Path(__file__).with_name("glue")
+MODULE_FACTORY = "ffi.Module.create.cuda"
+_REGISTRY_LOCK = threading.Lock()
 _FUNCTIONS = {"tirx.sqrt": "sqrtf", "tirx.nearbyint": "nearbyintf"}
 _DEVICE_KERNEL = int(tvm.ir.CallingConv.DEVICE_KERNEL_LAUNCH)
 
@@ -57,13 +61,26 @@ _FOR_CUDA = [
 ]
 
 
+@contextmanager
+def _printing_only() -> Iterator[None]:
+    """Where TVM finds a driver, it registers a factory that compiles whatever it has printed."""
+    with _REGISTRY_LOCK:
+        factory = tvm_ffi.get_global_func(MODULE_FACTORY, allow_missing=True)
+        tvm_ffi.remove_global_func(MODULE_FACTORY)
+        try:
+            yield
+        finally:
+            if factory is not None:
+                tvm_ffi.register_global_func(MODULE_FACTORY, factory)
+
+
 def kernel_source(kernel: tirx.PrimFunc) -> str:
     """Kernels are already one thread's statements, so they skip TVM's lowering pipeline."""
     kernel = kernel.with_body(tvm_ffi.structural_map(kernel.body, _FOR_CUDA))
     kernel = kernel.with_attr({"calling_conv": _DEVICE_KERNEL, "target": TARGET})
     module = tvm.IRModule({str(kernel.attrs["global_symbol"]): kernel})
-    # With a driver present, TVM would compile the source itself, for this machine's GPU.
-    return str(tvm.get_global_func("target.build.cuda")(module, TARGET).inspect_source("cuda"))
+    with _printing_only():
+        return str(tvm.get_global_func("target.build.cuda")(module, TARGET).inspect_source("cuda"))
 
 
 def find_nvcc() -> str:
