@@ -89,6 +89,42 @@ def test_products_match_float64(build, case, arch):
 
 @needs_gpu
 @pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("depth", [72, 2308])
+def test_infinite_and_huge_operands_give_what_ort_gives(build, ort, depth, arch):
+    largest, weights = np.finfo(np.float32).max, normal(depth, 132) / 8
+    weights[3, 5], weights[40, 6], weights[9, 7], weights[11, 8] = np.inf, -np.inf, 0, 1e20
+    graph = parse(f"(float[r, {depth}] x) => (float[r, 132] y) {{ y = MatMul(x, w) }}", w=weights)
+    model = gqa_compiler.load(build(graph, target="cuda", arch=arch))
+    peer = ort.InferenceSession(graph.SerializeToString())
+    for rows in [7, 33, 300, 2100]:
+        x = normal(rows, depth)
+        (ordinary,) = model.run(None, {"x": x})
+        x[0, 9], x[1, -1], x[2, 20], x[3, 11], x[4, 1] = np.inf, -np.inf, largest, 1e30, np.nan
+        x[5, :2] = np.inf
+        (y,) = model.run(None, {"x": x})
+        assert_same([y], peer.run(None, {"x": x}), 1e-4)
+        np.testing.assert_array_equal(y[6:], ordinary[6:])
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_an_infinite_input_keeps_its_sign_through_quantized_weights(build, dtype):
+    parts = quantized(160, 70, 4, 32, None, dtype)
+    sizes = {"K": 160, "N": 70, "bits": 4, "block_size": 32}
+    graph = f"""(T[r, 160] x) => (T[r, 70] y) {{
+        y = com.microsoft.MatMulNBits <{_attributes(sizes)}> (x, codes, scales)
+    }}""".replace("T[", f"{ONNX_TYPES[dtype]}[")
+    model = gqa_compiler.load(build(parse(graph, codes=parts[0], scales=parts[1]), target="cuda"))
+    for rows in [2, 100]:
+        x = normal(rows, 160, dtype=dtype)
+        x[0, 37] = np.inf
+        with np.errstate(invalid="ignore"):
+            expected = x.astype(np.float64) @ matmul_n_bits(np.eye(160), *parts, **sizes)
+        assert_same(model.run(None, {"x": x}), [expected.astype(dtype)], ROUNDING[dtype])
+
+
+@needs_gpu
+@pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize(
     ("dtype", "count", "normalize", "tolerance"),
     [("float32", 5, 1, 1e-4), ("float16", 150, 0, 2**-9), ("bfloat16", 8, 1, 2**-5)],

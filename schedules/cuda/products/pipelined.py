@@ -1,7 +1,8 @@
 """A product with many rows, for sm_80 and later: asynchronous copies and mma.sync.
 
 float32 is not rounded to the tensor cores' 11 bits. Each operand is split into two such numbers,
-and the three products that matter are added.
+and the three products that matter are added. An infinity, given or reached, makes that sum NaN. So
+a block with a sum that is not finite passes over its operands again, without the tensor cores.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import chain, product
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -27,9 +28,10 @@ from gqa_compiler.schedules.cuda.products.splits import Split
 from gqa_compiler.schedules.cuda.products.tiling import STEP_BYTES, TileKnobs, Tiling
 from gqa_compiler.schedules.emit import Index, Memory, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, u32
+from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, i32, u32
 
 _DROPPED_BITS = 13  # of a float32, by the tensor cores
+_EXPONENT = 0x7F800000
 
 
 @dataclass(frozen=True)
@@ -87,8 +89,20 @@ class _Kernel:
         self.first_lines = [first_line + i for i in range(0, lines, matrix.ROWS)]
 
     def run(self) -> None:
-        tiling, turns, ahead = self.tiling, self.split.turns, self.knobs.stages - 1
-        sums = self._new_sums()
+        tiling, sums = self.tiling, self._new_sums()
+        self._sweep(partial(self._multiply, sums))
+        if self.op.dtype == "float32":
+            self._correct([(own, i) for own in sums for i in range(len(own))])
+        threads.sync_block()
+        start = let(self.shared + tiling.sums.offset(0, self.first_row, 0))
+        for own, first in zip(sums, self.first_lines, strict=True):
+            tiling.sums.keep(start, own, tiling.lines(first))
+        threads.sync_block()
+        self.split.finish(self.shared, self.tile, self.knobs.threads)
+
+    def _sweep(self, multiply: Callable[[Expr], None]) -> None:
+        """Brings the block's part of the depth through the stages."""
+        ahead = self.knobs.stages - 1
         weights = list(self._weight_copies())
         inputs = list(self._row_copies(0, self.knobs.rows, self.knobs.rows, self.tile.row))
         # Weights never change, so their first copies need not wait for the kernel ahead.
@@ -98,18 +112,21 @@ class _Kernel:
         for turn in range(ahead):
             self._start(inputs, turn)
             memory.commit_copies()
-        with threads.loop(turns) as turn:
+        with threads.loop(self.split.turns) as turn:
             memory.await_copies(ahead - 1)
             threads.sync_block()
             self._start([*weights, *inputs], turn + ahead)
             memory.commit_copies()
-            self._multiply(sums, let(self._stage(turn)))
-        threads.sync_block()
-        start = let(self.shared + tiling.sums.offset(0, self.first_row, 0))
-        for own, first in zip(sums, self.first_lines, strict=True):
-            tiling.sums.keep(start, own, tiling.lines(first))
-        threads.sync_block()
-        self.split.finish(self.shared, self.tile, self.knobs.threads)
+            multiply(let(self._stage(turn)))
+
+    def _correct(self, sums: Sequence[tuple[Registers, int]]) -> None:
+        """Finite sums stay as they are, so that no row depends on its neighbours."""
+        finite = [_is_finite(own[i]) for own, i in sums]
+        with when(threads.any_in_block(i32(tirx.Not(tirx.all(*finite))))):
+            unsplit = self._new_sums()
+            self._sweep(partial(self._multiply_unsplit, unsplit))
+            for (own, i), kept, value in zip(sums, finite, chain(*unsplit), strict=True):
+                own[i] = tirx.Select(kept, own[i], value)
 
     def _new_sums(self) -> list[Registers]:
         return [Registers(self.rows // 2, initial=f32(0.0)) for _ in self.first_lines]
@@ -177,6 +194,26 @@ class _Kernel:
                 ):
                     own[i] = own[i] + short[i]
 
+    def _multiply_unsplit(self, sums: list[Registers], stage: Expr) -> None:
+        """Each thread fetches its operands from the lanes that hold them for the tensor cores."""
+        weights = [LeftOperand(self.tiling, stage, first) for first in self.first_lines]
+
+        def fetched(word: Expr, quad: Expr, lane: Expr) -> Expr:
+            return tirx.reinterpret("float32", device.from_lane(word, quad * matrix.QUAD + lane))
+
+        for at in range(0, self.knobs.depth * self.tiling.itemsize, STEP_BYTES):
+            lefts = [own.at(at // self.tiling.itemsize) for own in weights]
+            rights = list(self._inputs(stage, at))
+            with threads.loop(2 * matrix.QUAD, unroll=False) as step:
+                lane, late = step % matrix.QUAD, step >= matrix.QUAD
+                words = [tirx.Select(late, second, first) for first, second in rights]
+                rows = [[fetched(x, matrix.COLUMN + i, lane) for i in range(2)] for x in words]
+                for own, left in zip(sums, lefts, strict=True):
+                    words = [tirx.Select(late, left[i + 2], left[i]) for i in range(2)]
+                    lines = [fetched(word, matrix.ROW, lane) for word in words]
+                    for i in range(len(own)):
+                        own[i] = own[i] + lines[i // 2 % 2] * rows[i // 4][i % 2]
+
     def _inputs(self, stage: Expr, at: int) -> Iterator[list[Expr]]:
         """The right operand for each 8 of the warp's rows, from this byte of a row on."""
         for first in range(0, self.rows, 16):
@@ -184,6 +221,10 @@ class _Kernel:
             offset = hopper.swizzled(row, at // 2 + LANE // 8 % 2 * 8, self.knobs.rows)
             words = matrix.load_tiles(stage + offset + first * PANEL_ROW_BYTES)
             yield from (words[:2], words[2:])
+
+
+def _is_finite(x: Expr) -> Expr:
+    return tirx.reinterpret("uint32", x) & u32(_EXPONENT) != u32(_EXPONENT)
 
 
 def _terms(words: Sequence[Expr], dtype: str) -> list[Sequence[Expr]]:

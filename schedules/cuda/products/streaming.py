@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 from tvm import tirx
@@ -166,7 +166,11 @@ class _Kernel:
         return self.first_step + step < self.op.depth
 
     def _load_weights(self, stored: list[list[Registers]], step: Index) -> None:
-        """Past the depth, they stay as they were, and meet zeros."""
+        """Past the depth they meet zeros, so none may be left that could be infinite."""
+        if not self.is_quantized:
+            for target in chain(*stored):
+                for i in range(len(target)):
+                    target[i] = u32(0)
         with when(self._is_inside(step)):
             for reader, targets in zip(self.readers, stored, strict=True):
                 for (source, _), target in zip(reader.parts(step), targets, strict=True):
