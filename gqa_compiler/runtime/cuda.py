@@ -6,7 +6,7 @@ import ctypes
 import math
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +98,16 @@ class _Framework:
             raise GqaError(f"Cannot allocate an output on the GPU: {error}") from error
 
 
+def _framework_of(values: Collection[Any]) -> _Framework | None:
+    if (example := next(filter(_is_on_gpu, values), None)) is None:
+        return None
+    framework = _Framework(example)
+    others = (x for x in values if type(x) is not type(example) and _is_on_gpu(x))
+    if any(_Framework(x).stream != framework.stream for x in others):
+        raise GqaError("The inputs mix PyTorch and CuPy, whose current streams differ.")
+    return framework
+
+
 class CudaModel(NativeModel, GpuModel):
     """Calls on GPU tensors only enqueue work, on their framework's current stream."""
 
@@ -144,8 +154,7 @@ class CudaModel(NativeModel, GpuModel):
 
     def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
         self._check_request(feeds, flags)
-        example = next(filter(_is_on_gpu, feeds.values()), None)
-        framework = None if example is None else _Framework(example)
+        framework = _framework_of(feeds.values())
         self._program.library.gqa_cuda_use_stream(framework.stream if framework else 0)
         if framework is None and not any(isinstance(x, CudaCache) for x in feeds.values()):
             return self._run_checked(feeds, flags)

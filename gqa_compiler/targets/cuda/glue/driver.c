@@ -1,10 +1,12 @@
 #include "driver.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include "program.h"
 
 gqa_driver_table driver;
+static pid_t opener;
 
 /* cuda.h renames some functions to their current versions, so names are expanded first. */
 #define QUOTED(name) #name
@@ -15,18 +17,26 @@ int gqa_open_driver(void) {
   if (!library) {
     return gqa_fail("The model was compiled for CUDA, but this machine has no NVIDIA driver: %s.", dlerror());
   }
-  int found = 1, version = 0;
+  int found = 1;
   GQA_DRIVER_FUNCTIONS(FIND)
-  if (found) driver.cuDriverGetVersion(&version);
-  if (version / 1000 < CUDA_VERSION / 1000) {
-    return gqa_fail("The NVIDIA driver is too old: the model was compiled with CUDA %d.", CUDA_VERSION / 1000);
+  FIND(cuStreamGetCaptureInfo_v2)
+  if (driver.cuDriverGetVersion) driver.cuDriverGetVersion(&driver.version);
+  if (!found || driver.version / 1000 < CUDA_VERSION / 1000) {
+    return gqa_fail("The NVIDIA driver is too old: it serves CUDA %d.%d, and the model was compiled with CUDA %d.%d.",
+                    GQA_RELEASE(driver.version), GQA_RELEASE(CUDA_VERSION));
   }
-  return gqa_check(driver.cuInit(0), "find a GPU for a model that was compiled for CUDA");
+  opener = opener ?: getpid();
+  return gqa_check_process() || gqa_check(driver.cuInit(0), "find a GPU for a model that was compiled for CUDA");
+}
+
+int gqa_check_process(void) {
+  return opener != getpid() && gqa_check(CUDA_ERROR_NOT_INITIALIZED, "use the GPU");
 }
 
 int gqa_check(CUresult result, const char* action) {
   if (result == CUDA_SUCCESS) return 0;
   const char* cause = NULL;
   driver.cuGetErrorString(result, &cause);
-  return gqa_fail("Cannot %s: %s.", action, cause ? cause : "unknown CUDA error");
+  const char* advice = " CUDA does not work in a process that was forked from one that used it.";
+  return gqa_fail("Cannot %s: %s.%s", action, cause ?: "unknown CUDA error", result == CUDA_ERROR_NOT_INITIALIZED ? advice : "");
 }

@@ -1,8 +1,6 @@
 /* The functions that schedules/cuda/launch.py and schedules/services.py call. */
 #include "launch.h"
 
-#include <stdlib.h>
-
 static _Thread_local struct {
   gqa_model* model;
   gqa_workspace* workspace;
@@ -13,7 +11,7 @@ static _Thread_local struct {
 
 void gqa_enter(gqa_model* model, gqa_workspace* workspace) {
   current.model = model, current.workspace = workspace;
-  gqa_failed = workspace->scratch_in_use = 0;
+  gqa_failed = workspace->scratch_in_use = workspace->starved = 0;
 }
 
 int gqa_end_step(void) {
@@ -36,42 +34,24 @@ void* gqa_device_memory(int64_t size, const char* purpose) {
   return result == CUDA_SUCCESS ? (void*)data : NULL;
 }
 
-void* gqa_reserve(gqa_block* block, int64_t size) {
-  if (size <= block->size || gqa_failed) return block->data;
-  gqa_workspace* workspace = current.workspace;
-  if (block->data && workspace->captured) {
-    gqa_retired* retired = malloc(sizeof *retired);
-    if (!retired) return gqa_fail("Out of memory."), NULL;
-    *retired = (gqa_retired){workspace->retired, block->data};
-    workspace->retired = retired;
-  } else if (block->data) {
-    driver.cuStreamSynchronize(workspace->stream);
-    driver.cuMemFree((CUdeviceptr)block->data);
-  }
-  /* Room to spare, so that a growing cache does not reallocate at every step. */
-  int64_t room = size + size / 4;
-  block->data = gqa_device_memory(room, "this call");
-  block->size = block->data ? room : 0;
-  return block->data;
-}
-
 void* gqa_allocate(int64_t size) {
   gqa_workspace* workspace = current.workspace;
   if (size <= 0) return NULL;
   if (workspace->scratch_in_use == GQA_SCRATCH_BLOCKS) {
     return gqa_fail("A kernel needs more than %d scratch buffers.", GQA_SCRATCH_BLOCKS), NULL;
   }
-  return gqa_reserve(&workspace->blocks[workspace->scratch_in_use++], size);
+  return gqa_reserve(workspace, &workspace->blocks[workspace->scratch_in_use++], size);
 }
 
 int gqa_copy(void* target, const void* source, int64_t bytes) {
-  if (bytes <= 0) return 0;
+  if (bytes <= 0 || gqa_failed) return gqa_failed;
   CUstream stream = current.workspace->stream;
   return gqa_check(driver.cuMemcpyAsync((CUdeviceptr)target, (CUdeviceptr)source, bytes, stream), "copy a tensor");
 }
 
 void* gqa_tensor_map(void* data, int64_t matrices, int64_t rows, int64_t columns, int64_t panel_rows) {
   CUtensorMap* map = &current.maps[current.maps_made++ % 4];
+  if (gqa_failed) return map;
   cuuint64_t sizes[] = {columns, rows, matrices}, strides[] = {2 * columns, 2 * columns * rows};
   cuuint32_t box[] = {64, panel_rows, 1}, steps[] = {1, 1, 1};
   gqa_check(driver.cuTensorMapEncodeTiled(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, data, sizes, strides, box, steps,

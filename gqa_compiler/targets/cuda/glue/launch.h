@@ -32,13 +32,17 @@ typedef struct gqa_retired {
   void* data;
 } gqa_retired;
 
-/* The memory of one stream's calls. It only grows, so a step of a known size allocates nothing. */
+/* The memory of one stream's calls, or of one graph's. It grows, so a step of a known size allocates nothing. */
 typedef struct gqa_workspace {
   struct gqa_workspace* next;
+  gqa_model* model;
   CUstream stream;
   pthread_t thread;     /* that first used it */
-  int captured;         /* a graph may refer to its blocks, so they must outlive their use here */
-  gqa_retired* retired; /* such blocks */
+  int for_graphs;       /* and never for calls outside them */
+  cuuint64_t capture;   /* the id of its graph's capture */
+  int abandoned;        /* by the graph, so another may have it */
+  int starved;          /* in this call: a block could not grow */
+  gqa_retired* retired; /* outgrown blocks, to which the graph may refer */
   int scratch_in_use, block_count;
   gqa_block blocks[]; /* scratch, the plan's slots, then copies of the host's tensors */
 } gqa_workspace;
@@ -51,6 +55,7 @@ struct gqa_model {
   void* weights;
   gqa_fault* fault;
   pthread_mutex_t lock; /* held while a call enqueues its work */
+  int holders;          /* the caller until gqa_destroy, and each graph */
   gqa_workspace* workspaces;
   struct {
     CUmodule module;
@@ -59,9 +64,17 @@ struct gqa_model {
 };
 
 void gqa_enter(gqa_model* model, gqa_workspace* workspace);
-/* The block's memory, grown to `size` bytes. Fails, and returns NULL, if there is not enough. */
-void* gqa_reserve(gqa_block* block, int64_t size);
+/* Frees a model that has no holder left. */
+void* gqa_release(void* model);
 void* gqa_device_memory(int64_t size, const char* purpose);
+
+/* That of the stream, or of the graph that it is capturing. NULL on failure. */
+gqa_workspace* gqa_find_workspace(gqa_model* model, CUstream stream);
+/* The block's memory, grown to `size` bytes. Fails, and returns NULL, if there is not enough. */
+void* gqa_reserve(gqa_workspace* workspace, gqa_block* block, int64_t size);
+/* Frees its blocks. No work may be left that uses them. */
+void gqa_empty_workspace(gqa_workspace* workspace);
+
 /* arguments[0] is left for the fault record. */
 int gqa_launch(int kernel, int64_t x, int64_t y, int64_t z, void** arguments);
 

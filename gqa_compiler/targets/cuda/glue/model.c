@@ -59,6 +59,12 @@ static int load_kernels(gqa_model* model) {
     CUresult result = driver.cuModuleLoadData(module, kernel->image);
     result = result ?: driver.cuModuleGetFunction(function, *module, kernel->name);
     result = result ?: driver.cuFuncSetAttribute(*function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel->shared_bytes);
+    /* Machine code runs under any driver of its major version, but PTX does not. */
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+      return gqa_fail("The NVIDIA driver is too old: this GPU runs the model's PTX, which is of CUDA %d.%d, and the driver "
+                      "serves CUDA %d.%d. Update the driver, or compile with the nvcc of its version.",
+                      GQA_RELEASE(CUDA_VERSION), GQA_RELEASE(driver.version));
+    }
     if (gqa_check(result, "load the model's kernels")) return 1;
   }
   return 0;
@@ -92,23 +98,18 @@ gqa_model* gqa_create(const char* folder, int program, int unused_threads) {
   if (gqa_open_driver()) return NULL;
   gqa_model* model = calloc(1, sizeof *model + gqa_kernel_count * sizeof *model->loaded);
   if (!model) return gqa_fail("Out of memory."), NULL;
-  model->program = gqa_programs[program];
+  model->program = gqa_programs[program], model->holders = 1;
   pthread_mutex_init(&model->lock, NULL);
   if (!load(model, folder)) return model;
   gqa_destroy(model);
   return NULL;
 }
 
-static void release(gqa_model* model) {
+static void unload(gqa_model* model) {
   VISIT(model);
-  if (model->workspaces) driver.cuCtxSynchronize();
   for (gqa_workspace* workspace; (workspace = model->workspaces); free(workspace)) {
     model->workspaces = workspace->next;
-    for (int i = 0; i < workspace->block_count; ++i) gqa_cuda_free(model, workspace->blocks[i].data);
-    for (gqa_retired* retired; (retired = workspace->retired); free(retired)) {
-      workspace->retired = retired->next;
-      gqa_cuda_free(model, retired->data);
-    }
+    gqa_empty_workspace(workspace);
   }
   for (int i = 0; i < gqa_kernel_count; ++i) {
     if (model->loaded[i].module) driver.cuModuleUnload(model->loaded[i].module);
@@ -117,17 +118,29 @@ static void release(gqa_model* model) {
   if (model->fault) driver.cuMemFreeHost(model->fault);
 }
 
-void gqa_destroy(gqa_model* model) {
-  if (model && model->context) {
-    release(model);
+void* gqa_release(void* argument) {
+  gqa_model* model = argument;
+  if (model->context) {
+    unload(model);
     driver.cuDevicePrimaryCtxRelease(model->device);
   }
   free(model);
+  return NULL;
+}
+
+void gqa_destroy(gqa_model* model) {
+  if (!model || gqa_check_process()) return;
+  if (model->workspaces) {
+    VISIT(model);
+    driver.cuCtxSynchronize();
+  }
+  if (!__atomic_sub_fetch(&model->holders, 1, __ATOMIC_ACQ_REL)) gqa_release(model);
 }
 
 static int finish_stream(void) { return gqa_check(driver.cuStreamSynchronize(stream), "finish the GPU's work"); }
 
 void* gqa_cuda_allocate(gqa_model* model, int64_t bytes) {
+  if (gqa_check_process()) return NULL;
   VISIT(model);
   void* data = gqa_device_memory(gqa_max(bytes, 1), "a tensor");
   if (!data) return NULL;
@@ -137,12 +150,14 @@ void* gqa_cuda_allocate(gqa_model* model, int64_t bytes) {
 }
 
 int gqa_cuda_copy(gqa_model* model, void* target, const void* source, int64_t bytes) {
+  if (gqa_check_process()) return GQA_FAILED;
   VISIT(model);
   return gqa_check(driver.cuMemcpyAsync((CUdeviceptr)target, (CUdeviceptr)source, bytes, stream), "copy a tensor") ||
          finish_stream();
 }
 
 void gqa_cuda_free(gqa_model* model, void* data) {
+  if (gqa_check_process()) return;
   VISIT(model);
   if (data) driver.cuMemFree((CUdeviceptr)data);
 }
@@ -157,6 +172,7 @@ static int take_fault(gqa_model* model, const char* preface) {
 }
 
 int gqa_cuda_synchronize(gqa_model* model) {
+  if (gqa_check_process()) return GQA_FAILED;
   VISIT(model);
   return gqa_check(driver.cuCtxSynchronize(), "finish the GPU's work") || take_fault(model, "");
 }
@@ -197,28 +213,15 @@ static int measure(gqa_model* model, GQA_MEASURE_PARAMETERS) {
 }
 
 int gqa_output_shapes(gqa_model* model, const DLTensor* inputs, int flags, int64_t shapes[][GQA_MAX_RANK]) {
+  if (gqa_check_process()) return GQA_FAILED;
   VISIT(model);
   int64_t sizes[model->program->size_count + 1], slots[model->program->slot_count + 1];
   return measure(model, inputs, flags, sizes, shapes, slots);
 }
 
-static gqa_workspace* find_workspace(gqa_model* model) {
-  const gqa_program* program = model->program;
-  for (gqa_workspace* workspace = model->workspaces; workspace; workspace = workspace->next) {
-    /* That one handle names a different stream in each thread. */
-    int is_foreign = stream == CU_STREAM_PER_THREAD && !pthread_equal(workspace->thread, pthread_self());
-    if (workspace->stream == stream && !is_foreign) return workspace;
-  }
-  int blocks = GQA_SCRATCH_BLOCKS + program->slot_count + program->input_count + program->output_count;
-  gqa_workspace* workspace = calloc(1, sizeof *workspace + blocks * sizeof(gqa_block));
-  if (!workspace) return NULL;
-  workspace->next = model->workspaces, workspace->stream = stream, workspace->block_count = blocks;
-  workspace->thread = pthread_self();
-  return model->workspaces = workspace;
-}
-
 /* `placed` gets the inputs and then the outputs, all on the GPU. Returns how many it had to move. */
-static int place_tensors(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, gqa_block* copies, DLTensor* placed) {
+static int place_tensors(gqa_workspace* workspace, const DLTensor* inputs, const DLTensor* outputs, gqa_block* copies, DLTensor* placed) {
+  const gqa_model* model = workspace->model;
   const gqa_program* program = model->program;
   int first_output = program->input_count, moved = 0;
   for (int i = 0; i < first_output + program->output_count && !gqa_failed; ++i) {
@@ -234,7 +237,7 @@ static int place_tensors(gqa_model* model, const DLTensor* inputs, const DLTenso
       gqa_fail("'%s' must be on the GPU while a graph is captured.", info->name);
     } else {
       int in_place = info->past >= 0 && gqa_data(given) == gqa_data(&inputs[info->past]) && gqa_byte_count(&inputs[info->past]);
-      placed[i].data = in_place ? placed[info->past].data : gqa_reserve(&copies[i], bytes);
+      placed[i].data = in_place ? placed[info->past].data : gqa_reserve(workspace, &copies[i], bytes);
       placed[i].byte_offset = 0;
       if (i < first_output && !gqa_failed) gqa_copy(placed[i].data, gqa_data(given), bytes);
       ++moved;
@@ -245,16 +248,19 @@ static int place_tensors(gqa_model* model, const DLTensor* inputs, const DLTenso
 
 static int execute(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, const int64_t* sizes, const int64_t* slot_bytes) {
   const gqa_program* program = model->program;
-  gqa_workspace* workspace = find_workspace(model);
-  if (!workspace) return gqa_fail("Out of memory.");
-  workspace->captured |= is_capturing();
+  gqa_workspace* workspace = gqa_find_workspace(model, stream);
+  if (!workspace) return GQA_FAILED;
   gqa_enter(model, workspace);
   gqa_block* blocks = workspace->blocks + GQA_SCRATCH_BLOCKS;
   void* slots[program->slot_count + 1];
-  for (int i = 0; i < program->slot_count; ++i) slots[i] = gqa_reserve(&blocks[i], slot_bytes[i]);
+  for (int i = 0; i < program->slot_count; ++i) slots[i] = gqa_reserve(workspace, &blocks[i], slot_bytes[i]);
   DLTensor placed[program->input_count + program->output_count], *results = placed + program->input_count;
-  int moved = place_tensors(model, inputs, outputs, blocks + program->slot_count, placed);
-  if (gqa_failed || program->execute(placed, results, sizes, model->weights, slots)) return GQA_FAILED;
+  int moved = place_tensors(workspace, inputs, outputs, blocks + program->slot_count, placed);
+  if (gqa_failed || program->execute(placed, results, sizes, model->weights, slots)) {
+    /* What a call took before it ran out would be missing for smaller ones. */
+    if (workspace->starved && !workspace->for_graphs && !driver.cuStreamSynchronize(stream)) gqa_empty_workspace(workspace);
+    return GQA_FAILED;
+  }
   if (!moved) return GQA_OK;
   /* A call that fails leaves the host's tensors as they were. */
   if (finish_stream() || take_fault(model, "")) return GQA_FAILED;
@@ -265,6 +271,7 @@ static int execute(gqa_model* model, const DLTensor* inputs, const DLTensor* out
 }
 
 int gqa_run(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, int flags) {
+  if (gqa_check_process()) return GQA_FAILED;
   VISIT(model);
   const gqa_program* program = model->program;
   int64_t sizes[program->size_count + 1], slot_bytes[program->slot_count + 1];
