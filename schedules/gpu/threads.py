@@ -84,10 +84,9 @@ def builtin(name: str, *arguments: Expr | str) -> None:
 
 
 def await_inputs() -> None:
-    """A kernel may start before those ahead of it end. Every kernel must call this.
+    """A kernel may start before those ahead of it end. Every thread must call this.
 
-    Until then it may only prefetch and read the library's weights, unless it always follows a
-    kernel that has waited.
+    Until then it may only prefetch and read the library's weights.
     """
     builtin("gqa_await_inputs")
 

@@ -9,6 +9,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
+from gqa_compiler.attention.lengths import Lengths
 from gqa_compiler.attention.softmax import Softmax, State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda import device, memory
@@ -18,7 +19,7 @@ from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.emit import kernel_name, let, size_parameter, when
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.attention.operands import Query
+from gqa_compiler.schedules.gpu.attention.operands import Entry, Query
 from gqa_compiler.schedules.gpu.threads import BLOCK, Registers, f32, i32
 
 _WARPS = 4
@@ -45,10 +46,7 @@ def blocks_per_head(spec: AttentionSpec) -> int:
 
 
 def merge(spec: AttentionSpec) -> PrimFunc:
-    """Grid: (tokens x heads, blocks_per_head, batch).
-
-    It reads the lengths early, so the kernel ahead must admit it only after `await_inputs`.
-    """
+    """Grid: (tokens x heads, blocks_per_head, batch)."""
     kernel = device.kernel(kernel_name("merge", spec), _WARPS * WARP, lambda: _merge(spec))
     return device.resident(kernel, 1)  # short of registers, ptxas would issue the loads in turns
 
@@ -57,12 +55,14 @@ def _merge(spec: AttentionSpec) -> None:
     operands, size, count = Operands(spec), spec.head_size, _count(spec)
     splits, softmax = Splits(operands, let(i32(size_parameter("rows")))), operands.softmax
     device.admit_next()  # so that it can prefetch
-    query = Query(operands.entry(BLOCK[2]), BLOCK[0] // spec.heads, BLOCK[0] % spec.heads)
+    # The splits of padding rows are empty, so the real lengths need not be read.
+    entry = Entry(BLOCK[2], Lengths(operands.sequence, operands.sequence))
+    query = Query(entry, BLOCK[0] // spec.heads, BLOCK[0] % spec.heads)
     warp, own = BLOCK[1] * _WARPS + WARP_INDEX, let(LANE // _CHANNEL_LANES)
     channel = let((warp * _CHANNEL_LANES + LANE % _CHANNEL_LANES) * count)
     made, (rows, states) = splits.count(splits.units.of(query)), splits.results(query)
     column, states = (rows + tirx.min(channel, size - count)).rebased(), states.rebased()
-    with when(tirx.all(query.is_real, made > 0)):  # so that all this is computed before the wait
+    with when(made > 0):  # so that all this is computed before the wait
         for place in (states, column, operands.output_row(query)):
             memory.prefetch(place)
     device.await_inputs_only()

@@ -92,5 +92,5 @@ class Operands(CheckedOperands):
         if spec.quantized:
             scales = self.scales("v_scale", query.head // spec.group, channel, len(sums))
             values = [x * quantization.step(spec, s) for x, s in zip(values, scales, strict=True)]
-        values = [tirx.Select(query.is_real, x, f32(0.0)) for x in values]
+        values = [query.if_real(x) for x in values]
         memory.store(self.output_row(query) + channel, values)

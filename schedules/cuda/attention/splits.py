@@ -75,9 +75,9 @@ class Splits:
 
         def write_partial() -> None:
             own_sums, own_state = self.results(query, split.index)
-            memory.store(own_sums + channel, sums)
+            memory.store(own_sums + channel, [query.if_real(x) for x in sums])
             with when(channel == 0):
-                memory.store(own_state, [state.peak, state.total])
+                memory.store(own_state, [query.if_real(x) for x in (state.peak, state.total)])
 
         branch(
             self._most > 1,

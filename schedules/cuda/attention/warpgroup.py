@@ -36,12 +36,12 @@ _BATCH = 8  # pieces of heads whose loads a thread has in flight at once
 
 
 def warpgroup(spec: AttentionSpec, machine: Machine, knobs: WarpgroupKnobs) -> PrimFunc:
-    """It must follow the `append` kernel directly, because it reads all but the cache early."""
-
     def body() -> None:
         shared = Shared(Operands(spec), knobs)
         producer, consumer = Producer(shared), _Consumer(shared)
+        producer.prefetch_maps()
         shared.initialize()
+        device.await_inputs_only()
         branch(consumer.index < 0, producer.run, consumer.run)
 
     kernel = device.kernel(

@@ -35,11 +35,14 @@ class Producer:
         self.cache = Cache.parameter(self.spec.cache_dtype)
         self.maps = [hopper.tensor_map_parameter(f"{n}_map") for n in ("key", "value", "new_value")]
 
-    def run(self) -> None:
-        ptx("setmaxnreg.dec.sync.aligned.u32", self.knobs.registers[0])
+    def prefetch_maps(self) -> None:
         with when(THREAD == 0):
             for tensor_map in self.maps:
                 hopper.prefetch_map(tensor_map)
+
+    def run(self) -> None:
+        ptx("setmaxnreg.dec.sync.aligned.u32", self.knobs.registers[0])
+        with when(THREAD == 0):
             self._feed_tiles()
             # Any sooner, its blocks would crowd onto the first multiprocessors to finish.
             device.admit_next()
@@ -102,7 +105,6 @@ class Producer:
                 given = partial(copy, self.maps[2], column, block.entry.index)
                 branch(self.operands.is_first_prompt(block.entry), given, cached)
 
-            device.await_inputs_only()  # this late, so that the first item's lengths are at hand
             feed(0, 0)
             with threads.loop(tiles, unroll=False) as tile:
                 with when(tile + 1 < tiles):

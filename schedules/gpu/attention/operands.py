@@ -10,6 +10,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention import lengths as length_rules
 from gqa_compiler.attention import rotary, score
+from gqa_compiler.attention.arithmetic import constant_like
 from gqa_compiler.attention.lengths import Fault, Lengths
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.emit import Memory, i64, let, size_parameter, when
@@ -80,6 +81,10 @@ class Query:
     @property
     def is_real(self) -> Expr:
         return self.token < self.entry.lengths.new
+
+    def if_real(self, value: Expr) -> Expr:
+        """Zero for a padding row."""
+        return tirx.Select(self.is_real, value, constant_like(value, 0))
 
     @property
     def real_token(self) -> Expr:
