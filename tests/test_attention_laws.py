@@ -64,8 +64,8 @@ class Constants:
     """The arithmetic of a target that computes at once."""
 
     @staticmethod
-    def exp2(x):
-        return number(0 if evaluated(x) <= -127 else 2 ** evaluated(x))
+    def exp2(x, scale):
+        return number(0 if evaluated(x) * scale <= -127 else 2 ** (evaluated(x) * scale))
 
     @staticmethod
     def let(x):

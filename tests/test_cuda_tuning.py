@@ -18,7 +18,7 @@ from gqa_compiler.tuning.workloads import MatMul
 
 LLAMA = AttentionSpec(32, 8, 128, "float16", rotary_size=128)
 # The schedule version, and a hash of the default kernels that it stands for.
-FINGERPRINT = (1, 7837456824583902614)
+FINGERPRINT = (1, 10521963315470440617)
 
 
 @pytest.mark.parametrize("arch", MACHINES)

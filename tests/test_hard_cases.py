@@ -85,6 +85,18 @@ def test_padding_hidden_by_the_bias_gives_no_nan(kernel, agrees, spec, shape):
     assert not output[1, :2].any()
 
 
+@pytest.mark.parametrize("spec", [BIASED[2], replace(BIASED[2], softcap=5.0, qk_output="scores")])
+@pytest.mark.parametrize("shape", [Shape(70), Shape(1, (700,))])
+def test_extreme_biases_give_onnx_runtimes_answers(kernel, ort, spec, shape):
+    session = ort.InferenceSession(attention_model(spec).SerializeToString())
+    feeds, limits = make_feeds(spec, shape), np.finfo(np.float32)
+    feeds |= {name: np.nan_to_num(feeds[name]) for name in CACHES.values()}
+    for biases in ([limits.min], [limits.min, 0], [-1e35], [-3e38, -2.5e38], [0, limits.max]):
+        feeds["attention_bias"][:] = np.resize(np.float32(biases), shape.total)
+        found, expected = (model.run(["output"], feeds)[0] for model in (kernel(spec), session))
+        np.testing.assert_allclose(found, expected, atol=1e-5, err_msg=str(biases))
+
+
 def test_a_batch_takes_several_new_tokens(agrees):
     agrees(PLAIN, Shape(4, (10, 3), capacity=32))
     agrees(RAGGED, Shape(4, (10, 6), (4, 1), capacity=32))

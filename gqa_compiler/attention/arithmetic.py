@@ -12,8 +12,8 @@ LOG2_E = math.log2(math.e)
 
 
 class Arithmetic(Protocol):
-    def exp2(self, x: Expr) -> Expr:
-        """2**x, and exactly 0 from -127 down."""
+    def exp2(self, x: Expr, scale: float = 1.0) -> Expr:
+        """2**(x * scale), and exactly 0 from -127 down, even if the product overflows."""
 
     def tanh(self, x: Expr) -> Expr: ...
 

@@ -13,8 +13,11 @@ from gqa_compiler.attention.spec import AttentionSpec
 
 
 def unit(spec: AttentionSpec) -> float:
-    """Scores are kept times log2(e), which saves a multiplication, unless they are an output."""
-    return 1.0 if spec.qk_output == "scores" else LOG2_E
+    """What scores are kept times. log2(e) saves a multiplication in the softmax.
+
+    A bias may be any float, so it needs room: a quarter of it neither overflows nor is rounded.
+    """
+    return 0.25 if spec.bias or spec.qk_output == "scores" else LOG2_E
 
 
 def query_factor(spec: AttentionSpec) -> float:

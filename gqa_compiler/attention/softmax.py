@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from tvm import tirx
 from tvm.ir import Expr
 
@@ -13,10 +14,9 @@ from gqa_compiler.attention import score
 from gqa_compiler.attention.arithmetic import LOG2_E, Arithmetic, constant_like
 from gqa_compiler.attention.spec import AttentionSpec
 
-# Finite, so that an empty state never computes inf - inf, and WGSL can spell it.
-EMPTY_PEAK = -1e30
-# Far enough below every peak that its weight is exactly zero.
-HIDDEN_SCORE = 2 * EMPTY_PEAK
+# These are finite, so that an empty state never computes inf - inf, and WGSL can spell them.
+_LOWEST_SCORE = float(np.finfo(np.float32).min) / 4  # from the lowest bias
+HIDDEN_SCORE = 2 * _LOWEST_SCORE  # far enough below every peak that its weight is exactly zero
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,11 @@ class Softmax:
     spec: AttentionSpec
     arithmetic: Arithmetic
 
-    @staticmethod
-    def empty(like: Expr) -> State:
-        return State(constant_like(like, EMPTY_PEAK), constant_like(like, 0.0))
+    def empty(self, like: Expr) -> State:
+        """As in ONNX Runtime, the lowest bias hides a key, except with softcap or qk_output."""
+        hides = not self.spec.softcap and self.spec.qk_output == "none"
+        peak = _LOWEST_SCORE * (1 - hides * 2**-24)  # the next float up
+        return State(constant_like(like, peak), constant_like(like, 0.0))
 
     @staticmethod
     def masked(value: Expr, visible: Expr, hidden: float = HIDDEN_SCORE) -> Expr:
@@ -40,7 +42,7 @@ class Softmax:
         return tirx.Select(visible, value, constant_like(value, hidden))
 
     def weight(self, value: Expr, peak: Expr) -> Expr:
-        return self.arithmetic.exp2((value - peak) * (LOG2_E / score.unit(self.spec)))
+        return self.arithmetic.exp2(value - peak, LOG2_E / score.unit(self.spec))
 
     def raised(self, state: State, peak: Expr) -> tuple[State, Expr]:
         """The state with a peak of at least this, and the factor for its weighted sum."""
@@ -64,11 +66,21 @@ class Softmax:
         total = sum(state.total * factor for state, factor in zip(states, factors, strict=True))
         return State(peak, self.arithmetic.let(total)), factors
 
+    def _sink_score(self, sink: Expr) -> Expr:
+        """Limited, so that the unit cannot make it overflow. A NaN passes through."""
+        limit = -_LOWEST_SCORE / score.unit(self.spec)
+        sink, low, high = (
+            self.arithmetic.let(sink),
+            *(constant_like(sink, x) for x in (-limit, limit)),
+        )
+        limited = tirx.Select(sink < low, low, tirx.Select(sink > high, high, sink))
+        return limited * score.unit(self.spec)
+
     def finish(self, state: State, head_sink: Expr | None) -> Expr:
         """The factor that turns the weighted sum into the output. With no keys, both are 0."""
         zero, factor = constant_like(state.total, 0.0), constant_like(state.total, 1.0)
         if self.spec.sink != "none":
-            sink = zero if head_sink is None else head_sink * score.unit(self.spec)
+            sink = zero if head_sink is None else self._sink_score(head_sink)
             state, factor, _ = self.merge(state, State(sink, factor))
         # A key at the peak weighs 1, so only an empty row's total is below a half.
         return self.arithmetic.let(factor / tirx.Max(constant_like(zero, 0.5), state.total))

@@ -114,9 +114,9 @@ class Simd:
         power = tirx.reinterpret(x.ty, bits << constant_like(bits, 23))
         return let(power), let(x - (shifted - _ROUNDER))
 
-    def exp2(self, x: Expr) -> Expr:
-        """For x up to 127."""
-        power, fraction = self._split_power(tirx.Max(self.splat(-127.0), x))
+    def exp2(self, x: Expr, scale: float = 1.0) -> Expr:
+        """For products up to 127."""
+        power, fraction = self._split_power(tirx.Max(self.splat(-127.0), x * scale))
         return let(self.polynomial([*_EXP2_SLOPE, 1.0], fraction) * power)
 
     def reciprocal(self, x: Expr) -> Expr:

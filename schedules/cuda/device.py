@@ -82,8 +82,8 @@ def across(
 
 class ScalarArithmetic:
     @staticmethod
-    def exp2(x: Expr) -> Expr:
-        return ptx_result("ex2.approx.ftz.f32", 1, "float32", x)[0]
+    def exp2(x: Expr, scale: float = 1.0) -> Expr:
+        return ptx_result("ex2.approx.ftz.f32", 1, "float32", x * scale)[0]
 
     @staticmethod
     def tanh(x: Expr) -> Expr:

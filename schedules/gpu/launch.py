@@ -35,6 +35,11 @@ class Launcher:
         assert len(passed) == len(kernel.params) - 1
         call(stub_name(kernel), *map(i64, [*grid, 1, 1][:3]), *passed)
 
+    def deferred(self, kernel: PrimFunc, grid: Sequence[Index], *arguments: Argument) -> None:
+        """Launches it after the run's last step, even if the host gives up before that."""
+        call("gqa_defer_launch", i64(len(arguments)))
+        self(kernel, grid, *arguments)
+
 
 def host_function(name: str, body: Callable[[Launcher], None]) -> list[PrimFunc]:
     """The function, then its kernels."""

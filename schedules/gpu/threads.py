@@ -136,6 +136,11 @@ def across_threads(value: Expr, combine: Callable[[Expr, Expr], Expr], threads: 
     return combined(0, fan, 1)
 
 
+def has_failed() -> Expr:
+    """Whether a fault has been reported that the host has not taken yet."""
+    return tirx.call_extern("int32", "gqa_has_failed", FAULT_RECORD) != 0
+
+
 def report(faults: Iterable[Fault], subject: str) -> None:
     """Leaves the first fault's message for the host. The thread runs on."""
     for fault in faults:

@@ -77,10 +77,12 @@ def store(memory: Memory, offset: Index, value: Expr) -> None:
 
 class VectorArithmetic:
     @staticmethod
-    def exp2(x: Expr) -> Expr:
-        # WGSL promises nothing for a result below the normal numbers.
-        power = tirx.exp2(x := let(x))
-        return let(tirx.Select(x < constant_like(x, -126.0), constant_like(x, 0.0), power))
+    def exp2(x: Expr, scale: float = 1.0) -> Expr:
+        # WGSL promises nothing for a result below the normal numbers, nor for an overflow.
+        x, zero = let(x), constant_like(x, 0.0)
+        vanishes = x < constant_like(x, -126.0 / scale)
+        exponent = x if scale == 1 else tirx.Select(vanishes, zero, x) * scale
+        return let(tirx.Select(vanishes, zero, tirx.exp2(exponent)))
 
     @staticmethod
     def reciprocal(x: Expr) -> Expr:

@@ -5,8 +5,8 @@ Buffers are numbered: the fault record, the inputs, the outputs, the weights, th
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -91,6 +91,8 @@ class ProgramTracer:
         self._first_slot = len(self._bytes)
         self._workspace = [list(map(self._term, sizes)) for sizes in plan.slots]
         self._guard: Term = 1
+        self._defers = False  # the next launch
+        self._deferred: list[Callable[[], None]] = []
         self._scratch = 0  # the next one that the current step may take
 
     def traced(self) -> dict[str, Any]:
@@ -102,6 +104,8 @@ class ProgramTracer:
         outputs = [self._output(i) for i in range(len(interface.outputs))]
         for step in self._plan.steps:
             self._step(step)
+        for launch in self._deferred:
+            launch()
         inputs = [
             {
                 "name": info.name,
@@ -216,8 +220,17 @@ class ProgramTracer:
                 return self._allocate(self._guard, *arguments)
             case "gqa_limit":
                 return ("limit", *arguments)
+            case "gqa_defer_launch":
+                self._defers = True
             case _:
-                self._launch(name, self._guard, arguments[:3], [0, *arguments[3:]])
+                launch = partial(
+                    self._launch, name, self._guard, arguments[:3], [0, *arguments[3:]]
+                )
+                if self._defers:
+                    self._deferred.append(launch)
+                else:
+                    launch()
+                self._defers = False
         return 0
 
     def _allocate(self, guard: Term, size: Term) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention import mask
+from gqa_compiler.attention import mask, score
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.operands import Operands
@@ -27,6 +27,9 @@ def write_qk_output(operands: Operands, recorded: Memory) -> None:
         scores = operands.qk_row(recorded, entry, head, token) + start
         if spec.qk_output == "weights":
             _normalize(operands, scores, count, head)
+        else:
+            with loop(count) as key:
+                scores[key] = scores[key] * (1 / score.unit(spec))
         with when(scores.number != (output + start).number):
             operands.simd.convert(output + start, scores, count)
         host.clear(output, start)

@@ -28,6 +28,7 @@ from gqa_compiler.schedules.emit import (
     when,
 )
 from gqa_compiler.schedules.gpu import threads
+from gqa_compiler.schedules.gpu.attention import spoiled
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, cache_bits, row_bytes
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, u32
 
@@ -127,9 +128,16 @@ def carry_over(spec: AttentionSpec) -> PrimFunc:
             rows = keys.unless(is_value, values) + i64(first) * spec.cache_width
             return Memory.at(rows.address, "uint8")
 
+        if spec.window_cache:
+            side = source.keys.unless(is_value, source.values)
+            row = (i64(entry.index) * spec.kv_heads + head) * source.rows
+            with when(tirx.all(appended == 0, BLOCK[0] == 0)):
+                words = Memory.at((side + row * spec.cache_width).address, spoiled.word_type(spec))
+                spoiled.report_mark(spec, entry, words)
         new, old = start(target), start(source)
         buffers = [c.keys.unless(is_value, c.values).number for c in (target, source)]
-        count = let(tirx.Select(buffers[0] == buffers[1], kept, target.rows * per_row))
+        keeps_rest = tirx.any(buffers[0] == buffers[1], operands.is_left_alone(entry, appended))
+        count = let(tirx.Select(keeps_rest, kept, target.rows * per_row))
         with when(new.number != old.number), loop(tirx.ceildiv(count, parts * THREADS)) as step:
             _move(new, old, let((step * parts + BLOCK[0]) * THREADS + THREAD), size, kept, count)
 

@@ -12,7 +12,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention import mask, quantization
+from gqa_compiler.attention import mask, quantization, score
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
@@ -136,4 +136,6 @@ class _Warp:
                 shown[0] = self._logit(key)
                 if self.spec.qk_output == "weights":
                     shown[0] = operands.softmax.weight(shown[0], state.peak) * factor
+                else:
+                    shown[0] = shown[0] * (1 / score.unit(self.spec))
             memory.store(row + key, shown)

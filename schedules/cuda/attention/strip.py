@@ -8,7 +8,8 @@ import math
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention import mask
+from gqa_compiler.attention import mask, score
+from gqa_compiler.attention.arithmetic import LOG2_E
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import HIDDEN_SCORE, State
 from gqa_compiler.schedules.cuda import device, matrix
@@ -105,7 +106,8 @@ class Strip:
             # Scaling last costs nothing: it joins the subtraction of the peak.
             peak = device.across(highest, tirx.Max, matrix.QUAD) * factor
             if lazily:
-                peak = let(tirx.Select(peak > self._peaks[half] + _SLACK, peak, self._peaks[half]))
+                slack = _SLACK * score.unit(operands.spec) / LOG2_E
+                peak = let(tirx.Select(peak > self._peaks[half] + slack, peak, self._peaks[half]))
             state, earlier = softmax.raised(State(self._peaks[half], self._totals[half]), peak)
             for i in own:
                 scores[i] = softmax.weight(scores[i] * factor, state.peak)

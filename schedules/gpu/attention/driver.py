@@ -12,6 +12,7 @@ from gqa_compiler.attention import rotary
 from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.emit import choose, i64, let, when
+from gqa_compiler.schedules.gpu.attention import spoiled
 from gqa_compiler.schedules.gpu.attention.operands import SUBJECT, Cache, Parameters
 from gqa_compiler.schedules.gpu.launch import Launcher
 from gqa_compiler.schedules.services import heap, require
@@ -45,11 +46,24 @@ class Call(ABC):
         working = self._working_cache(present)
         # Without a past, nothing is read from the source: this clears the present.
         keys, values = ("past_key", "past_value") if spec.has_past else ("query", "query")
-        self.carry(working, Cache(tensors[keys], tensors[values], past_rows, i64(1)))
+        past = Cache(tensors[keys], tensors[values], past_rows, i64(1))
+        if spec.window_cache:
+            self._mark_on_failure(present, past)
+        self.carry(working, past)
         self.attend(working)
         if spec.window_cache:
             with when(working.before_append > 0):
                 self.carry(present, working, appended=True)
+
+    def _mark_on_failure(self, present: Cache, past: Cache) -> None:
+        keys, values = (
+            present.keys.number == past.keys.number,
+            present.values.number == past.values.number,
+        )
+        may_drop_rows = self.sizes["total"] > past.rows
+        with when(tirx.all(may_drop_rows, tirx.any(keys, values))):
+            side = past.values.unless(keys, past.keys)
+            self.launch.deferred(spoiled.mark(self.spec), [self.batch], side, past.rows)
 
     def most_keys(self) -> Expr:
         """That the queries of one entry can see between them."""

@@ -168,6 +168,10 @@ class CheckedOperands(Parameters):
         before = length_rules.stored_before(self.spec, self.sizes, entry.lengths)
         return tirx.Select(appended > 0, entry.lengths.total, before)
 
+    def is_left_alone(self, entry: Entry, appended: Expr) -> Expr:
+        """The copy back into a window cache must not clear an entry with bad lengths."""
+        return tirx.all(tirx.const(self.spec.window_cache), appended > 0, entry.lengths.total == 0)
+
     def bias_offset(self, query: Query) -> Expr:
         indices = map(i64, (query.entry.index, query.head, query.real_token))
         return score.bias_offset(self.sizes, *indices)

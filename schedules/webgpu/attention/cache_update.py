@@ -13,6 +13,7 @@ from gqa_compiler.attention.arithmetic import constant_like
 from gqa_compiler.attention.lengths import is_borrowed
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.emit import Memory, kernel_name, let, size_parameter, when
+from gqa_compiler.schedules.gpu.attention import spoiled
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, row_bytes
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, i32, loop
 from gqa_compiler.schedules.webgpu import device
@@ -64,7 +65,7 @@ def carry_over(spec: AttentionSpec, *, in_place: bool) -> PrimFunc:
     """Takes the keys of both caches. Grid: (parts, kv heads, batch), with one part in place."""
     per_row = cells_per_row(spec)
     size = row_bytes(spec) // per_row
-    dtype, lanes = f"uint{min(8 * size, 32)}", max(size // 4, 1)
+    dtype, lanes = spoiled.word_type(spec), max(size // 4, 1)
 
     def body() -> None:
         operands, target, source = Operands(spec), Cache.parameter(dtype), Cache.parameter(dtype)
@@ -72,12 +73,18 @@ def carry_over(spec: AttentionSpec, *, in_place: bool) -> PrimFunc:
         entry = operands.entry(BLOCK[2])
         first = operands.oldest(target.before_append, entry)
         kept = let(tirx.max(operands.stored(entry, appended) - first, 0) * per_row)
-        count = kept if in_place else let(i32(target.rows) * per_row)
+        keeps_rest = tirx.any(tirx.const(in_place), operands.is_left_alone(entry, appended))
+        count = let(tirx.Select(keeps_rest, kept, i32(target.rows) * per_row))
 
         def start(cache: Cache, memory: Memory) -> Memory:
             return memory + (operands.cache_row(cache, entry, BLOCK[1]) + first) * per_row * lanes
 
-        new, old = start(target, target.keys), start(source, (target if in_place else source).keys)
+        side = (target if in_place else source).keys
+        if spec.window_cache:
+            row = (entry.index * spec.kv_heads + BLOCK[1]) * source.rows
+            with when(tirx.all(appended == 0, BLOCK[0] == 0)):
+                spoiled.report_mark(spec, entry, side + row * per_row * lanes)
+        new, old = start(target, target.keys), start(source, side)
         moves: Expr = new.base != old.base if in_place else tirx.const(True)
         with when(moves), loop(tirx.ceildiv(count, parts * THREADS)) as step:
             index = let((step * parts + BLOCK[0]) * THREADS + THREAD)

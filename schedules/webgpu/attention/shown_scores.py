@@ -8,6 +8,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
+from gqa_compiler.attention import score
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.emit import Variable, kernel_name, let, when
@@ -78,6 +79,8 @@ def shown_scores(spec: AttentionSpec) -> PrimFunc:
                 shown.set(logit(key))
                 if spec.qk_output == "weights":
                     shown.set(softmax.weight(shown.get(), highest) * factor)
+                else:
+                    shown.set(shown.get() * (1 / score.unit(spec)))
             device.store(row, key, shown.get())
 
     return kernel(kernel_name("show_scores", spec), _THREADS, body)

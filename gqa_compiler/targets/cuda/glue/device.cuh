@@ -15,6 +15,8 @@ static __device__ __forceinline__ void gqa_report(int* address, const char* form
   fault->ready = 1;
 }
 
+static __device__ __forceinline__ int gqa_has_failed(int* address) { return ((volatile gqa_fault*)address)->claimed; }
+
 /* Waits for the kernel ahead to end. */
 static __device__ __forceinline__ void gqa_await_inputs_only() {
 #if __CUDA_ARCH__ >= 900

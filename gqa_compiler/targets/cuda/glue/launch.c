@@ -1,12 +1,23 @@
 /* The functions that schedules/cuda/launch.py and schedules/services.py call. */
 #include "launch.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct deferred_launch {
+  struct deferred_launch* next;
+  int kernel, count;
+  int64_t x, y, z, arguments[]; /* sizes and pointers */
+} deferred_launch;
+
 static _Thread_local struct {
   gqa_model* model;
   gqa_workspace* workspace;
   CUtensorMap maps[4]; /* no fewer than one launch takes */
   unsigned maps_made;
   int spared_bytes; /* of shared memory, by the next launch */
+  int defers;       /* the next launch, which has this many arguments */
+  deferred_launch* deferred;
 } current;
 
 void gqa_enter(gqa_model* model, gqa_workspace* workspace) {
@@ -63,7 +74,20 @@ void* gqa_tensor_map(void* data, int64_t matrices, int64_t rows, int64_t columns
 
 int gqa_spare_shared(int64_t bytes) { return current.spared_bytes = bytes, 0; }
 
-int gqa_launch(int index, int64_t x, int64_t y, int64_t z, void** arguments) {
+int gqa_defer_launch(int64_t arguments) { return current.defers = arguments, 0; }
+
+static int defer(int kernel, int64_t x, int64_t y, int64_t z, void** arguments) {
+  int count = current.defers;
+  current.defers = 0;
+  deferred_launch* later = malloc(sizeof *later + count * sizeof(int64_t));
+  if (!later) return gqa_fail("Out of memory.");
+  *later = (deferred_launch){current.deferred, kernel, count, x, y, z};
+  for (int i = 0; i < count; ++i) memcpy(&later->arguments[i], arguments[i + 1], sizeof(int64_t));
+  current.deferred = later, current.model->has_deferred = 1;
+  return 0;
+}
+
+static int launch(int index, int64_t x, int64_t y, int64_t z, gqa_fault* fault, void** arguments) {
   gqa_model* model = current.model;
   const gqa_kernel* kernel = &gqa_kernels[model->machine * gqa_kernel_count + index];
   int shared_bytes = kernel->shared_bytes - current.spared_bytes;
@@ -77,6 +101,22 @@ int gqa_launch(int index, int64_t x, int64_t y, int64_t z, void** arguments) {
   early.value.programmaticStreamSerializationAllowed = 1;
   CUlaunchConfig config = {x, y, z, kernel->threads, 1, 1, shared_bytes,
                            current.workspace->stream, &early, gqa_generation() >= 90};
-  arguments[0] = &model->fault;
+  arguments[0] = &fault;
   return gqa_check(driver.cuLaunchKernelEx(&config, model->loaded[index].function, arguments, NULL), "launch a kernel");
+}
+
+int gqa_launch(int index, int64_t x, int64_t y, int64_t z, void** arguments) {
+  return current.defers ? defer(index, x, y, z, arguments) : launch(index, x, y, z, current.model->fault, arguments);
+}
+
+int gqa_launch_deferred(void) {
+  int failed = gqa_failed;
+  gqa_failed = 0;
+  for (deferred_launch* later; (later = current.deferred); free(later)) {
+    current.deferred = later->next;
+    void* arguments[later->count + 1];
+    for (int i = 0; i < later->count; ++i) arguments[i + 1] = &later->arguments[i];
+    launch(later->kernel, later->x, later->y, later->z, current.model->fault + (failed != 0), arguments);
+  }
+  return gqa_failed |= failed;
 }

@@ -53,7 +53,8 @@ struct gqa_model {
   CUcontext context;
   int machine, multiprocessors;
   void* weights;
-  gqa_fault* fault;
+  gqa_fault* fault;     /* a second one follows, which is always claimed */
+  int has_deferred;     /* a launch, in any call so far */
   pthread_mutex_t lock; /* held while a call enqueues its work */
   int holders;          /* the caller until gqa_destroy, and each graph */
   gqa_workspace* workspaces;
@@ -77,5 +78,7 @@ void gqa_empty_workspace(gqa_workspace* workspace);
 
 /* arguments[0] is left for the fault record. */
 int gqa_launch(int kernel, int64_t x, int64_t y, int64_t z, void** arguments);
+/* Ends a run with its deferred launches. If the host has failed, they see that as a fault. */
+int gqa_launch_deferred(void);
 
 #endif

@@ -88,8 +88,8 @@ static int load(gqa_model* model, const char* folder) {
   if (gqa_check(driver.cuDevicePrimaryCtxRetain(&model->context, model->device), "use the GPU")) return 1;
   VISIT(model);
   model->multiprocessors = attribute(model->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  if (gqa_check(driver.cuMemAllocHost((void**)&model->fault, sizeof *model->fault), "allocate pinned memory")) return 1;
-  memset(model->fault, 0, sizeof *model->fault);
+  if (gqa_check(driver.cuMemAllocHost((void**)&model->fault, 2 * sizeof *model->fault), "allocate pinned memory")) return 1;
+  model->fault[0] = (gqa_fault){0}, model->fault[1] = (gqa_fault){.claimed = 1};
   return load_kernels(model) || load_weights(model, folder);
 }
 
@@ -165,6 +165,7 @@ void gqa_cuda_free(gqa_model* model, void* data) {
 static int take_fault(gqa_model* model, const char* preface) {
   gqa_fault* fault = model->fault;
   if (!__atomic_exchange_n(&fault->ready, 0, __ATOMIC_ACQUIRE)) return 0;
+  if (model->has_deferred) driver.cuCtxSynchronize(); /* those launches must still see the fault */
   char format[sizeof fault->format + 2] = "%s";
   gqa_fail(strcat(format, fault->format), preface, fault->values[0], fault->values[1], fault->values[2], fault->values[3]);
   __atomic_store_n(&fault->claimed, 0, __ATOMIC_RELEASE);
@@ -174,7 +175,11 @@ static int take_fault(gqa_model* model, const char* preface) {
 int gqa_cuda_synchronize(gqa_model* model) {
   if (gqa_check_process()) return GQA_FAILED;
   VISIT(model);
-  return gqa_check(driver.cuCtxSynchronize(), "finish the GPU's work") || take_fault(model, "");
+  if (gqa_check(driver.cuCtxSynchronize(), "finish the GPU's work")) return GQA_FAILED;
+  pthread_mutex_lock(&model->lock);
+  int status = take_fault(model, "");
+  pthread_mutex_unlock(&model->lock);
+  return status;
 }
 
 int gqa_check_place(const DLTensor* tensor, const gqa_tensor_info* info) {
@@ -256,7 +261,8 @@ static int execute(gqa_model* model, const DLTensor* inputs, const DLTensor* out
   for (int i = 0; i < program->slot_count; ++i) slots[i] = gqa_reserve(workspace, &blocks[i], slot_bytes[i]);
   DLTensor placed[program->input_count + program->output_count], *results = placed + program->input_count;
   int moved = place_tensors(workspace, inputs, outputs, blocks + program->slot_count, placed);
-  if (gqa_failed || program->execute(placed, results, sizes, model->weights, slots)) {
+  if (!gqa_failed) program->execute(placed, results, sizes, model->weights, slots);
+  if (gqa_launch_deferred()) {
     /* What a call took before it ran out would be missing for smaller ones. */
     if (workspace->starved && !workspace->for_graphs && !driver.cuStreamSynchronize(stream)) gqa_empty_workspace(workspace);
     return GQA_FAILED;

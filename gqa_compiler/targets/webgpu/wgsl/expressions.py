@@ -182,6 +182,8 @@ class Expressions:
                 return dialect.unpacked(dialect.packed(self.text(value), kind_of(value)), kind)
             case "likely", [condition]:
                 return self.text(condition)
+            case "gqa_has_failed", _:
+                return "atomicLoad(&fault_record[0])"
             case "__syncthreads_or", [flag]:
                 return self._applied("any_in_workgroup", flag)
         raise GqaError(f"The WebGPU target has no function {name}. Use --target cpu.")
