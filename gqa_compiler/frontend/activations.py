@@ -1,4 +1,4 @@
-"""Activations that TVM's converters lack or get wrong. Most fuse into a product before them."""
+"""Activations that are formulas of several steps. Most fuse into a product before them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import onnx_ir as ir
 from tvm import relax
 from tvm.ir import Expr
 
+from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import Context, Value
+from gqa_compiler.frontend.folding import clip_limits
 from gqa_compiler.frontend.registry import MICROSOFT, Check, converts, interface_faults
 from gqa_compiler.frontend.standard import scaled
 from gqa_compiler.shapes import dtype_of, product, shape_of
@@ -18,6 +20,7 @@ def _takes(inputs: int, *, required: int = 1, **attributes: ir.AttributeType) ->
     return lambda node: interface_faults(node, attributes, inputs, range(required), [0])
 
 
+@converts("Gelu")
 @converts("Gelu", domain=MICROSOFT, check=_takes(1))
 @converts("BiasGelu", domain=MICROSOFT, check=_takes(2, required=2))
 @converts("FastGelu", domain=MICROSOFT, check=_takes(2))
@@ -25,7 +28,12 @@ def _gelu(context: Context, node: ir.Node) -> Value:
     data, bias = context.tensor(node, 0), context.tensor(node, 1)
     if bias is not None:
         data = relax.op.add(data, context.conform(bias, shape_of(data)[-1:], "the bias"))
-    return (relax.op.nn.gelu_tanh if node.op_type == "FastGelu" else relax.op.nn.gelu)(data)
+    form = node.attributes.get_string(
+        "approximate", "tanh" if node.op_type == "FastGelu" else "none"
+    )
+    if form not in ("none", "tanh"):
+        raise GqaError(f"approximate={form!r} is neither 'none' nor 'tanh'")
+    return (relax.op.nn.gelu_tanh if form == "tanh" else relax.op.nn.gelu)(data)
 
 
 @converts("Swish")
@@ -38,14 +46,16 @@ def _swish(context: Context, node: ir.Node) -> Value:
 
 @converts("Clip")
 def _clip(context: Context, node: ir.Node) -> Value:
-    """Selects, so that a NaN stays one. The limits were attributes before opset 11."""
+    """Selects, so that a NaN stays one."""
     result = context.tensor(node, 0)
-    for index, name, is_beyond in [(1, "min", relax.op.less), (2, "max", relax.op.greater)]:
+    defaults = clip_limits(node, dtype_of(result))
+    for index, is_beyond in [(1, relax.op.less), (2, relax.op.greater)]:
         limit: Expr = context.tensor(node, index)
-        if name in node.attributes:
-            limit = relax.const(node.attributes[name].as_float(), dtype_of(result))
-        if limit is not None:
-            context.require_equal(product(shape_of(limit)), 1, "a limit has {} elements, not {}")
-            limit = context.view(limit, [])
-            result = context.emit(relax.op.where(is_beyond(result, limit), limit, result))
+        if limit is None:
+            if "int" in dtype_of(result):
+                continue
+            limit = context.materialized(defaults[index - 1])
+        context.require_equal(product(shape_of(limit)), 1, "a limit has {} elements, not {}")
+        limit = context.view(limit, [])
+        result = context.emit(relax.op.where(is_beyond(result, limit), limit, result))
     return result

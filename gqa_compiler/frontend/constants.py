@@ -1,7 +1,8 @@
-"""Evaluates nodes whose inputs are all constant, with ONNX's reference implementation."""
+"""Evaluates nodes whose inputs are all constant, to the values that a run would give."""
 
 from __future__ import annotations
 
+import logging
 import math
 
 import numpy as np
@@ -13,22 +14,29 @@ from onnx.reference import ReferenceEvaluator
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
+from gqa_compiler.frontend.folding import FORMULAS
 from gqa_compiler.frontend.registry import CONVERTERS, converts, schema_opset
 from gqa_compiler.weights import Array
 
 # A few bytes of these can describe any amount of memory, so only small ones are folded.
-_EXPANDING = {"ConstantOfShape", "Expand", "Range", "Tile"}
+_EXPANDING = {"ConstantOfShape", "Expand", "Tile"}
 _MOST_EXPANDED = 1024  # elements
 _MOST_GROWTH = 1 << 26  # elements that any other node may add, as by broadcasting
 # These opsets only add to the earlier ones, which the reference lacks or implements in part.
 _FIRST_IN_REFERENCE = {"DequantizeLinear": 19, "QuantizeLinear": 19}
+# The reference rounds these otherwise than our kernels. Range's converter folds a short one.
+_LEFT_TO_CONVERTERS = {
+    "DynamicQuantizeLinear", "Erf", "Gelu", "LayerNormalization", "Range", "RMSNormalization",
+    "Softmax",
+}  # fmt: skip
+_IN_FLOAT32 = {"CumSum", "Gemm", "MatMul", "Sigmoid", "Sum", "Swish"}  # if given 16-bit floats
 _LITERAL_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
 
 def fold_constants(context: Context, node: ir.Node) -> list[Value] | None:
     is_standard = CONVERTERS[node.domain, node.op_type].check is None
     inputs = {v.name: context.values[v] for v in node.inputs if v is not None and v.name}
-    if not is_standard or not inputs:
+    if not is_standard or not inputs or node.op_type in _LEFT_TO_CONVERTERS:
         return None
     arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
     if len(arrays) < len(inputs):
@@ -39,20 +47,26 @@ def fold_constants(context: Context, node: ir.Node) -> list[Value] | None:
         return None
     if elements > _MOST_GROWTH + sum(array.size for array in arrays.values()):
         return None
-    # The reference gets these wrong as they were before opset 13.
-    if node.op_type == "Softmax" and opset < 13:
+    try:
+        with np.errstate(all="ignore"):
+            operands = [arrays[name] if name else None for name in proto.input]
+            results = FORMULAS[node.op_type](node, *operands) if node.op_type in FORMULAS else None
+            return [np.asarray(result) for result in results or _evaluated(proto, arrays, opset)]
+    except Exception:  # The converter computes the node, or names its fault.
+        logging.getLogger(__name__).debug("%s was not folded", context.subject, exc_info=True)
         return None
-    if node.op_type in ("Squeeze", "Unsqueeze") and (axes := node.attributes.get_ints("axes")):
-        (data,) = arrays.values()
-        return [(np.squeeze if node.op_type == "Squeeze" else np.expand_dims)(data, tuple(axes))]
-    return _evaluated(proto, arrays, max(opset, _FIRST_IN_REFERENCE.get(node.op_type, 0)))
 
 
-def _evaluated(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> list[Value]:
+def _evaluated(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> list[Array]:
     """Through a graph, because the reference runs a lone node as the newest opset defines it."""
+    dtype = inputs[node.input[0]].dtype
+    if node.op_type in _IN_FLOAT32 and dtype.name.endswith("float16"):
+        wide = {name: x.astype(np.float32) if x.dtype == dtype else x for name, x in inputs.items()}
+        return [np.asarray(result).astype(dtype) for result in _evaluated(node, wide, opset)]
     given, made = ([onnx.ValueInfoProto(name=name) for name in x] for x in (inputs, node.output))
-    evaluator = ReferenceEvaluator(helper.make_graph([node], "", given, made), opsets={"": opset})
-    return [np.asarray(result) for result in evaluator.run(None, inputs)]
+    opsets = {"": max(opset, _FIRST_IN_REFERENCE.get(node.op_type, 0))}
+    evaluator = ReferenceEvaluator(helper.make_graph([node], "", given, made), opsets=opsets)
+    return list(evaluator.run(None, inputs))
 
 
 def _output_elements(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> int:
@@ -76,6 +90,8 @@ def _constant(context: Context, node: ir.Node) -> Value:
 
 
 def constant_of(node: ir.Node) -> Array:
+    if len(node.attributes) != 1:
+        raise GqaError(f"it has {len(node.attributes)} values, not 1")
     ((name, attribute),) = node.attributes.items()
     if name in _LITERAL_TYPES:
         return np.array(attribute.value, _LITERAL_TYPES[name])

@@ -34,7 +34,7 @@ from gqa_compiler.shapes import (
 )
 from gqa_compiler.weights import WeightTable
 
-# Constants up to this size stay in the IR, where TVM's converters can read them.
+# Constants up to this size stay in the IR, where kernels can inline them.
 INLINE_ELEMENTS = 64
 # Operations in the formula of one size. Exports need under 100, and TVM's time grows steeply.
 MAX_FORMULA = 1500
@@ -62,6 +62,16 @@ def check_formulas(sizes: Iterable[Size]) -> None:
             )
 
 
+def _without_traps(size: Expr) -> Expr:
+    """For a kernel. A divisor of 0 was refused before it, but the lowest integer over -1 traps."""
+
+    def quotient(x: tirx.Div) -> Expr:
+        traps = tirx.any(truth(x.b == -1), truth(x.b == 0))
+        return tirx.Select(traps, 0 - x.a, tirx.Div(x.a, tirx.Select(traps, expression(1), x.b)))
+
+    return tvm_ffi.structural_map(size, (tirx.Div, quotient))
+
+
 class Context:
     def __init__(self, opset: int, weights: WeightTable) -> None:
         self.opset, self.weights = opset, weights
@@ -77,6 +87,11 @@ class Context:
     def value(self, node: ir.Node, index: int) -> Value | None:
         source = wired(node.inputs, index)
         return None if source is None else self.values[source]
+
+    def dtype(self, node: ir.Node, index: int) -> str:
+        """Of an input that is not left out."""
+        value = self.value(node, index)
+        return str(value.dtype) if isinstance(value, np.ndarray | Sizes) else dtype_of(value)
 
     def tensor(self, node: ir.Node, index: int) -> Expr:
         """An input as a Relax tensor, or None if it is left out."""
@@ -94,7 +109,8 @@ class Context:
         if not isinstance(value, np.ndarray):
             return value
         numpy_name(ir.DataType.from_numpy(value.dtype))
-        if value.size <= INLINE_ELEMENTS and not value.dtype.name.startswith("float8"):
+        # TVM has no literals of these.
+        if value.size <= INLINE_ELEMENTS and value.dtype.name not in ("float8_e4m3fn", "uint64"):
             return relax.const(np.array(value), value.dtype.name)
         return self.call(self.weights.add(value), [], value.shape, value.dtype.name)
 
@@ -105,7 +121,7 @@ class Context:
                 here = tirx.all(
                     tirx.const(True), *(truth(i == n) for i, n in zip(index, at, strict=True))
                 )
-                result = tirx.Select(here, expression(size), result)
+                result = tirx.Select(here, _without_traps(expression(size)), result)
             return result.astype(sizes.dtype)
 
         return self.compute(sizes.elements.shape, element)

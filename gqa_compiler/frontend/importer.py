@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,13 +35,15 @@ from gqa_compiler.frontend import (  # noqa: F401 (each registers its converters
 from gqa_compiler.frontend.constants import fold_constants
 from gqa_compiler.frontend.context import Context, Sizes, Value, check_formulas
 from gqa_compiler.frontend.declarations import Declarations, declared
-from gqa_compiler.frontend.registry import CONVERTERS, is_needed, node_faults
+from gqa_compiler.frontend.division import refuse_zero_divisor
+from gqa_compiler.frontend.registry import CONVERTERS, is_needed, node_faults, type_faults, wired
 from gqa_compiler.frontend.sizes import fold_sizes
 from gqa_compiler.program import Program
 from gqa_compiler.shapes import dtype_of, shape_of
 from gqa_compiler.weights import WeightTable
 
 MAX_INNER_RANK = 16  # GQA_MAX_RANK in gqa_model.h
+MISFIT = "these inputs and attributes do not fit the operator:"
 
 
 @dataclass(frozen=True)
@@ -108,13 +111,32 @@ class _Importer:
                 return
             except GqaError as error:
                 faults.append(str(error))
-            except Exception as error:  # TVM and NumPy refuse a node with any kind of exception.
-                faults.append(f"it cannot be converted: {str(error).strip() or repr(error)}")
+            except np.exceptions.AxisError as error:
+                faults.append(f"axis {error.axis} is outside a tensor of rank {error.ndim}")
+            except Exception:  # TVM and NumPy refuse a node with any kind of exception.
+                logging.getLogger(__name__).debug("%s failed", context.subject, exc_info=True)
+                faults.append(f"{MISFIT} {self._operands(node)}")
         self.problems += [Problem(name, operator, fault) for fault in faults]
         self._stand_in(node)
 
+    def _operands(self, node: ir.Node) -> str:
+        parts = []
+        for index in _given(node):
+            value = self.context.value(node, index)
+            array = value.elements if isinstance(value, Sizes) else value
+            shape = array.shape if isinstance(array, np.ndarray) else shape_of(array)
+            part = f"{self.context.dtype(node, index)}[{', '.join(map(str, shape))}]"
+            is_short = isinstance(value, np.ndarray) and value.size <= MAX_INNER_RANK
+            parts.append(f"{part} = {np.asarray(value).tolist()}" if is_short else part)
+        parts += [f"{name}={a.value!s:.80}" for name, a in node.attributes.items()]
+        return "; ".join(parts)
+
     def _convert(self, node: ir.Node) -> None:
         context = self.context
+        dtypes = {index: context.dtype(node, index) for index in _given(node)}
+        if faults := type_faults(node, context.opset, dtypes):
+            raise GqaError("; ".join(faults))
+        refuse_zero_divisor(context, node)
         result: Value | None = fold_constants(context, node)
         if result is None:
             result = fold_sizes(node, context.values.get)
@@ -175,6 +197,10 @@ class _Importer:
             return info
         dims = [b if a is None else a for a, b in zip(given, computed, strict=True)]
         return replace(info, shape=dims, declared_shape=dims)
+
+
+def _given(node: ir.Node) -> list[int]:
+    return [index for index in range(len(node.inputs)) if wired(node.inputs, index) is not None]
 
 
 def _is_undefined(value: ir.Value) -> bool:

@@ -70,7 +70,9 @@ def _code(ratio: Expr, zero: Expr, dtype: str) -> Expr:
         np.iinfo(dtype),
         tirx.nearbyint(ratio.astype("float32")) + zero.astype("float32"),
     )
-    return tirx.min(tirx.max(shifted, float(limits.min)), float(limits.max)).astype(dtype)
+    low, high = (tirx.const(float(limit), "float32") for limit in (limits.min, limits.max))
+    # As in ONNX Runtime, a NaN gets the lowest code.
+    return tirx.Select(shifted > low, tirx.Select(shifted < high, shifted, high), low).astype(dtype)
 
 
 @converts("DequantizeLinear")

@@ -10,35 +10,70 @@ import onnx_ir as ir
 from tvm import relax, te, tirx
 from tvm.ir import Expr
 
+from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import Context, Value
 from gqa_compiler.frontend.registry import converts
 from gqa_compiler.frontend.reshaping import axes_of
-from gqa_compiler.frontend.standard import cast, through_tvm, widened
+from gqa_compiler.frontend.sizes import as_sizes
+from gqa_compiler.frontend.standard import cast, widened
 from gqa_compiler.shapes import dtype_of, expression, product, shape_of
 
 _CHUNK = 32  # elements of a running sum
 
 
+def _reduced_axes(context: Context, node: ir.Node) -> list[int]:
+    axes, rank = axes_of(context, node, 1), len(shape_of(context.tensor(node, 0)))
+    if not axes:
+        return [] if node.attributes.get_int("noop_with_empty_axes") else list(range(rank))
+    return sorted({int(np.lib.array_utils.normalize_axis_index(axis, rank)) for axis in axes})
+
+
 @converts("ReduceSum", "ReduceMean")
 def _sum(context: Context, node: ir.Node) -> Value:
-    context.constant(node, 1)
-    data = context.tensor(node, 0)
-    (result,) = through_tvm(context, node, [widened(context, data), context.tensor(node, 1)])
+    data, axes = context.tensor(node, 0), _reduced_axes(context, node)
+    if not axes:
+        return data
+    keeps = bool(node.attributes.get_int("keepdims", 1))
+    if node.op_type == "ReduceSum":
+        result = context.emit(relax.op.sum(widened(context, data), axes, keeps))
+    else:
+        result = mean(context, widened(context, data), axes, keeps)
     return cast(context, result, dtype_of(data))
+
+
+def mean(context: Context, data: Expr, axes: list[int], keeps_axes: bool) -> Expr:
+    """As in ONNX Runtime, the mean of nothing is 0."""
+    op, dtype, shape = relax.op, dtype_of(data), shape_of(data)
+    size = as_sizes(tirx.max(expression(product(shape[axis] for axis in axes)), 1))
+    if "float" in dtype:
+        count = cast(context, context.materialized(size), dtype)
+        return context.emit(op.divide(op.sum(data, axes, keeps_axes), count))
+    # Each element is divided first, so that no sum overflows.
+    wide = "uint64" if dtype.startswith("u") else "int64"
+    data, count = (cast(context, x, wide) for x in (data, context.materialized(size)))
+    whole, rest = (
+        context.emit(op.sum(part(data, count), axes, keeps_axes)) for part in (op.divide, op.mod)
+    )
+    whole = context.emit(op.add(whole, op.divide(rest, count)))
+    if wide == "uint64":
+        return whole
+
+    def towards_zero(wholes: te.Tensor, rests: te.Tensor, *index: Expr) -> Expr:
+        x, left = wholes(*index), rests(*index)
+        return x + tirx.all(x < 0, left > 0).astype(wide) - tirx.all(x > 0, left < 0).astype(wide)
+
+    return context.compute(shape_of(whole), towards_zero, whole, context.emit(op.mod(rest, count)))
 
 
 @converts("ReduceMax", "ReduceMin")
 def _extreme(context: Context, node: ir.Node) -> Value:
     """TVM's own start from the largest finite number, so they never give an infinity."""
-    data, axes = context.tensor(node, 0), axes_of(context, node, 1)
-    if not axes and node.attributes.get_int("noop_with_empty_axes") == 1:
+    data, reduced = context.tensor(node, 0), _reduced_axes(context, node)
+    if not reduced:
         return data
     shape, source = shape_of(data), widened(context, data)
     if dtype_of(data) == "bool":
         source = cast(context, data, "uint8")
-    reduced = np.lib.array_utils.normalize_axis_tuple(axes or range(len(shape)), len(shape))
-    if not reduced:
-        return data
     is_max, dtype = node.op_type == "ReduceMax", dtype_of(source)
     if "float" in dtype:
         start = tirx.const(-math.inf if is_max else math.inf, dtype)
@@ -81,7 +116,8 @@ def _softmax(context: Context, node: ir.Node) -> Value:
 def _running_sum(context: Context, node: ir.Node) -> Value:
     """Sums whole chunks first, so that no element waits for the one before it."""
     data, given = context.tensor(node, 0), context.constant(node, 1)
-    assert given is not None
+    if given is None or given.size != 1:
+        raise GqaError("its axis must be one number")
     axis = int(np.lib.array_utils.normalize_axis_index(given.item(), len(shape_of(data))))
     exclusive, reverse = (node.attributes.get_int(n, 0) != 0 for n in ("exclusive", "reverse"))
 

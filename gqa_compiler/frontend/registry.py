@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -113,3 +115,27 @@ def node_faults(node: ir.Node, opset: int) -> list[str]:
         range(schema.min_input),
         range(schema.max_output),
     )
+
+
+@functools.cache
+def _input_types(op_type: str, opset: int) -> list[tuple[str, set[str]]]:
+    """Each input's type parameter, and the types that it has in this opset or in the newest."""
+    own, newest = (onnx.defs.get_schema(op_type, *version).inputs for version in ([opset], []))
+    return [(a.type_str, set(a.types) | set(b.types)) for a, b in zip(own, newest, strict=False)]
+
+
+def type_faults(node: ir.Node, opset: int, dtypes: dict[int, str]) -> list[str]:
+    """Holds the types of a node's inputs, by index, against ONNX's schema."""
+    # ONNX Runtime's older LayerNormalization lets the weights have another type.
+    if CONVERTERS[node.domain, node.op_type].check or opset < schema_opset(node.op_type, opset):
+        return []
+    formals, faults = _input_types(node.op_type, opset), []
+    bound: dict[str, int] = {}
+    for index, dtype in dtypes.items():
+        parameter, allowed = formals[min(index, len(formals) - 1)]
+        first = bound.setdefault(parameter, index)
+        if f"tensor({ir.DataType.from_numpy(np.dtype(dtype)).name.lower()})" not in allowed:
+            faults.append(f"input {index} is {dtype}, which the operator does not take")
+        elif dtype != dtypes[first]:
+            faults.append(f"input {index} is {dtype}, but input {first} is {dtypes[first]}")
+    return faults

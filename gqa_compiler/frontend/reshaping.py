@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 from tvm import te, tirx
-from tvm.ir import Expr
+from tvm.ir import Expr, Var
 
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
@@ -25,6 +25,8 @@ from gqa_compiler.shapes import (
     simplified,
     truth,
 )
+
+_LONGEST_FOLDED_RANGE = 1024
 
 
 def _is(size: Size, number: int) -> bool:
@@ -77,8 +79,18 @@ def _quotient(dividend: Sequence[Size], divisor: Sequence[Size]) -> Size:
 def _reshape(context: Context, node: ir.Node) -> Value:
     data, shape = context.tensor(node, 0), sizes_of(context, node, 1, "the shape")
     old = shape_of(data)
+    # A size that is fed may be 0 or -1 in any run.
+    fed = [isinstance(size, Var) and size in context.interface.elements for size in shape]
     if not node.attributes.get_int("allowzero", 0):
-        shape = [old[axis] if _is(size, 0) else size for axis, size in enumerate(shape)]
+        shape = _with_zeros_copied(context, shape, old, fed)
+    if sum(_is(size, -1) for size in shape) > 1:
+        raise GqaError("the shape has more than one -1")
+    if any(fed):
+        rest = [expression(size) == -1 for size in shape]
+        context.refuse(sum(truth(x).astype("int64") for x in rest) > 1, "the shape has several -1")
+        others = tirx.max(expression(product(_either(n, -1, 1, n) for n in shape)), 1)
+        left = expression(product(old)) // others
+        shape = [_either(size, -1, left, size) for size in shape]
     known = [size for size in shape if not _is(size, -1)]
     shape = [_quotient(old, known) if _is(size, -1) else size for size in shape]
     for size in known:
@@ -87,9 +99,36 @@ def _reshape(context: Context, node: ir.Node) -> Value:
     return context.view(data, shape)
 
 
+def _either(size: Size, special: int, meaning: Size, otherwise: Size) -> Size:
+    is_special = truth(expression(size) == special)
+    return simplified(tirx.Select(is_special, expression(meaning), expression(otherwise)))
+
+
+def _with_zeros_copied(
+    context: Context, shape: list[Size], old: list[Size], fed: list[bool]
+) -> list[Size]:
+    """A computed size keeps its formula. A run is refused where its 0 means another shape."""
+    if any(_is(size, 0) for size in shape[len(old) :]):
+        raise GqaError(f"the shape has a 0 beyond the input's {len(old)} axes")
+    result, meant = list(shape), list(shape)
+    for axis, (size, kept) in enumerate(zip(shape, old, strict=False)):
+        meant[axis] = size if provably_equal(size, kept) else _either(size, 0, kept, size)
+        if fed[axis] or _is(size, 0):
+            result[axis] = meant[axis]
+    has_rest = any(_is(size, -1) for size in shape)
+    for size, copy in zip(result, meant, strict=True):
+        if not provably_equal(size, copy):
+            fits = True if has_rest else truth(expression(product(meant)) == product(old))
+            message = "a computed size of 0 stands for the input's {}. Set allowzero=1"
+            context.refuse(tirx.all(expression(size) != copy, fits), message, copy)
+    return result
+
+
 @converts("Flatten")
 def _flatten(context: Context, node: ir.Node) -> Value:
     data, axis = context.tensor(node, 0), node.attributes.get_int("axis", 1)
+    if abs(axis) > len(shape_of(data)):
+        raise np.exceptions.AxisError(axis, len(shape_of(data)))
     return context.view(data, [product(shape_of(data)[:axis]), product(shape_of(data)[axis:])])
 
 
@@ -106,7 +145,7 @@ def _unsqueeze(context: Context, node: ir.Node) -> Value:
 def _squeeze(context: Context, node: ir.Node) -> Value:
     data, axes = context.tensor(node, 0), axes_of(context, node, 1)
     shape = shape_of(data)
-    if axes is None:
+    if not axes:
         if not all(isinstance(size, int) for size in shape):
             raise GqaError("it needs its axes, because the input has symbolic dimensions")
         axes = [axis for axis, size in enumerate(shape) if size == 1]
@@ -157,8 +196,7 @@ def _expand(context: Context, node: ir.Node) -> Value:
 def _constant_of_shape(context: Context, node: ir.Node) -> Value:
     given, shape = node.attributes.get_tensor("value"), _new_shape(context, node, 0)
     fill = np.float32(0) if given is None else given.numpy().reshape(())
-    count = product(shape)
-    if isinstance(count, int) and count <= INLINE_ELEMENTS:
+    if all(isinstance(size, int) for size in shape) and math.prod(shape) <= INLINE_ELEMENTS:
         return np.full(shape, fill)
     return expanded(context, context.materialized(np.asarray(fill)), shape)
 
@@ -166,11 +204,15 @@ def _constant_of_shape(context: Context, node: ir.Node) -> Value:
 @converts("Tile")
 def _tile(context: Context, node: ir.Node) -> Value:
     data = context.tensor(node, 0)
-    old = shape_of(data)
-    shape = [product(pair) for pair in zip(old, _new_shape(context, node, 1), strict=True)]
+    old, repeats = shape_of(data), _new_shape(context, node, 1)
+    if len(repeats) != len(old):
+        raise GqaError(f"it has {len(repeats)} repeats for {len(old)} axes")
+    shape = [product(pair) for pair in zip(old, repeats, strict=True)]
 
     def element(source: te.Tensor, *index: Expr) -> Expr:
-        return source(*(i % size for i, size in zip(index, old, strict=True)))
+        return source(
+            *(i % (1 if _is(size, 0) else size) for i, size in zip(index, old, strict=True))
+        )
 
     return context.compute(shape, element, data)
 
@@ -182,15 +224,22 @@ def _range(context: Context, node: ir.Node) -> Value:
     assert step is not None
     if not step.item():
         raise GqaError("its step is zero")
+    dtype = step.dtype.name
+    wide = "float32" if dtype.endswith("float16") else dtype
     if all(isinstance(value, np.ndarray) for value in values):
-        start, stop = (np.asarray(value).item() for value in values[:2])
-        count: Size = max(math.ceil((stop - start) / step.item()), 0)
-        first = tirx.const(start, step.dtype.name)
+        start, stop, stride = (np.asarray(value).item() for value in values)
+        if not all(map(math.isfinite, (start, stop, stride))):
+            raise GqaError("its limits and step must be finite")
+        steps = -((start - stop) // stride) if "int" in dtype else (stop - start) / stride
+        count: Size = max(math.ceil(steps), 0)
+        if count <= _LONGEST_FOLDED_RANGE:
+            return (np.arange(count, dtype=wide) * stride + start).astype(dtype)
+        first = tirx.const(start, wide)
     else:
         start, stop = (expression(sizes_of(context, node, i, "its limits")[0]) for i in range(2))
-        count, first = step_count(start, stop, step.item()), start.astype(step.dtype.name)
-    stride = tirx.const(step.item(), step.dtype.name)
-    return context.compute([count], lambda i: first + i.astype(step.dtype.name) * stride)
+        count, first = step_count(start, stop, step.item()), start.astype(wide)
+    stride = tirx.const(step.item(), wide)
+    return context.compute([count], lambda i: (first + i.astype(wide) * stride).astype(dtype))
 
 
 def step_count(start: Expr, stop: Expr, step: int) -> Size:

@@ -38,9 +38,18 @@ def _reduced(context: Context, shape: list[Size], element: Callable[..., Expr], 
     return context.builder.emit_te(result, x, [expression(size) for size in shape])
 
 
+def _exceeds(a: Expr, b: Expr) -> Expr:
+    """As in ONNX Runtime, a NaN is the largest."""
+    if "float" not in str(a.ty.dtype):
+        return a > b
+    return tirx.any(a > b, tirx.all(tirx.isnan(a), tirx.Not(tirx.isnan(b))))
+
+
 @converts("TopK")
 def _top(context: Context, node: ir.Node) -> list[Value]:
     data, given = context.tensor(node, 0), context.constant(node, 1)
+    if given is not None and given.size != 1:
+        raise GqaError("k must be one number")
     count = node.attributes.get_int("k", 0) if given is None else int(given.item())
     (axis, size), largest = (
         _short_axis(node, shape_of(data), -1),
@@ -53,12 +62,14 @@ def _top(context: Context, node: ir.Node) -> list[Value]:
     def rank(x: te.Tensor, *index: Expr) -> Expr:
         other = te.reduce_axis((0, expression(size)))
         own, rival = x(*index), x(*_at(index, axis, other.var))
-        better, worse = (rival > own, rival < own) if largest else (rival < own, rival > own)
-        ahead = tirx.any(better, tirx.all(tirx.Not(worse), other.var < index[axis]))
+        first, second = (rival, own) if largest else (own, rival)
+        ahead = tirx.any(
+            _exceeds(first, second),
+            tirx.all(tirx.Not(_exceeds(second, first)), other.var < index[axis]),
+        )
         return te.sum(ahead.astype("int32"), axis=other)
 
     def position(ranks: te.Tensor, *index: Expr) -> Expr:
-        """Ranks can repeat where there is a NaN, and the result must still be an index."""
         other = te.reduce_axis((0, expression(size)))
         found = truth(ranks(*_at(index, axis, other.var)) == index[axis].astype("int32"))
         return te.max(tirx.Select(found, other.var, expression(0)).astype("int32"), axis=other)

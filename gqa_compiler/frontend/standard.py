@@ -1,75 +1,112 @@
-"""Standard operators that TVM's converters handle.
-
-Only listed operators are used: each is tested with the ONNX project's node tests.
-"""
+"""Elementwise operators, products and joins, as Relax operators."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from tvm import relax, tirx
-from tvm.ir import Expr
+from tvm import relax, te, tirx
+from tvm.ir import Expr, GenericConst
 
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
+from gqa_compiler.frontend.folding import converted
 from gqa_compiler.frontend.registry import converts
 from gqa_compiler.frontend.reshaping import broadcast_shape, expanded
-from gqa_compiler.frontend.sizes import sizes_of
-from gqa_compiler.frontend.tvm_internals import convert_standard_operator
 from gqa_compiler.shapes import dtype_of, expression, provably_equal, shape_of
 from gqa_compiler.weights import Array
 
-UNARY = (
-    "Abs", "Ceil", "Cos", "Exp", "Floor", "Gelu", "IsNaN", "Log", "Neg", "Not", "Reciprocal",
-    "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", "Identity", "Transpose",
-)  # fmt: skip
-BROADCASTING = (
-    "Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Where",
-    "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual",
-)  # fmt: skip
+_UNARY = {
+    "Ceil": relax.op.ceil, "Cos": relax.op.cos, "Exp": relax.op.exp, "Floor": relax.op.floor,
+    "Log": relax.op.log, "Neg": relax.op.negative, "Not": relax.op.logical_not,
+    "Relu": relax.op.nn.relu, "Sigmoid": relax.op.sigmoid, "Sin": relax.op.sin,
+    "Sqrt": relax.op.sqrt, "Tanh": relax.op.tanh, "Abs": relax.op.abs,
+}  # fmt: skip
+_BROADCASTING = {
+    "Add": relax.op.add, "Sub": relax.op.subtract, "Mul": relax.op.multiply,
+    "And": relax.op.logical_and, "Or": relax.op.logical_or, "Xor": relax.op.logical_xor,
+    "Less": relax.op.less, "LessOrEqual": relax.op.less_equal, "Greater": relax.op.greater,
+    "GreaterOrEqual": relax.op.greater_equal, "Where": relax.op.where,
+}  # fmt: skip
 _MULTIPLIED = (1, 2, 3, 4)  # exponents that become products
 
 
 def _inputs(context: Context, node: ir.Node) -> list[Expr]:
-    return [context.tensor(node, i) for i in range(len(node.inputs))]
-
-
-def through_tvm(context: Context, node: ir.Node, inputs: Sequence[Expr]) -> list[Value]:
-    if any(tensor is not None and dtype_of(tensor).startswith("float8") for tensor in inputs):
+    tensors = [context.tensor(node, i) for i in range(len(node.inputs))]
+    if any(dtype_of(tensor).startswith("float8") for tensor in tensors):
         raise GqaError("it cannot compute with float8")
-    attributes: dict[str, Any] = {
-        name: a.value.encode() if isinstance(a.value, str) else a.value
-        for name, a in node.attributes.items()
-    }
-    result = convert_standard_operator(
-        context.builder, node.op_type, context.opset, inputs, attributes, len(node.outputs)
-    )
-    result = context.emit(result)
-    if isinstance(result.ty, relax.TupleType):
-        return [relax.TupleGetItem(result, i) for i in range(len(result.ty.fields))]
-    return [result]
+    return tensors
 
 
-@converts(*UNARY)
-def _as_it_is(context: Context, node: ir.Node) -> list[Value]:
-    return through_tvm(context, node, _inputs(context, node))
+@converts(*_UNARY)
+def _unary(context: Context, node: ir.Node) -> Value:
+    return _UNARY[node.op_type](*_inputs(context, node))
+
+
+@converts("Identity")
+def _identity(context: Context, node: ir.Node) -> Value:
+    return _inputs(context, node)[0]
+
+
+@converts("Reciprocal")
+def _reciprocal(context: Context, node: ir.Node) -> Value:
+    return relax.op.divide(relax.const(1, context.dtype(node, 0)), *_inputs(context, node))
+
+
+@converts("IsNaN")
+def _is_nan(context: Context, node: ir.Node) -> Value:
+    return relax.op.isnan(widened(context, context.tensor(node, 0)))
 
 
 @converts("Erf")
 def _erf(context: Context, node: ir.Node) -> Value:
     data = context.tensor(node, 0)
+    if "float" not in dtype_of(data):
+        raise GqaError("its input must be floating-point")
     return cast(context, context.emit(relax.op.erf(widened(context, data))), dtype_of(data))
+
+
+@converts("Transpose")
+def _transpose(context: Context, node: ir.Node) -> Value:
+    (data,) = _inputs(context, node)
+    axes = range(len(shape_of(data)))
+    order = list(node.attributes.get_ints("perm", axes[::-1]))
+    if sorted(order) != list(axes):
+        raise GqaError(f"perm={order} is not an order of {len(axes)} axes")
+    return relax.op.permute_dims(data, order) if len(axes) > 1 else data
 
 
 def cast(context: Context, data: Expr, dtype: str) -> Expr:
     if "float8" in dtype + dtype_of(data):
         raise GqaError("it cannot compute with float8")
-    return data if dtype == dtype_of(data) else context.emit(relax.op.astype(data, dtype))
+    if dtype == dtype_of(data):
+        return data
+    if isinstance(data, GenericConst):
+        return context.materialized(converted(data.value.numpy(), dtype))
+    if "float" in dtype_of(data) and "int" in dtype:
+        return _truncated(context, widened(context, data), dtype)
+    if "bfloat16" in (dtype, dtype_of(data)) and "float32" not in (dtype, dtype_of(data)):
+        data = cast(context, data, "float32")  # TVM converts it only to and from this
+    return context.emit(relax.op.astype(data, dtype))
+
+
+def _truncated(context: Context, data: Expr, dtype: str) -> Expr:
+    """ONNX and LLVM leave a float that does not fit undefined. This is what x86 makes of it."""
+    bits = max(np.iinfo(dtype).bits, 32)
+    half = tirx.const(2.0 ** (bits - 1), dtype_of(data))
+
+    def element(source: te.Tensor, *index: Expr) -> Expr:
+        x = source(*index)
+        signed = tirx.Select(tirx.abs(x) < half, x, -half).astype(f"int{bits}").astype(dtype)
+        if dtype != f"uint{bits}":
+            return signed
+        is_large = tirx.all(x >= half, x < half + half)
+        return tirx.Select(is_large, tirx.Select(is_large, x, half).astype(dtype), signed)
+
+    return context.compute(shape_of(data), element, data)
 
 
 def widened(context: Context, data: Expr) -> Expr:
@@ -87,46 +124,44 @@ def _cast(context: Context, node: ir.Node) -> Value:
 def _cast_like(context: Context, node: ir.Node) -> Value:
     dtype, data = dtype_of(context.tensor(node, 1)), context.value(node, 0)
     if isinstance(data, np.ndarray) and "float8" not in dtype + data.dtype.name:
-        return data.astype(dtype)
+        return converted(data, dtype)
     return cast(context, context.tensor(node, 0), dtype)
 
 
-def _aligned(context: Context, tensors: Sequence[Expr], own_axes: int = 0) -> list[Expr]:
+def aligned(context: Context, tensors: Sequence[Expr], own_axes: int = 0) -> list[Expr]:
     """Relax broadcasts only sizes that it can prove equal or 1. The others are expanded here."""
     shapes = [shape_of(t)[: max(len(shape_of(t)) - own_axes, 0)] for t in tensors]
     common = functools.reduce(functools.partial(broadcast_shape, context), shapes)
-    aligned = []
+    results = []
     for tensor, shape in zip(tensors, shapes, strict=True):
         pairs = zip(shape, common[len(common) - len(shape) :], strict=True)
         wanted = [have if provably_equal(have, 1) else want for have, want in pairs]
-        aligned.append(expanded(context, tensor, wanted + shape_of(tensor)[len(shape) :]))
-    return aligned
+        results.append(expanded(context, tensor, wanted + shape_of(tensor)[len(shape) :]))
+    return results
 
 
-@converts(*BROADCASTING)
-def _broadcasting(context: Context, node: ir.Node) -> list[Value]:
-    if node.op_type == "Div" and "int" in dtype_of(context.tensor(node, 1)):
-        _refuse_zero_divisor(context, node)
-    inputs = _division_inputs(context, node) if node.op_type == "Div" else _inputs(context, node)
-    return through_tvm(context, node, _aligned(context, inputs))
+@converts(*_BROADCASTING)
+def _broadcasting(context: Context, node: ir.Node) -> Value:
+    return _BROADCASTING[node.op_type](*aligned(context, _inputs(context, node)))
 
 
-def _hidden(context: Context, constant: Array) -> Expr:
+@converts("Equal")
+def _equal(context: Context, node: ir.Node) -> Value:
+    operands = aligned(context, _inputs(context, node))
+    if context.dtype(node, 0) == "bool":
+        return relax.op.logical_not(relax.op.logical_xor(*operands))
+    return relax.op.equal(*operands)
+
+
+def hidden(context: Context, constant: Array) -> Expr:
     """As a weight, whose value TVM cannot see."""
     return context.call(context.weights.add(constant), [], constant.shape, constant.dtype.name)
-
-
-def _division_inputs(context: Context, node: ir.Node) -> list[Expr]:
-    """TVM refuses a literal divisor of zero, even a float."""
-    (dividend, divisor), known = _inputs(context, node), context.value(node, 1)
-    has_zero = isinstance(known, np.ndarray) and not known.all()
-    return [dividend, _hidden(context, np.asarray(known)) if has_zero else divisor]
 
 
 @converts("Max", "Min")
 def _extreme(context: Context, node: ir.Node) -> Value:
     pick = relax.op.maximum if node.op_type == "Max" else relax.op.minimum
-    tensors = _aligned(context, _inputs(context, node))
+    tensors = aligned(context, _inputs(context, node))
     result = functools.reduce(pick, tensors)
     for tensor in tensors:
         if "float" in dtype_of(tensor):  # TVM's comparison would drop a NaN
@@ -136,42 +171,15 @@ def _extreme(context: Context, node: ir.Node) -> Value:
 
 @converts("Pow")
 def _pow(context: Context, node: ir.Node) -> Value:
-    (base, exponent), known = _aligned(context, _inputs(context, node)), context.value(node, 1)
+    (base, exponent), known = aligned(context, _inputs(context, node)), context.value(node, 1)
     if isinstance(known, np.ndarray) and known.size == 1:
         if known.ndim <= len(shape_of(base)) and known.item() in _MULTIPLIED:
             return functools.reduce(relax.op.multiply, [base] * int(known.item()))
         # TVM prints a warning for each literal exponent from 3 up.
-        exponent = _hidden(context, known)
+        exponent = hidden(context, known)
     wide = dtype_of(widened(context, base)) if "float" in dtype_of(base) else "float64"
     power = relax.op.power(cast(context, base, wide), cast(context, exponent, wide))
     return cast(context, context.emit(power), dtype_of(base))
-
-
-@converts("Mod")
-def _mod(context: Context, node: ir.Node) -> Value:
-    dividend, divisor = _aligned(context, _division_inputs(context, node))
-    is_integer = "int" in dtype_of(divisor)
-    if is_integer and isinstance(context.value(node, 1), np.ndarray):
-        _refuse_zero_divisor(context, node)
-    elif is_integer:
-        for size in sizes_of(context, node, 1, "an integer divisor"):
-            context.refuse(expression(size) <= 0, "the divisor {} is not positive", size)
-    if is_integer or node.attributes.get_int("fmod") == 1:
-        return through_tvm(context, node, [dividend, divisor])[0]
-    # TVM's floor_mod divides first, which loses large quotients and infinite divisors.
-    op, zero = relax.op, relax.const(0, dtype_of(divisor))
-    rest = context.emit(op.mod(dividend, divisor))
-    wrong_sign = op.less(op.multiply(op.sign(rest), divisor), zero)
-    return op.where(wrong_sign, op.add(rest, divisor), rest)
-
-
-def _refuse_zero_divisor(context: Context, node: ir.Node) -> None:
-    """Dividing an integer by zero would kill the process."""
-    divisor = context.value(node, 1)
-    if not isinstance(divisor, np.ndarray):
-        raise GqaError("an integer divisor must be a constant")
-    if not divisor.all():
-        raise GqaError("it divides by zero")
 
 
 @converts("MatMul")
@@ -182,7 +190,9 @@ def _matmul(context: Context, node: ir.Node) -> Value:
 
 def matrix_product(context: Context, left: Expr, right: Expr, matrix: Value | None) -> Expr:
     """`matrix` is the right operand as the graph holds it."""
-    left, right = _aligned(context, [left, right], own_axes=2)
+    if not shape_of(left) or not shape_of(right):
+        raise GqaError("an operand is a scalar")
+    left, right = aligned(context, [left, right], own_axes=2)
     depth = shape_of(right)[-min(2, len(shape_of(right)))]
     left = context.conform(left, [*shape_of(left)[:-1], depth], "the left operand")
     if isinstance(matrix, np.ndarray) and matrix.ndim == 2 and matrix.size > INLINE_ELEMENTS:
@@ -236,16 +246,19 @@ def broadcast_onto(context: Context, operand: Expr, data: Expr) -> Expr:
 
 @converts("Sum")
 def _sum(context: Context, node: ir.Node) -> Value:
-    return functools.reduce(relax.op.add, _aligned(context, _inputs(context, node)))
+    return functools.reduce(relax.op.add, aligned(context, _inputs(context, node)))
 
 
 @converts("Concat")
-def _concat(context: Context, node: ir.Node) -> list[Value]:
-    tensors, axis = _inputs(context, node), node.attributes["axis"].as_int()
+def _concat(context: Context, node: ir.Node) -> Value:
+    tensors = _inputs(context, node)
+    if len(ranks := {len(shape_of(tensor)) for tensor in tensors}) > 1:
+        raise GqaError(f"its inputs have the ranks {sorted(ranks)}")
+    axis = np.lib.array_utils.normalize_axis_index(node.attributes["axis"].as_int(), ranks.pop())
     # A static size, where any input has one, is worth more to the nodes that follow.
     columns = zip(*map(shape_of, tensors), strict=True)
     shape = [next((n for n in sizes if isinstance(n, int)), sizes[0]) for sizes in columns]
     for i, tensor in enumerate(tensors):
         shape[axis] = shape_of(tensor)[axis]
         tensors[i] = context.conform(tensor, shape, f"input {i}")
-    return through_tvm(context, node, tensors)
+    return relax.op.concat(tensors, axis)

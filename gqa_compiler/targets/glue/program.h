@@ -76,10 +76,13 @@ static inline int64_t gqa_multiply(int64_t a, int64_t b) {
   return __builtin_mul_overflow(a, b, &product) ? limit : gqa_min(product, limit);
 }
 
-static inline int64_t gqa_divide(int64_t a, int64_t b) { return b ? a / b : 0; }
+/* Neither 0 nor the lowest integer over -1 may reach the processor, which would trap. */
+static inline int64_t gqa_divide(int64_t a, int64_t b) {
+  return b == -1 ? (int64_t)(0 - (uint64_t)a) : b ? a / b : 0;
+}
 
 static inline int64_t gqa_floor_divide(int64_t a, int64_t b) {
-  return gqa_divide(a, b) - (b && a % b && (a < 0) != (b < 0));
+  return gqa_divide(a, b) - (b && b != -1 && a % b && (a < 0) != (b < 0));
 }
 
 static inline int64_t gqa_floor_modulo(int64_t a, int64_t b) {
