@@ -11,9 +11,10 @@ from pathlib import Path
 import onnx_ir as ir
 
 from gqa_compiler import __version__, pipeline
-from gqa_compiler.artifact import weights_file
-from gqa_compiler.artifact.manifest import AttentionInfo, FileInfo, Manifest, TensorInfo
+from gqa_compiler.artifact import companions
+from gqa_compiler.artifact.manifest import AttentionInfo, Manifest, TensorInfo
 from gqa_compiler.artifact.staging import staged
+from gqa_compiler.artifact.weights_file import WeightsFile, file_list
 from gqa_compiler.attention.node_form import as_ort_may_pass
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
@@ -110,14 +111,14 @@ def compile(
 
     with file_errors(f"write {output}"), staged(Path(output)) as folder:
         report("Packing weights")
-        with (folder / weights_file.FILE_NAME).open("wb") as file:
-            stored = weights_file.WeightsFile(weights, file)
-            plans, weight_bytes = [make_plan(program, stored) for program in programs], stored.size
+        stored = WeightsFile(weights, folder, backend.most_shard_bytes)
+        plans = [make_plan(program, stored) for program in programs]
+        shards = stored.finish()
         report(f"Building {len(kernels)} kernels")
-        library = backend.export(plans, kernels, weight_bytes, folder)
+        libraries = backend.export(plans, kernels, shards, folder)
         if attention_only and isinstance(backend, OrtBackend):
             numbers = {form: 1 + list(nodes).index(form.spec) for form in forms}
-            backend.export_for_ort(plans, kernels, numbers, folder)
+            libraries.append(backend.export_for_ort(plans, kernels, numbers, folder))
         report("Writing the manifest")
         if source.files is not None:
             source.files.copy_companions(folder)
@@ -125,17 +126,19 @@ def compile(
             AttentionInfo(spec, names, backend.buckets(spec), plan.signature())
             for (spec, names), plan in zip(nodes.items(), plans[1:], strict=True)
         ]
-        files = FileInfo.of_folder(folder)
+        companions.write_record(folder)
         manifest = Manifest(
             __version__,
             target,
             backend.arch,
-            library,
+            libraries[0].file,
             plans[0].signature(),
             attention,
             rewrites,
-            files,
+            file_list(folder, shards),
             lookup.matmuls(),
+            libraries=libraries,
+            weights=[shard.name for shard in shards],
             attention_only=attention_only,
             rotary_switch=switch,
         )

@@ -97,9 +97,9 @@ def test_recompiling_keeps_others_files_and_drops_only_its_own(tmp_path):
     assert not (folder / "tokenizer.json").exists()
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "weights.bin"])
+@pytest.mark.parametrize("name", ["manifest.json", "libgqa_model.so"])
 def test_a_strangers_file_is_never_overwritten(tmp_path, name):
-    (tmp_path / name).write_text('{"files": ["weights.bin"]}')
+    (tmp_path / name).write_text('{"files": ["libgqa_model.so"]}')
     before = contents(tmp_path)
     with pytest.raises(GqaError, match=f"would be overwritten: {name}"):
         gqa_compiler.compile(small(), tmp_path)
@@ -171,7 +171,8 @@ def remove(path):
         ("manifest.json", remove, "not a compiled artifact"),
         ("manifest.json", cut_short, "damaged"),
         ("manifest.json", lambda path: path.write_text("[]"), "damaged"),
-        ("manifest.json", edited(lambda m: m.update(format_version=2)), "format version 2"),
+        ("manifest.json", edited(lambda m: m.update(format_version=3)), "format version 3"),
+        ("manifest.json", edited(lambda m: m.update(requires=["magic"])), "requires 'magic'"),
         ("manifest.json", edited(lambda m: m.update(library="../other.so")), "damaged"),
         ("manifest.json", edited(lambda m: m["signature"].update(outputs=[])), "damaged"),
         (
@@ -181,22 +182,33 @@ def remove(path):
         ),
         ("manifest.json", lfs_pointer, "Git LFS pointer"),
         ("libgqa_model.so", lfs_pointer, "Git LFS pointer"),
-        ("weights.bin", lfs_pointer, "Git LFS pointer"),
+        ("weights-*", lfs_pointer, "Git LFS pointer"),
         ("libgqa_model.so", remove, "libgqa_model.so"),
         ("libgqa_model.so", cut_short, "damaged"),
         ("libgqa_model.so", flip_a_byte, "checksum"),
-        ("weights.bin", remove, "weights.bin"),
-        ("weights.bin", cut_short, "damaged"),
+        ("weights-*", remove, r"weights-\w+\.bin is missing"),
+        ("weights-*", flip_a_byte, "checksum"),
+        ("weights-*", cut_short, "damaged"),
     ],
 )
 def test_damage_is_named(folder, name, damage, message):
-    damage(folder / name)
+    damage(*folder.glob(name))
     with pytest.raises(GqaError, match=message):
         answer(gqa_compiler.load(folder))
 
 
+def test_fields_of_a_later_release_are_passed_over(folder):
+    def extend(manifest):
+        manifest["later"] = manifest["signature"]["later"] = {"any": "thing"}
+        elsewhere = manifest["libraries"][0] | {"file": "dlpack.h", "os": "windows"}
+        manifest["libraries"].insert(0, elsewhere)
+
+    edited(extend)(folder / "manifest.json")
+    assert_same(answer(gqa_compiler.load(folder)), [X + normal(100)])
+
+
 def test_recompiling_repairs_an_artifact(folder):
-    cut_short(folder / "weights.bin")
+    cut_short(*folder.glob("weights-*"))
     remove(folder / "libgqa_model.so")
     gqa_compiler.compile(small(), folder)
     assert_same(answer(gqa_compiler.load(folder)), [X + normal(100)])

@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
+from pydantic import TypeAdapter
 from test_quantized import quantized
 
 import gqa_compiler
 from gqa_compiler import GqaError
-from gqa_compiler.targets.cpu import processor
+from gqa_compiler.targets.cpu import features, processor
 from gqa_compiler.tools.ort_peer import OrtPeer
 from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.tuning.records import Name
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "generate.c"
 PROMPT, NEW_TOKENS = list(range(3, 300, 7)), 6
@@ -121,7 +123,7 @@ def test_a_cross_compiled_model_gives_the_same_tokens(arch, family, cpu, example
 
 
 def test_arms_dot_products_give_this_machines_tokens(example):
-    on_arm = tokens(example("neoverse-n1", qemu("aarch64", "neoverse-n1"), model=int4_llama))
+    on_arm = tokens(example("aarch64+dotprod", qemu("aarch64", "neoverse-n1"), model=int4_llama))
     assert on_arm == tokens(example(model=int4_llama))
     assert len(set(on_arm)) > 2
 
@@ -143,12 +145,48 @@ def test_missing_instructions_are_reported(arch, family, cpu, missing, example):
 def test_a_library_for_another_family_is_refused_by_name(build, monkeypatch):
     monkeypatch.setenv("CC", "cc" if shutil.which("cc") else "")  # which cannot build it
     other = "aarch64" if platform.machine() == "x86_64" else "x86-64-v3"
-    with pytest.raises(GqaError, match=f"compiled for {other}"):
+    with pytest.raises(GqaError, match=f"compiled for {other}, .* but this machine has"):
         gqa_compiler.load(build(tiny_llama(tied=True), arch=other))
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
-def test_the_default_is_what_this_machine_really_has(monkeypatch):
-    """Only processors of 2011 to 2015 have XOP."""
-    monkeypatch.setattr(processor.codegen, "llvm_get_system_cpu", lambda: "bdver4")
-    assert processor.find_processor(None).name.startswith("x86-64")
+def this_machine(monkeypatch, family, llvm_name, flags):
+    monkeypatch.setattr(processor.platform, "machine", lambda: family)
+    monkeypatch.setattr(processor.codegen, "llvm_get_system_cpu", lambda: llvm_name)
+    monkeypatch.setattr(features, "processor_description", lambda: f"flags: {flags}")
+    return processor.find_processor(None)
+
+
+V3 = "pni ssse3 sse4_1 sse4_2 popcnt avx avx2 fma f16c bmi1 bmi2 movbe abm"
+V4 = f"{V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+
+
+@pytest.mark.parametrize(
+    ("family", "llvm_name", "flags", "name", "lanes", "dot"),
+    [
+        ("x86_64", "generic", f"{V4} avx512_vnni", "x86-64-v4+avx512vnni", 16, "vnni"),
+        ("x86_64", "generic", f"{V3} avx_vnni", "x86-64-v3+avxvnni", 8, "vnni"),
+        ("x86_64", "generic", "sse2", "x86-64", 4, "none"),
+        ("x86_64", "nocona", V3, "x86-64-v3", 8, "pmaddubs"),  # a virtual machine's made-up model
+        ("x86_64", "skylake-avx512", V3, "x86-64-v3", 8, "pmaddubs"),  # or hidden features
+        ("x86_64", "haswell", V3, "haswell", 8, "pmaddubs"),
+        ("aarch64", "generic", "asimd asimddp i8mm", "aarch64+dotprod+i8mm", 4, "sdot"),
+        ("aarch64", "generic", "asimd", "aarch64", 4, "none"),
+    ],
+)
+def test_the_default_is_what_this_machine_really_has(
+    monkeypatch, family, llvm_name, flags, name, lanes, dot
+):
+    found = this_machine(monkeypatch, family, llvm_name, flags)
+    assert (found.name, found.machine.lanes, found.machine.integer_dot) == (name, lanes, dot)
+    assert processor.find_processor(found.name) == found
+
+
+def test_a_processor_with_every_feature_has_a_name_that_fits_a_tuning_record(monkeypatch):
+    for family, known in features.FEATURES.items():
+        found = this_machine(monkeypatch, family, "generic", " ".join(f.flag for f in known))
+        assert TypeAdapter(Name).validate_python(found.name).count("+") == 5
+
+
+def test_an_unknown_feature_is_refused():
+    with pytest.raises(GqaError, match="Unknown feature 'dotprod'"):
+        processor.find_processor("x86-64-v3+dotprod")

@@ -6,6 +6,7 @@ import struct
 
 import pytest
 import tvm_ffi
+from test_deployment import newest_glibc
 
 import gqa_compiler
 from gqa_compiler import GqaError, SearchOptions
@@ -121,3 +122,7 @@ def test_every_feature_generates_source(seed):
     functions = attention(spec, {machine: default_schedule(spec, machine)})
     for kernel in filter(is_kernel, functions):
         assert "gqa_await_inputs" in kernel_source(kernel)
+
+
+def test_the_library_needs_no_glibc_after_2_28(artifact):
+    assert newest_glibc(artifact / "libgqa_model.so") <= (2, 28)

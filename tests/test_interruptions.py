@@ -51,7 +51,7 @@ def others_files(folder):
     """Also checks the artifact's own."""
     manifest = Manifest.read(folder)
     for name in manifest.files:
-        manifest.check_file(folder, name, content=True)
+        manifest.check_file(folder, name)
     return {path.name for path in folder.iterdir()} - {"manifest.json", *manifest.files}
 
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from onnx import numpy_helper
-from text_models import assert_same, llama_feeds, normal, parse, session
+from text_models import assert_same, llama_feeds, normal, parse, session, weight_bytes
 
 import gqa_compiler
 from gqa_compiler.pipeline import passes
@@ -41,7 +41,7 @@ def test_last_token_without_logits_is_refused(build):
 
 def test_a_tied_embedding_is_stored_once(llama):
     source = sum(numpy_helper.to_array(tensor).nbytes for tensor in llama[0].graph.initializer)
-    assert (llama[1] / "weights.bin").stat().st_size < source + 320 * 128  # a quarter of the table
+    assert weight_bytes(llama[1]) < source + 320 * 128  # a quarter of the table
 
 
 def test_a_transposed_copy_is_stored_once_and_a_near_copy_is_not(build):
@@ -54,7 +54,7 @@ def test_a_transposed_copy_is_stored_once_and_a_near_copy_is_not(build):
         other = Gather(near, ids)
     }"""
     folder = build(parse(graph, table=table, head=table.T.copy(), near=near))
-    assert (folder / "weights.bin").stat().st_size < 2.6 * table.nbytes
+    assert weight_bytes(folder) < 2.6 * table.nbytes
     ids = np.array([0, 77, 129, -1, -130], np.int32)
     actual = gqa_compiler.load(folder).run(None, {"ids": ids})
     assert_same(actual, [table[ids] @ table.T, near[ids]], 1e-4)

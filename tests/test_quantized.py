@@ -5,7 +5,7 @@ from itertools import product
 import ml_dtypes
 import numpy as np
 import pytest
-from text_models import assert_same, normal, parse, session
+from text_models import assert_same, normal, parse, session, weight_bytes
 
 import gqa_compiler
 from gqa_compiler.reference.dense_ops import gather_block_quantized, matmul_n_bits
@@ -99,7 +99,7 @@ def test_a_tied_embedding_is_stored_once_and_refuses_bad_ids(build):
     folder = build(
         parse(graph, codes=codes, scales=scales, zeros=zeros, shape=[320, 48], bias=bias)
     )
-    assert (folder / "weights.bin").stat().st_size < 2 * codes.nbytes
+    assert weight_bytes(folder) < 2 * codes.nbytes
     model, ids = gqa_compiler.load(folder), np.array([[0, 319, -1, 77]])
     x = gather_block_quantized(codes.reshape(320, 48), ids, scales, zeros, block_size=32)
     logits = matmul_n_bits(x, codes, scales, zeros, None, bias, K=96, N=320, block_size=32)

@@ -1,18 +1,21 @@
 """Files of format 1 must open in every later release, so never regenerate format_1/.
 
-Its timings are made up. Damaged copies of such files must end in a GqaError.
+The first release compiled cpu/ and webgpu/ from source/, and tuned into tuned/. The timings in
+database/ are made up. Damaged copies of such files must end in a GqaError.
 """
 
 import json
+import platform
 import random
 import shutil
 import warnings
 from pathlib import Path
 
+import onnx
 import pytest
 from mutations import damaged_bytes, damaged_json
 from text_files import write_json, write_text_files
-from text_models import llama_feeds
+from text_models import assert_same, llama_feeds, normal, parse, session
 from tuning_records import SPEC, files, task_of
 
 import gqa_compiler
@@ -20,6 +23,8 @@ from gqa_compiler import GqaError, GqaWarning
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.cli import render, render_tuning
+from gqa_compiler.targets.webgpu.host_files import host_files
+from gqa_compiler.tools.verify import verify
 from gqa_compiler.tuning import bundle
 from gqa_compiler.tuning.database import Database
 from gqa_compiler.tuning.judge import Contest
@@ -52,6 +57,74 @@ def test_a_database_of_format_1_opens_and_merges_unchanged(tmp_path):
     }
     merge([FORMAT_1 / "database"], tmp_path)
     assert files(FORMAT_1 / "database").items() <= files(tmp_path).items()
+
+
+@pytest.fixture(params=["cpu", "webgpu"])
+def released(request, tmp_path):
+    """A copy of a whole artifact of format 1."""
+    if request.param == "webgpu":
+        request.getfixturevalue("adapter")
+    elif platform.machine() != "x86_64":
+        pytest.skip("the library is for x86-64")
+    return shutil.copytree(FORMAT_1 / request.param, tmp_path / "build")
+
+
+def test_an_artifact_of_format_1_verifies_runs_and_generates(released, ort):
+    before, source = files_in(released), FORMAT_1 / "source"
+    assert verify(released, source).passed
+    model = gqa_compiler.load(released)
+    assert files_in(released) == before
+    for path in released.iterdir():
+        path.write_bytes(b"")  # as `cp` begins
+    feeds = llama_feeds(model, [[1, 2, 3]])
+    expected = session(ort, onnx.load(source / "model.onnx")).run(["logits"], feeds)
+    assert_same(model.run(["logits"], feeds), expected, 1e-4)
+    assert (
+        gqa_compiler.TextGenerator(model).generate("one two three", max_tokens=4).text
+        == " seven green one one"
+    )
+    assert model.attention(0).get_inputs()[0].name == "query"
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_weights_of_another_build_of_format_1_are_refused(released):
+    (released / "weights.bin").write_bytes((released / "weights.bin").read_bytes()[::-1])
+    with pytest.raises(GqaError, match=r"weights\.bin is damaged or from another build"):
+        gqa_compiler.load(released)
+
+
+@pytest.mark.parametrize("own_host", [True, False])
+def test_javascript_runs_an_artifact_of_format_1(browser, tmp_path, ort, own_host):
+    folder = shutil.copytree(FORMAT_1 / "webgpu", tmp_path / "build")
+    if not own_host:
+        (folder / "index.js").write_text(host_files()["index.js"], "utf-8")
+    code = """
+        const session = await open();
+        const row = (...values) => new Tensor("int64", BigInt64Array.from(values, BigInt), [1, 2]);
+        const feeds = { input_ids: row(1, 2), attention_mask: row(1, 1) };
+        for (const past of session.caches.values()) {
+            feeds[past] = new Tensor("float32", [], [1, 1, 0, 16]);
+        }
+        return list((await session.run(feeds)).logits);
+    """
+    feeds = llama_feeds(Manifest.read(folder), [[1, 2]])
+    (logits,) = session(ort, onnx.load(FORMAT_1 / "source" / "model.onnx")).run(["logits"], feeds)
+    assert browser.run(folder, code) == pytest.approx(logits.ravel().tolist(), abs=1e-4)
+
+
+def test_a_compile_replaces_an_artifact_of_format_1(released):
+    model = parse("(float[n] x) => (float[n] y) { y = Add(x, w) }", w=normal(1))
+    manifest = gqa_compiler.compile(model, released)
+    assert files_in(released).keys() == {"manifest.json", *manifest.files}
+
+
+def test_the_records_of_a_real_search_of_format_1_open():
+    contents = Database(FORMAT_1 / "tuned").read()
+    assert not contents.damaged
+    assert sorted(r.kind for r in contents.records) == ["trial"] * 3 + ["winner"] * 3
 
 
 def refusals(path, use, count):

@@ -110,7 +110,7 @@ def test_a_decode_step_creates_nothing_and_a_full_cache_is_named(browser, npm_pa
 def test_an_attention_kernel_runs_alone(browser, tiny, inplace):
     spec = Manifest.read(tiny).attention[0].spec
     code = """
-        const withoutWeights = (name) => (name === "weights.bin" ? null : fetch(folder + name));
+        const withoutWeights = (name) => (name.endsWith(".bin") ? null : fetch(folder + name));
         const session = await open({ attention: 0 }, withoutWeights);
         const feeds = {};
         for (const [name, [type, data, dims]] of Object.entries(arrays)) {
@@ -201,7 +201,7 @@ def test_the_page_chats_fills_its_context_and_stops(page, browser, build, source
 
 def test_the_page_says_why_it_cannot_load(page, browser, tiny, tmp_path):
     short = shutil.copytree(tiny, tmp_path / "short")
-    (short / "weights.bin").write_bytes(bytes(8))
+    next(short.glob("weights-*")).write_bytes(bytes(8))
     for folder, message in [
         ("missing", "missing/ holds no model that was compiled for WebGPU"),
         ("data:text/javascript,", "must be on this site"),

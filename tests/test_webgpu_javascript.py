@@ -156,19 +156,20 @@ def test_weights_arrive_in_pieces_of_any_size(browser, build):
         }
         const onProgress = ({ loaded, total }) => progress.push(loaded / total);
         const session = await open({ onProgress }, source);
-        const atFirst = [...asked];
+        asked.length = 0;
         const x = new Tensor("bool", Array(1001).fill(true));
         const { y, z } = await session.run({ ids: ids(...rows), x });
+        const readLater = [...asked];
         const stopper = new AbortController();
         const options = { signal: stopper.signal, onProgress: (p) => p.loaded && stopper.abort() };
         const stopped = await open(options, source).catch((error) => error.name);
-        return [await list(y), await list(z), progress, atFirst, stopped];
+        return [await list(y), await list(z), progress, readLater, stopped];
     """
     rows = [0, 7812, *range(65_520, 65_540), 70_000]
-    y, z, progress, at_first, stopped = browser.run(folder, code, rows=rows)
+    y, z, progress, read_later, stopped = browser.run(folder, code, rows=rows)
     assert (y, z) == (table[rows].ravel().tolist(), flags.tolist())
     assert progress == sorted(progress) and (progress[0], len(progress), progress[-1]) == (0, 10, 1)
-    assert (at_first, stopped) == (["manifest.json", "plan.json", "weights.bin"], "AbortError")
+    assert (read_later, stopped) == ([], "AbortError")
 
 
 BAD_CALLS = {
@@ -312,23 +313,22 @@ def test_a_failed_load_names_its_cause(browser, build, lookup):
         const limits = { maxStorageBufferBindingSize: 4096, maxBufferSize: 4096 };
         Object.defineProperty(small, "limits", { value: limits });
 
-        let isBroken = true;
-        const flaky = changed(/wgsl/, (file) => (isBroken ? edited(/\\n/g, "\\r\\n")(file) : file));
-        const session = await open({}, flaky);
-        const shader = await refusal(() => session.run({ ids: ids(1) }));
-        isBroken = false;
+        const session = await open();
+        const zeroed = (file) => new Blob([new Uint8Array(file.size)]);
         const messages = {
-            "other line endings": shader,
+            "other line endings": await load(/wgsl/, edited(/\\n/g, "\\r\\n")),
+            ".bin in the given source is damaged: its checksum": await load(/bin/, zeroed),
+            'requires "x"': await load(/manifest/, edited('requires": [', 'requires": ["x"')),
             "the server answered 404": await refusal(() => open({}, folder + "none")),
             "Compile with --target webgpu": await refusal(() => open({}, cpu)),
             "sent an HTML page": await load(/manifest/, page),
-            "weights.bin from the given source: the server sent an HTML": await load(/bin/, page),
+            ".bin from the given source: the server sent an HTML": await load(/bin/, page),
             "it has 100 bytes, not": await load(/bin/, (file) => file.slice(0, 100)),
             "it has more than": await load(/bin/, (file) => new Blob([file, "x"])),
             "there is no such file": await load(/plan/, () => undefined),
             "checksum differs": await load(/plan/, edited("1", "2")),
             "it is not JSON": await load(/manifest/, (file) => file.slice(0, 100)),
-            "format version 2": await load(/manifest/, edited('version": 1', 'version": 2')),
+            "format version 3": await load(/manifest/, edited('version": 2', 'version": 3')),
             "A weight takes": await refusal(() => open({ device: small })),
             "no attention kernel 0": await refusal(() => open({ attention: 0 })),
             "WebGPU is not available": await refusal(() => open({ gpu: null })),
@@ -379,7 +379,7 @@ def test_both_hosts_compute_the_same_values(browser, lookup):
     code = """
         const { Dispatcher } = await import(`${modules}dispatcher.js`);
         const program = { values, uniforms: [], checks: [], steps: [] };
-        const dispatcher = new Dispatcher({ device: {}, allocate() {} }, null, [], program);
+        const dispatcher = new Dispatcher({ device: {}, allocate() {} }, [], program);
         dispatcher.measure();
         return [...dispatcher.values];
     """

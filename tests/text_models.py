@@ -40,3 +40,7 @@ def llama_feeds(model, tokens, *, cached=0, capacity=0, mask=None):
     for info in model.signature.inputs[2:]:
         feeds[info.name] = np.zeros((batch, info.shape[1], capacity, info.shape[3]), info.dtype)
     return feeds
+
+
+def weight_bytes(folder):
+    return sum(path.stat().st_size for path in folder.glob("weights-*.bin"))

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gqa_compiler.artifact import swap
+from gqa_compiler.artifact.migration import from_format_1
 from gqa_compiler.artifact.typed_json import restored
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError, file_errors, refuse_lfs_pointer
 
 FILE_NAME = "manifest.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PRODUCER = "gqa_compiler"
 ORT_LIBRARY = "libgqa_ort.so"
-WEIGHTS_FILE = "weights.bin"
+# The name of a shard, or of the one file that format 1 has.
+WEIGHTS_NAME = re.compile(r"weights(-[0-9a-f]{16})?\.bin")
 MAX_BYTES = 64 << 20  # a model of 100 layers takes about 0.2 MB
+_HINT = "Copy the whole artifact again."
+_CHUNK_BYTES = 4 << 20
 ELEMENT_TYPES = (
     "float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "bool",
     "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
@@ -85,9 +91,25 @@ class FileInfo:
         with path.open("rb") as file:
             return FileInfo(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
 
-    @staticmethod
-    def of_folder(folder: Path) -> dict[str, FileInfo]:
-        return {path.name: FileInfo.of(path) for path in sorted(folder.iterdir())}
+
+@dataclass(frozen=True)
+class LibraryInfo:
+    """A file of code. All of an artifact's run the same programs on the same weights."""
+
+    file: str
+    role: str  # "model", or "ort" for the operator of ONNX Runtime
+    os: str | None = None  # None runs anywhere, as a WebGPU plan does
+    family: str | None = None  # of processors: "x86_64" or "aarch64"
+    processor: str | None = None  # the least that it needs, as --arch names it
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """A program beside the model and its attention kernels."""
+
+    name: str
+    program: int  # its number in the library
+    signature: Signature
 
 
 @dataclass(frozen=True)
@@ -95,19 +117,24 @@ class Manifest:
     compiler_version: str
     target: str
     arch: str
-    library: str
+    library: str  # the first of `libraries`
     signature: Signature
     attention: list[AttentionInfo]
     rewrites: list[str]  # what was fused, and what was left alone and why
     files: dict[str, FileInfo]
     matmuls: list[MatMulInfo] = field(default_factory=list)
+    libraries: list[LibraryInfo] = field(kw_only=True)
+    weights: list[str] = field(kw_only=True)  # the shards, in order
+    entry_points: list[EntryPoint] = field(default_factory=list, kw_only=True)
+    format_version: int = field(default=FORMAT_VERSION, kw_only=True)  # as written
     # If so, the signature and program 0 are those of the first attention kernel.
     attention_only: bool = field(default=False, kw_only=True)
     # Past this many tokens the graph changes its rotary tables, which makes cached keys stale.
     rotary_switch: int | None = field(default=None, kw_only=True)
 
     def write(self, folder: Path) -> None:
-        content = {"producer": PRODUCER, "format_version": FORMAT_VERSION} | asdict(self)
+        content = {"producer": PRODUCER, "format_version": FORMAT_VERSION, "requires": []}
+        content |= asdict(self)
         (folder / FILE_NAME).write_text(json.dumps(content, indent=1) + "\n")
 
     @staticmethod
@@ -123,49 +150,81 @@ class Manifest:
         try:
             content = json.loads(text)
             _check_version(content, path)
-            return _parse(content)
+            return _parse(content, folder)
         except (ValueError, RecursionError) as error:
             raise GqaError(f"{path} is damaged: {error}") from error
 
     def file_groups(self) -> dict[str, list[str]]:
-        """For reports: each file alone, except the WGSL modules, of which there are dozens."""
+        """For reports: each file alone, except those of which there may be dozens."""
         groups: dict[str, list[str]] = {}
         for name in self.files:
-            groups.setdefault("*.wgsl" if name.endswith(".wgsl") else name, []).append(name)
+            is_shard = len(self.weights) > 1 and name in self.weights
+            label = "*.wgsl" if name.endswith(".wgsl") else "weights-*.bin" if is_shard else name
+            groups.setdefault(label, []).append(name)
         return groups
 
-    def check_file(self, folder: Path, name: str, *, content: bool) -> None:
-        """Raises unless the file has its recorded size and, if asked, its recorded content."""
-        path, recorded = folder / name, self.files[name]
+    def check_size(self, folder: Path, name: str) -> None:
+        path, recorded = folder / name, self.files[name].size
         with file_errors(f"read {path}"):
-            size = path.stat().st_size
-            if size != recorded.size:
+            if not path.exists():
+                raise GqaError(f"{path} is missing. {_HINT}")
+            if (size := path.stat().st_size) != recorded:
                 refuse_lfs_pointer(path)
-                raise GqaError(f"{path} is damaged: it has {size} bytes, not {recorded.size}.")
-            if content and FileInfo.of(path) != recorded:
-                raise GqaError(f"{path} is damaged: its checksum differs from the manifest's.")
+                raise _mismatch(path, f"it has {size} bytes, not {recorded}")
+
+    def chunks(self, folder: Path, name: str) -> Iterator[bytes]:
+        """A file's content. Raises after the last chunk unless it is what was recorded."""
+        self.check_size(folder, name)
+        path, digest = folder / name, hashlib.sha256()
+        with file_errors(f"read {path}"), path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                digest.update(chunk)
+                yield chunk
+        if digest.hexdigest() != self.files[name].sha256:
+            raise _mismatch(path, "its checksum differs from the manifest's")
+
+    def content(self, folder: Path, name: str) -> bytes:
+        return b"".join(self.chunks(folder, name))
+
+    def check_file(self, folder: Path, name: str) -> None:
+        for _ in self.chunks(folder, name):
+            pass
+
+
+def _mismatch(path: Path, how: str) -> GqaError:
+    return GqaError(f"{path} is damaged or from another build: {how}. {_HINT}")
 
 
 def _check_version(content: Any, path: Path) -> None:
     version = content.get("format_version") if isinstance(content, dict) else None
     if type(version) is not int:
         raise ValueError("it has no format_version")
-    if version != FORMAT_VERSION:
+    advice = "Upgrade gqa_compiler or compile the model again."
+    if not 1 <= version <= FORMAT_VERSION:
         raise GqaError(
-            f"{path} has format version {version}, but this release reads version "
-            f"{FORMAT_VERSION}. Upgrade gqa_compiler or compile the model again."
+            f"{path} has format version {version}, but this release reads versions 1 to "
+            f"{FORMAT_VERSION}. {advice}"
         )
+    if required := restored(list[str], content.get("requires", []), "requires"):
+        raise GqaError(f"{path} requires {required[0]!r}, which this release lacks. {advice}")
 
 
-def _parse(content: dict[str, Any]) -> Manifest:
-    del content["format_version"]
-    if content.pop("producer", None) != PRODUCER:
+def _parse(content: dict[str, Any], folder: Path) -> Manifest:
+    if content.get("producer") != PRODUCER:
         raise ValueError("another program wrote it")
+    if content["format_version"] == 1:
+        content = from_format_1(content, folder)
     try:
         manifest: Manifest = restored(Manifest, content)
     except GqaError as error:  # an impossible spec
         raise ValueError(error) from error
-    if manifest.library not in manifest.files or any(Path(n).name != n for n in manifest.files):
+    own = [library.file for library in manifest.libraries if library.role == "model"]
+    used = {*manifest.weights, *(library.file for library in manifest.libraries)}
+    if (
+        manifest.library not in own
+        or not used <= manifest.files.keys()
+        or any(Path(name).name != name or "\0" in name for name in manifest.files)
+    ):
         raise ValueError("its list of files is wrong")
     for signature in [manifest.signature, *(entry.signature for entry in manifest.attention)]:
         _check_signature(signature)

@@ -13,7 +13,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from gqa_compiler.artifact import swap
-from gqa_compiler.artifact.manifest import FILE_NAME, PRODUCER, FileInfo
+from gqa_compiler.artifact.companions import RECORD_NAME
+from gqa_compiler.artifact.manifest import FILE_NAME, PRODUCER, WEIGHTS_NAME, FileInfo
 from gqa_compiler.errors import GqaError
 
 _EDITABLE = (".jinja", ".json")
@@ -68,14 +69,16 @@ def _make_way(folder: Path, new: set[str]) -> list[str]:
 
     def may_replace(name: str) -> bool:
         """A changed binary is damage, but a changed chat template is someone's work."""
-        return name in earlier and (not name.endswith(_EDITABLE) or is_unchanged(name))
+        if name not in earlier:  # A shard's name tells its content. `cp` leaves old ones behind.
+            return bool(WEIGHTS_NAME.fullmatch(name) or RECORD_NAME.fullmatch(name))
+        return not name.endswith(_EDITABLE) or is_unchanged(name)
 
     if clashes := [n for n in sorted(new) if os.path.lexists(folder / n) and not may_replace(n)]:
         raise GqaError(
             f"{folder} holds files that were edited or are not from an earlier compile, and would "
             f"be overwritten: {', '.join(clashes)}. Move them, or choose another folder."
         )
-    return [name for name in earlier.keys() - new if is_unchanged(name)]
+    return [n for n in earlier.keys() - new if WEIGHTS_NAME.fullmatch(n) or is_unchanged(n)]
 
 
 def _earlier_files(folder: Path) -> dict[str, str]:

@@ -5,7 +5,6 @@ One rename commits the whole change. Whoever next opens the folder completes wha
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gqa_compiler.errors import file_errors
+from gqa_compiler.system import locked_folder
 
 NEW = "new"  # in a change: the folder of the files to put in place
 _OLD = "old"  # an empty file for each one that only goes away
@@ -20,20 +20,9 @@ _COMMITTED = ".gqac-committed"
 
 
 @contextmanager
-def _locked(folder: Path, mode: int) -> Iterator[None]:
-    with ExitStack() as held:
-        with suppress(OSError):  # some network file systems lock no folders
-            handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            held.callback(os.close, handle)
-            fcntl.flock(handle, mode)
-            held.callback(fcntl.flock, handle, fcntl.LOCK_UN)  # a forked child shares the handle
-        yield
-
-
-@contextmanager
 def reading(folder: Path) -> Iterator[None]:
     """The folder's files belong together, and stay as they are."""
-    with _locked(folder, fcntl.LOCK_SH):
+    with locked_folder(folder, exclusive=False):
         if not os.path.lexists(folder / _COMMITTED):
             yield
             return
@@ -45,7 +34,7 @@ def reading(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
-    with _locked(folder, fcntl.LOCK_EX):
+    with locked_folder(folder, exclusive=True):
         _complete(folder)
         yield
 

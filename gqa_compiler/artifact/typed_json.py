@@ -35,10 +35,12 @@ def restored(kind: Any, value: Any, place: str = "") -> Any:
 
 
 def _instance(kind: type, content: dict[str, Any], prefix: str) -> Any:
-    types = _field_types(kind)
-    if unknown := sorted(content.keys() - types.keys()):
-        raise ValueError(f"the field {prefix}{unknown[0]} is unknown")
-    fields = {name: restored(types[name], value, prefix + name) for name, value in content.items()}
+    """Unknown fields are passed over: later releases add some."""
+    fields = {
+        name: restored(field_type, content[name], prefix + name)
+        for name, field_type in _field_types(kind).items()
+        if name in content
+    }
     try:
         return kind(**fields)
     except TypeError as error:  # a missing field

@@ -112,9 +112,14 @@ class CudaModel(NativeModel, GpuModel):
     """Calls on GPU tensors only enqueue work, on their framework's current stream."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, threads: int, attention: int | None = None
+        self,
+        folder: Path,
+        manifest: Manifest,
+        threads: int,
+        attention: int | None = None,
+        code: library.Library | None = None,
     ) -> None:
-        super().__init__(folder, manifest, threads, attention)
+        super().__init__(folder, manifest, threads, attention, code)
         calls, pointer, size = self._program.library, ctypes.c_void_p, ctypes.c_int64
         calls.gqa_cuda_use_stream.argtypes = [pointer]
         calls.gqa_cuda_synchronize.argtypes = calls.gqa_cuda_device.argtypes = [pointer]

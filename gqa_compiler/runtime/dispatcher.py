@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from gqa_compiler.artifact.manifest import Manifest
-from gqa_compiler.errors import file_errors
 from gqa_compiler.runtime.webgpu_device import Dispatch, Gpu, wgpu
+
+
+def shader_file(gpu: Gpu, shader: Mapping[str, Any]) -> str:
+    return ("shader-f16" in gpu.device.features and shader.get("f16_file")) or shader["file"]
 
 
 class Dispatcher:
     def __init__(
-        self, gpu: Gpu, folder: Path, manifest: Manifest, shaders: Sequence[Any], program: Any
+        self, gpu: Gpu, sources: Mapping[str, bytes], shaders: Sequence[Any], program: Any
     ) -> None:
         self._gpu, self._shaders, self._program = gpu, shaders, program
-        variant = "f16_file" if "shader-f16" in gpu.device.features else "file"
-        self._sources: dict[int, str] = {}
-        for number in {step["shader"] for step in program["steps"]}:
-            name = shaders[number].get(variant, shaders[number]["file"])
-            manifest.check_file(folder, name, content=True)
-            with file_errors(f"read {folder / name}"):
-                self._sources[number] = (folder / name).read_text("utf-8")
+        self._sources = [sources[shader_file(gpu, shader)].decode() for shader in shaders]
         self._pipelines: dict[int, tuple[Any, Any]] = {}
         self._groups: dict[int, tuple[list[Any], Any]] = {}
         blocks = program["uniforms"]

@@ -4,59 +4,105 @@ from __future__ import annotations
 
 import ctypes
 import os
+import tempfile
 import weakref
-from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import tvm_ffi
 
-from gqa_compiler.artifact.manifest import WEIGHTS_FILE, Manifest
+from gqa_compiler import system
+from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.errors import GqaError, file_errors
 
 MAX_RANK = 16
 OK, FAILED, MISMATCH = 0, 1, 2
 LAST_TOKEN, IN_PLACE, RAW_BITS = 1, 2, 4
+_SHARE_WEIGHTS = 1
 
-_builds_by_path: dict[Path, list[str]] = defaultdict(list)
-
-
-def _distinct_spelling(path: Path, checksum: str) -> str:
-    """The loader knows a library by its path's text, and would return an earlier build."""
-    builds = _builds_by_path[path]
-    if checksum not in builds:
-        builds.append(checksum)
-    return f"{path.parent}/{'./' * builds.index(checksum)}{path.name}"
+# One of format 1 may leave a fork handler behind, so it is loaded once and never unloaded.
+_load_for_good = cache(system.load_library)
 
 
-def _open(folder: Path, name: str, checksum: str) -> ctypes.CDLL:
-    if "$" not in str(folder):
-        return ctypes.CDLL(_distinct_spelling(folder / name, checksum))
-    # The loader would expand $ORIGIN, $LIB and $PLATFORM, and has no way to quote them.
-    handle = os.open(folder, os.O_PATH)
-    try:
-        return ctypes.CDLL(_distinct_spelling(Path(f"/proc/self/fd/{handle}", name), checksum))
-    finally:
-        os.close(handle)
+def _own_code(folder: Path, manifest: Manifest) -> tuple[str, bytes]:
+    """The name and content of the library for this machine."""
+    for library in manifest.libraries:
+        if library.role != "model" and (folder / library.file).exists():
+            manifest.check_file(folder, library.file)
+    choices = [library for library in manifest.libraries if library.role == "model"]
+    usable = [x for x in choices if (x.os, x.family) == (system.NAME, system.FAMILY)]
+    chosen = (usable or choices)[0]
+    content = manifest.content(folder, chosen.file)
+    if not usable:
+        raise GqaError(
+            f"{folder} was compiled for {manifest.arch}, to run on {chosen.os} with an "
+            f"{chosen.family} processor, but this machine has {system.NAME} and {system.FAMILY}. "
+            "Compile the model again here, or with another --arch."
+        )
+    return chosen.file, content
+
+
+class Library:
+    """An artifact's code, as it was at load. It is unloaded with the last of its programs."""
+
+    def __init__(self, folder: Path, manifest: Manifest, *, share_weights: bool) -> None:
+        self._folder, self._manifest, self._share = folder, manifest, share_weights
+        name, content = _own_code(folder, manifest)
+        for shard in manifest.weights:
+            manifest.check_size(folder, shard)
+        with file_errors(f"load {folder / name}"):
+            if manifest.format_version == 1:
+                self.calls = _load_for_good(name, content)
+            else:
+                self.calls = system.load_library(name, content)
+                weakref.finalize(self, system.unload_library, self.calls).atexit = False
+        self.calls.gqa_last_error.restype = ctypes.c_char_p
+
+    def create(self, program: int, threads: int) -> int:
+        """A gqa_model's address, or 0."""
+        if self._manifest.format_version == 1:
+            self.calls.gqa_create.restype = ctypes.c_void_p
+            with file_errors(f"load {self._folder}"), self._private_folder(program) as folder:
+                return self.calls.gqa_create(os.fsencode(folder), program, threads) or 0
+        self.calls.gqa_create_with.restype, flags = ctypes.c_void_p, _SHARE_WEIGHTS * self._share
+        return self.calls.gqa_create_with(os.fsencode(self._folder), program, threads, flags) or 0
+
+    @contextmanager
+    def _private_folder(self, program: int) -> Iterator[Path]:
+        """A library of format 1 maps the weights unchecked, so it is shown a checked copy."""
+        scratch, (name,) = None, self._manifest.weights
+        if program or not self._share:
+            with suppress(OSError):  # With nowhere to write, the artifact's own file must do.
+                scratch = tempfile.TemporaryDirectory()
+        if scratch is None:
+            yield self._folder
+            return
+        with scratch:
+            path = Path(scratch.name, name)
+            if program:  # An attention kernel alone looks only at the size.
+                path.touch()
+                os.truncate(path, self._manifest.files[name].size)
+            else:
+                copy = system.MemoryFile(name, self._manifest.chunks(self._folder, name))
+                path.symlink_to(copy.new_path())
+            yield path.parent
+
+    def destroy(self, handle: int) -> None:
+        self.calls.gqa_destroy(ctypes.c_void_p(handle))
 
 
 class LoadedProgram:
-    """One program of a library, with its weights mapped."""
+    """One program of a library, with its weights."""
 
-    def __init__(self, folder: Path, manifest: Manifest, program: int, threads: int) -> None:
-        for name in manifest.files.keys() & {manifest.library, WEIGHTS_FILE}:
-            manifest.check_file(folder, name, content=name == manifest.library)
-        checksum = manifest.files[manifest.library].sha256
-        with file_errors(f"load {folder / manifest.library}, compiled for {manifest.arch}"):
-            self.library = library = _open(folder, manifest.library, checksum)
-        library.gqa_create.argtypes = [ctypes.c_char_p, ctypes.c_int, ctypes.c_int]
-        library.gqa_create.restype = ctypes.c_void_p
-        library.gqa_destroy.argtypes = [ctypes.c_void_p]
-        library.gqa_last_error.restype = ctypes.c_char_p
-        self.handle: int = library.gqa_create(os.fsencode(folder), program, threads)
+    def __init__(self, code: Library, program: int, threads: int) -> None:
+        self.library = library = code.calls
+        self.handle = code.create(program, threads)
         if not self.handle:
             raise self.last_error()
-        # At exit, another thread may still be running the model.
-        weakref.finalize(self, library.gqa_destroy, self.handle).atexit = False
+        # This also keeps the code loaded. At exit, another thread may still be running the model.
+        weakref.finalize(self, code.destroy, self.handle).atexit = False
         self.run, self.output_shapes = (
             tvm_ffi.Function.__from_extern_c__(
                 ctypes.cast(library[name], ctypes.c_void_p).value or 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,8 +17,8 @@ from gqa_compiler.artifact import companions, swap
 from gqa_compiler.artifact.manifest import Manifest, Signature, TensorInfo
 from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import tensors
-from gqa_compiler.runtime.cpu_quota import cpu_quota
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
+from gqa_compiler.system import usable_cores
 
 MAX_THREADS = 1024
 # By target. Each is imported on first use, because it needs libraries that the others do not.
@@ -46,35 +45,37 @@ class NodeArg:
 
 
 def load(
-    folder: str | os.PathLike[str], threads: int | None = None, *, device: Any = None
+    folder: str | os.PathLike[str],
+    threads: int | None = None,
+    *,
+    device: Any = None,
+    share_weights: bool = False,
 ) -> Model:
     """Opens an artifact. By default it runs on every core that this process may use.
 
     A WebGPU artifact runs on `device`, a wgpu.GPUDevice, or else on the fastest adapter.
+    With share_weights, a CPU maps the weights, whose files must then not be written.
     """
     if threads is None:
         threads = min(usable_cores(), MAX_THREADS)
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
         raise GqaError(f"threads is {threads!r}, not a whole number from 1 to {MAX_THREADS}.")
     path = Path(os.path.realpath(folder))
+    options = {"share_weights": True} if share_weights else {}
+    if device is not None:
+        options["device"] = device
     with swap.reading(path):
-        return _open(path, Manifest.read(path), int(threads), device)
+        return _open(path, Manifest.read(path), int(threads), options)
 
 
-def _open(path: Path, manifest: Manifest, threads: int, device: Any) -> Model:
+def _open(path: Path, manifest: Manifest, threads: int, options: Mapping[str, Any]) -> Model:
     if manifest.target not in _CLASSES:
         raise GqaError(f"{path} is for the target {manifest.target!r}, which this release lacks.")
     module, name = _CLASSES[manifest.target]
     kind = getattr(import_module(f"{__package__}.{module}"), name)
-    if device is None:
-        return kind(path, manifest, threads)
-    if "device" not in signature(kind).parameters:
-        raise GqaError(f"An artifact for the target {manifest.target!r} takes no device.")
-    return kind(path, manifest, threads, device=device)
-
-
-def usable_cores() -> int:
-    return math.ceil(min(len(os.sched_getaffinity(0)), cpu_quota()))
+    for option in options.keys() - signature(kind).parameters.keys():
+        raise GqaError(f"An artifact for the target {manifest.target!r} takes no {option}.")
+    return kind(path, manifest, threads, **options)
 
 
 class Model(ABC):
@@ -85,7 +86,9 @@ class Model(ABC):
     ) -> None:
         self.folder, self.manifest, self.threads = folder, manifest, threads
         # The tokenizer and its like by file name, as they were at load. The folder may change.
-        self.companions: Mapping[str, bytes] = companions.read(folder) if attention is None else {}
+        self.companions: Mapping[str, bytes] = (
+            companions.read(folder, manifest) if attention is None else {}
+        )
         self.signature: Signature = (
             manifest if attention is None else manifest.attention[attention]
         ).signature
@@ -105,7 +108,8 @@ class Model(ABC):
         return self._kernel_alone(index)
 
     def _kernel_alone(self, index: int) -> Model:
-        return type(self)(self.folder, self.manifest, self.threads, index)
+        """From what is already loaded, since the folder may have changed."""
+        raise GqaError("This model's attention kernels cannot be run alone.")
 
     def run(
         self,

@@ -20,18 +20,28 @@ _Allocator = Callable[[], Any]
 
 class NativeModel(Model):
     def __init__(
-        self, folder: Path, manifest: Manifest, threads: int, attention: int | None = None
+        self,
+        folder: Path,
+        manifest: Manifest,
+        threads: int,
+        attention: int | None = None,
+        code: library.Library | None = None,
+        *,
+        share_weights: bool = False,
     ) -> None:
         super().__init__(folder, manifest, threads, attention)
-        self._program = library.LoadedProgram(
-            folder, manifest, 0 if attention is None else attention + 1, threads
-        )
+        self._code = code or library.Library(folder, manifest, share_weights=share_weights)
+        program = 0 if attention is None else attention + 1
+        self._program = library.LoadedProgram(self._code, program, threads)
         self._direct = all(
             map(tensors.is_exportable, self.signature.inputs + self.signature.outputs)
         )
         self._memory = OutputMemory()
         # By flags: the last call's new outputs, and where each output is among the arguments.
         self._layouts: dict[int, tuple[list[_Allocator], list[int]]] = {}
+
+    def _kernel_alone(self, index: int) -> Model:
+        return type(self)(self.folder, self.manifest, self.threads, index, self._code)
 
     def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
         return self._run_as_before(feeds, flags) or self._run_checked(feeds, flags)

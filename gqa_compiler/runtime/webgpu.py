@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gqa_compiler.artifact.manifest import WEIGHTS_FILE, Manifest, TensorInfo
-from gqa_compiler.errors import GqaError, file_errors
+from gqa_compiler.artifact.manifest import Manifest, TensorInfo
+from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import tensors
 from gqa_compiler.runtime.dispatch_values import evaluate
-from gqa_compiler.runtime.dispatcher import Dispatcher
+from gqa_compiler.runtime.dispatcher import Dispatcher, shader_file
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 from gqa_compiler.runtime.model import GpuModel
 from gqa_compiler.runtime.webgpu_device import (
@@ -40,34 +40,44 @@ class WebGpuModel(GpuModel):
         threads: int,
         attention: int | None = None,
         device: Any = None,
+        code: Mapping[str, bytes] | None = None,
     ) -> None:
+        """`code` holds the plan and the shaders, if another model has already read them."""
         super().__init__(folder, manifest, threads, attention)
-        manifest.check_file(folder, manifest.library, content=True)
-        with file_errors(f"read {folder / manifest.library}"):
-            plan = json.loads((folder / manifest.library).read_bytes())
+        code = code or {manifest.library: manifest.content(folder, manifest.library)}
+        plan = json.loads(code[manifest.library])
         self._program = program = plan["programs"][0 if attention is None else attention + 1]
         self._faults, self._lock = plan["faults"], threading.Lock()
         self.latest_dispatches: list[Dispatch] = []  # the tuner submits them again
         self._pool: dict[tuple[str, int], Any] = {}
         with device_errors():
             self.gpu = Gpu(default_device() if device is None else device)
-            self._dispatcher = Dispatcher(self.gpu, folder, manifest, plan["shaders"], program)
+            names = [manifest.library, *(shader_file(self.gpu, x) for x in plan["shaders"])]
+            self._code = {name: code.get(name) or manifest.content(folder, name) for name in names}
+            self._dispatcher = Dispatcher(self.gpu, self._code, plan["shaders"], program)
             self._record = self.gpu.storage(4 * _FAULT_WORDS, "The fault record")
             self._weights = self._upload_weights() if program["weights"] else []
         self.adapter = "{device}, {backend_type}".format_map(self.gpu.device.adapter.info)
 
     def _upload_weights(self) -> list[Any]:
-        self.manifest.check_file(self.folder, WEIGHTS_FILE, content=False)
-        buffers, path = [], self.folder / WEIGHTS_FILE
-        with file_errors(f"read {path}"):
-            for offset, size in self._program["weights"]:
-                buffers.append(self.gpu.storage(size, "A weight"))
-                self.gpu.write(buffers[-1], np.fromfile(path, np.uint8, size, offset=offset))
-                self.gpu.queue.submit([])  # which lets wgpu free its copy
+        gpu, manifest, ranges = self.gpu, self.manifest, self._program["weights"]
+        buffers, start = [gpu.storage(size, "A weight") for _, size in ranges], 0
+        for name in manifest.weights:
+            for chunk in manifest.chunks(self.folder, name):
+                for buffer, (offset, size) in zip(buffers, ranges, strict=True):
+                    first, end = max(offset, start), min(offset + size, start + len(chunk))
+                    if first < end:
+                        part = memoryview(chunk)[first - start : end - start]
+                        gpu.queue.write_buffer(buffer, first - offset, part)
+                gpu.queue.submit([])  # which lets wgpu free its copy
+                start += len(chunk)
+        if start < max(map(sum, ranges)):
+            raise GqaError(f"The manifest in {self.folder} is damaged: it lists too few weights.")
         return buffers
 
     def _kernel_alone(self, index: int) -> WebGpuModel:
-        return WebGpuModel(self.folder, self.manifest, self.threads, index, self.gpu.device)
+        device = self.gpu.device
+        return WebGpuModel(self.folder, self.manifest, self.threads, index, device, self._code)
 
     def new_cache(self, shape: Sequence[int], dtype: str) -> GpuTensor:
         try:

@@ -10,7 +10,8 @@ from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from gqa_compiler import ops
-from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
+from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.node_form import NodeForm
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.plan import Plan
@@ -26,7 +27,7 @@ class OrtBackend(Protocol):
         kernels: Mapping[str, PrimFunc],
         nodes: Mapping[NodeForm, int],
         folder: Path,
-    ) -> None:
+    ) -> LibraryInfo:
         """Writes the custom operator's library. `nodes` gives the index of each form's plan."""
 
 
@@ -34,6 +35,7 @@ class Backend(Protocol):
     arch: str
     panel: int  # columns in a panel of packed weights
     quantized_panel: int  # and of quantized ones
+    most_shard_bytes: int | None  # in one file of weights
 
     def kernel(self, op: ops.Op) -> list[PrimFunc]:
         """The function that a call runs, then the functions that it calls."""
@@ -47,7 +49,7 @@ class Backend(Protocol):
         self,
         plans: Sequence[Plan],
         kernels: Mapping[str, PrimFunc],
-        weight_bytes: int,
+        shards: Sequence[Shard],
         folder: Path,
-    ) -> str:
-        """Writes the code, with one program for each plan. Returns the library's file name."""
+    ) -> list[LibraryInfo]:
+        """Writes the code, with one program for each plan. The most portable library is first."""

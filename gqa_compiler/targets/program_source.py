@@ -11,7 +11,7 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler.artifact.weights_file import FILE_NAME as WEIGHTS_FILE
+from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Buffer, Plan, Step
 from gqa_compiler.shapes import Size
@@ -32,22 +32,26 @@ _SOURCES = {
 }
 
 
-def program_source(plans: Sequence[Plan], weight_bytes: int) -> str:
+def program_source(plans: Sequence[Plan], shards: Sequence[Shard]) -> str:
     kernels = {step.kernel: step for plan in plans for step in plan.steps if step.kernel}
     lines = ['#include "program.h"']
     for name, step in kernels.items():
         types = ("void*" if isinstance(x, Buffer) else "int64_t" for x in step.arguments)
         lines.append(f"int {name}({', '.join(types)});")
     for number, plan in enumerate(plans):
-        lines += _Program(plan, f"program{number}").lines()
+        lines += _Program(plan, f"program{number}", has_weights=bool(shards)).lines()
     programs = c_list(f"&program{number}" for number in range(len(plans)))
     lines += [
         f"const gqa_program* const gqa_programs[] = {programs};",
         f"const int gqa_program_count = {len(plans)};",
-        f"const char gqa_weights_file[] = {c_string(WEIGHTS_FILE)};",
-        f"const int64_t gqa_weight_bytes = {weight_bytes};",
+        f"const gqa_shard gqa_shards[] = {c_list([*map(_shard, shards), '{0}'])};",
+        f"const int64_t gqa_weight_bytes = {sum(shard.size for shard in shards)};",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _shard(shard: Shard) -> str:
+    return c_list([c_string(shard.name), f"{shard.offset}, {shard.size}, {shard.checksum}u"])
 
 
 def c_string(text: str) -> str:
@@ -64,7 +68,8 @@ def c_list(items: Iterable[str]) -> str:
 
 
 class _Program:
-    def __init__(self, plan: Plan, name: str) -> None:
+    def __init__(self, plan: Plan, name: str, *, has_weights: bool) -> None:
+        self.has_weights = has_weights  # every constant may be empty
         self.plan, self.interface, self.name = plan, plan.interface, name
         self.sizes = RunTimeSizes(plan)
         self.index = {symbol: i for i, symbol in enumerate(self.sizes.sources)}
@@ -99,7 +104,7 @@ class _Program:
             len(interface.outputs),
             len(self.index),
             len(self.plan.slots),
-            int(any(buffer.place == "weights" for buffer in buffers)),
+            int(self.has_weights and any(buffer.place == "weights" for buffer in buffers)),
         )
         fields = [f"{name}_{part}" for part in ("inputs", "outputs", "measure", "execute")]
         yield f"static const gqa_program {name} = {c_list(map(str, [*counts, *fields]))};"

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from gqa_compiler import __version__
-from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.artifact.manifest import FORMAT_VERSION, Manifest
 from gqa_compiler.errors import GqaError
 
 
@@ -21,7 +21,7 @@ class CannotRebuildError(GqaError):
 @contextmanager
 def rebuilt(model: ir.Model, like: Manifest) -> Iterator[tuple[Path, Path]]:
     """Yields the model's file and its artifact, which are both temporary."""
-    if like.compiler_version != __version__:
+    if (like.compiler_version, like.format_version) != (__version__, FORMAT_VERSION):
         raise CannotRebuildError(f"The artifact is from version {like.compiler_version}.")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         path, folder = Path(scratch, "model.onnx"), Path(scratch, "build")

@@ -60,7 +60,7 @@ def _check_files(folder: Path, say: Progress) -> Iterator[Check]:
         say(f"Checking {label}")
         try:
             for name in names:
-                manifest.check_file(folder, name, content=True)
+                manifest.check_file(folder, name)
         except GqaError as error:
             yield Check.failure("files", label, "checksum", str(error))
         else:

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gqa_compiler.artifact.manifest import WEIGHTS_FILE
 from gqa_compiler.frontend.cuda_layout import is_prepacked, state_layout
 from gqa_compiler.frontend.source import ModelLike, load_model
 from gqa_compiler.reference.quantized_nodes import rounding_decides
@@ -45,11 +44,11 @@ class UnroundedVerifier:
 
     def _compare(self, source: Path, folder: Path, say: Progress) -> Iterator[Check]:
         twin = load(folder, threads=self._threads)
-        if twin.manifest.files[WEIGHTS_FILE] == self._compiled.manifest.files[WEIGHTS_FILE]:
-            yield Check(SUBJECT, WEIGHTS_FILE, "checksum", True, None, None, "identical")
+        if twin.manifest.weights == self._compiled.manifest.weights:
+            yield Check(SUBJECT, "weights", "checksum", True, None, None, "identical")
         else:
             reason = "This model gives other weights than the artifact has."
-            yield Check.failure(SUBJECT, WEIGHTS_FILE, "checksum", reason)
+            yield Check.failure(SUBJECT, "weights", "checksum", reason)
         if rounding_decides(self._source.graph):
             self.notes.append(
                 "The model's rounding cannot be turned off, so a second build checked only the "

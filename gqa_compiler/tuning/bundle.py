@@ -109,5 +109,5 @@ def _read(folder: Path) -> list[Entry]:
         for name in [entry.default_folder, *(candidate.folder for candidate in entry.candidates)]:
             manifest = Manifest.read(folder / name)
             for file in manifest.files:
-                manifest.check_file(folder / name, file, content=True)
+                manifest.check_file(folder / name, file)
     return entries

@@ -15,16 +15,16 @@ from tvm import relax
 from tvm.ir import Var
 
 from gqa_compiler import __version__, ops, pipeline
-from gqa_compiler.artifact import weights_file
-from gqa_compiler.artifact.manifest import BucketInfo, FileInfo, Manifest, TensorInfo
+from gqa_compiler.artifact.manifest import BucketInfo, Manifest, TensorInfo
+from gqa_compiler.artifact.weights_file import WeightsFile, file_list
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.frontend.importer import import_model
 from gqa_compiler.passes.lower_to_kernels import lower_to_kernels
 from gqa_compiler.plan import make_plan
 from gqa_compiler.program import Interface, Program
-from gqa_compiler.runtime.model import usable_cores
 from gqa_compiler.shapes import tensor_type
+from gqa_compiler.system import usable_cores
 from gqa_compiler.targets import make_backend
 from gqa_compiler.targets.backend import Backend
 from gqa_compiler.tuning.records import Key, Knobs
@@ -100,12 +100,22 @@ def build(request: Build) -> None:
         assert imported.program is not None
         program = pipeline.lower(imported.program, backend)
     folder.mkdir()
-    with (folder / weights_file.FILE_NAME).open("wb") as file:
-        stored = weights_file.WeightsFile(program.weights, file)
-        plan, weight_bytes = make_plan(program, stored), stored.size
-    library = backend.export([plan], program.kernels, weight_bytes, folder)
-    files = FileInfo.of_folder(folder)
-    manifest = Manifest(__version__, key.target, key.arch, library, plan.signature(), [], [], files)
+    stored = WeightsFile(program.weights, folder, backend.most_shard_bytes)
+    plan = make_plan(program, stored)
+    shards = stored.finish()
+    libraries = backend.export([plan], program.kernels, shards, folder)
+    manifest = Manifest(
+        __version__,
+        key.target,
+        key.arch,
+        libraries[0].file,
+        plan.signature(),
+        attention=[],
+        rewrites=[],
+        files=file_list(folder, shards),
+        libraries=libraries,
+        weights=[shard.name for shard in shards],
+    )
     manifest.write(folder)
 
 

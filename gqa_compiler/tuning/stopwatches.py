@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gqa_compiler.runtime.model import Model
+from gqa_compiler.system import processor_description
 from gqa_compiler.tools.timing import burst_of
 from gqa_compiler.tuning.cuda_stopwatch import CudaStopwatch
 from gqa_compiler.tuning.probes import Probe, placed
@@ -53,7 +54,7 @@ class CpuStopwatch:
         return statistics.median(burst_of(call, self._BURST_SECONDS))
 
     def device(self, model: Model) -> str:
-        named = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+        named = re.search(r"model name\s*: (.+)", processor_description())
         return f"{named[1] if named else platform.machine()}, {model.threads} threads"
 
 

@@ -12,7 +12,8 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler import ops
 from gqa_compiler.artifact.cache import ArtifactCache
-from gqa_compiler.artifact.manifest import ORT_LIBRARY, BucketInfo
+from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
+from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.node_form import NodeForm
 from gqa_compiler.attention.spec import AttentionSpec
@@ -40,6 +41,8 @@ def search_space(arch: str, workload: Workload) -> Space:
 
 
 class CpuBackend:
+    most_shard_bytes: int | None = None
+
     def __init__(self, arch: str | None, choose: Chooser) -> None:
         self._choose = choose
         self._processor = find_processor(arch)
@@ -95,11 +98,11 @@ class CpuBackend:
         self,
         plans: Sequence[Plan],
         kernels: Mapping[str, PrimFunc],
-        weight_bytes: int,
+        shards: Sequence[Shard],
         folder: Path,
-    ) -> str:
-        programs, jobs = self._parts(plans, kernels, weight_bytes)
-        return self._compiler.write_library(programs, jobs, folder)
+    ) -> list[LibraryInfo]:
+        programs, jobs = self._parts(plans, kernels, shards)
+        return [self._compiler.write_library(programs, jobs, folder)]
 
     def export_for_ort(
         self,
@@ -107,16 +110,16 @@ class CpuBackend:
         kernels: Mapping[str, PrimFunc],
         nodes: Mapping[NodeForm, int],
         folder: Path,
-    ) -> None:
+    ) -> LibraryInfo:
         assert not any(plan.slots for plan in plans), "ort/compute.c provides no workspace"
-        programs, jobs = self._parts(plans, kernels, 0)
+        programs, jobs = self._parts(plans, kernels, [])
         compiler = CCompiler(self._processor, self._cache, GLUE, GLUE.with_name("ort"))
-        compiler.write_library(programs + node_source(nodes), jobs, folder, ORT_LIBRARY)
+        return compiler.write_library(programs + node_source(nodes), jobs, folder, "ort")
 
     def _parts(
-        self, plans: Sequence[Plan], kernels: Mapping[str, PrimFunc], weight_bytes: int
+        self, plans: Sequence[Plan], kernels: Mapping[str, PrimFunc], shards: Sequence[Shard]
     ) -> tuple[str, list[Callable[[], bytes]]]:
         """The generated C, and a job that builds each kernel."""
-        programs = program_source(plans, weight_bytes) + feature_source(self._processor.features)
+        programs = program_source(plans, shards) + feature_source(self._processor.features)
         build = partial(kernel_object, processor=self._processor, cache=self._cache)
         return programs, [partial(build, kernels[name]) for name in sorted(kernels)]

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+
+from gqa_compiler.system import processor_description
+
+HIDDEN = "-"
 
 
 @dataclass(frozen=True)
 class Feature:
     name: str  # LLVM's
-    flag: str  # Linux's, in /proc/cpuinfo; "-" if it is not shown there
+    flag: str  # Linux's, in /proc/cpuinfo; HIDDEN if it is not shown there
     word: str  # one of the gqa_word names in glue/processor.h
     bit: int
     registers: str = "0"  # the state that the operating system must also save
@@ -66,5 +69,7 @@ def feature_source(features: Iterable[Feature]) -> str:
     return f'#include "processor.h"\nconst gqa_feature gqa_features[] = {{\n{rows}{{0}}}};\n'
 
 
-def host_has(features: Iterable[Feature]) -> bool:
-    return {f.flag for f in features} <= {"-", *Path("/proc/cpuinfo").read_text().split()}
+def host_features(family: str) -> list[Feature]:
+    """Those that this machine's processor is known to have."""
+    flags = set(processor_description().split()) - {HIDDEN}
+    return [feature for feature in FEATURES[family] if feature.flag in flags]

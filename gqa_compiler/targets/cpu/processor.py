@@ -9,7 +9,7 @@ from tvm.target import Target, codegen
 
 from gqa_compiler.errors import GqaError
 from gqa_compiler.schedules.cpu.machine import Machine
-from gqa_compiler.targets.cpu.features import FEATURES, Feature, host_has
+from gqa_compiler.targets.cpu.features import FEATURES, HIDDEN, Feature, host_features
 
 _TRIPLES = {"x86_64": "x86_64-unknown-linux-gnu", "aarch64": "aarch64-unknown-linux-gnu"}
 # The x86 levels, widest first: the features that mark each, and its vectors.
@@ -19,12 +19,17 @@ _X86_LEVELS = {
     "x86-64": ((), Machine(lanes=4, registers=16)),
 }
 _NEON = Machine(lanes=4, registers=32)
+# What kernels gain from beyond a level. With the rest, a name would be too long for a record.
+_USEFUL = {
+    "sse4.2", "avx", "f16c", "avxvnni", "avx512vnni", "avx512vbmi", "avx512bf16", "avx512fp16",
+    "dotprod", "fullfp16", "fp16fml", "i8mm", "bf16",
+}  # fmt: skip
 _BASELINES = {"x86_64": list(_X86_LEVELS), "aarch64": ["aarch64"]}
 
 
 @dataclass(frozen=True)
 class Processor:
-    name: str
+    name: str  # as --arch takes it
     family: str
     machine: Machine
     features: tuple[Feature, ...]
@@ -35,7 +40,12 @@ class Processor:
 
 
 def _target(family: str, name: str | None = None) -> Target:
-    return Target({"kind": "llvm", "mtriple": _TRIPLES[family]} | ({"mcpu": name} if name else {}))
+    settings: dict[str, object] = {"kind": "llvm", "mtriple": _TRIPLES[family]}
+    if name:
+        base, *added = name.split("+")
+        settings["mcpu"] = "generic" if base == "aarch64" else base
+        settings |= {"mattr": [f"+{feature}" for feature in added]} if added else {}
+    return Target(settings)
 
 
 def find_processor(arch: str | None) -> Processor:
@@ -45,15 +55,31 @@ def find_processor(arch: str | None) -> Processor:
         raise GqaError(
             f"Compiling needs Linux on {' or '.join(_TRIPLES)}, not {platform.system()} on {host}."
         )
-    if arch:
-        return _named(arch, host)
-    # A virtual machine may hide some of what its processor's model has.
-    names = [str(codegen.llvm_get_system_cpu()), *_BASELINES[host]]
-    return next(p for name in names if host_has((p := _named(name, host)).features))
+    return _named(arch, host) if arch else _this_machine(host)
+
+
+def _this_machine(host: str) -> Processor:
+    present = host_features(host)
+
+    def runs(processor: Processor) -> bool:
+        return all(feature in present or feature.flag == HIDDEN for feature in processor.features)
+
+    level = next(p for name in _BASELINES[host] if runs(p := _named(name, host)))
+    added = [f.name for f in present if f.name in _USEFUL and f not in level.features]
+    described = _named("+".join([level.name, *added]), host)
+    # LLVM knows no processor newer than itself. A virtual machine may hide features, or its model.
+    if (name := str(codegen.llvm_get_system_cpu())) == "generic":
+        return described
+    named = _named(name, host)
+    return named if runs(named) and named.machine == described.machine else described
 
 
 def _named(name: str, host: str) -> Processor:
-    family, name = ("aarch64", "generic") if name == "aarch64" else (_family(name, host), name)
+    base, *added = name.split("+")
+    family = "aarch64" if base == "aarch64" else _family(base, host)
+    known = [feature.name for feature in FEATURES[family]]
+    if unknown := [feature for feature in added if feature not in known]:
+        raise GqaError(f"Unknown feature {unknown[0]!r} in {name!r}. Use {', '.join(known)}.")
     has = set(codegen.llvm_get_cpu_features(_target(family, name)))
     features = tuple(feature for feature in FEATURES[family] if feature.name in has)
     if family == "aarch64":

@@ -26,18 +26,19 @@ from tvm_ffi import libinfo
 
 from gqa_compiler import __version__
 from gqa_compiler.artifact.cache import ArtifactCache
+from gqa_compiler.artifact.manifest import ORT_LIBRARY, LibraryInfo
 from gqa_compiler.errors import GqaError, file_errors
-from gqa_compiler.runtime.model import usable_cores
+from gqa_compiler.system import usable_cores
+from gqa_compiler.targets.cpu import old_glibc
 from gqa_compiler.targets.cpu.processor import Processor
 
-LIBRARY = "libgqa_model.so"
+_LIBRARIES = {"model": "libgqa_model.so", "ort": ORT_LIBRARY}
 COMMON_GLUE = Path(__file__).parents[1] / "glue"
 GLUE = Path(__file__).with_name("glue")
 DLPACK_HEADER = Path(libinfo.find_dlpack_include_path(), "dlpack", "dlpack.h")
 _VERSIONS = [__version__, tvm.__version__, tvm_ffi.__version__, str(codegen.llvm_version_major())]
 _COMPILERS = ("cc", "gcc", "clang")
 _OBJECT_ROOM = 1 << 20  # bytes; more than a kernel takes
-_OLDEST_GLIBC = "2.28"
 _INTRINSICS = {"tirx.sqrt": "llvm.sqrt", "tirx.nearbyint": "llvm.nearbyint"}
 
 
@@ -117,20 +118,32 @@ def _find_compiler(family: str) -> list[str]:
             f"No C compiler for {family} was found, and one is needed to link the library. "
             "Install one with `pip install ziglang`, or install gcc or clang."
         )
-    return [sys.executable, "-m", "ziglang", "cc", f"--target={family}-linux-gnu.{_OLDEST_GLIBC}"]
+    return [
+        sys.executable,
+        "-m",
+        "ziglang",
+        "cc",
+        f"--target={family}-linux-gnu.{old_glibc.VERSION}",
+    ]
+
+
+def _as_input(path: Path) -> list[str]:
+    return ["-Xlinker", f"--version-script={path}"] if path.suffix == ".map" else [str(path)]
 
 
 class CCompiler:
     def __init__(
         self, processor: Processor, cache: ArtifactCache, *glue: Path, includes: Sequence[Path] = ()
     ) -> None:
+        self._processor = processor
         self._command, self._cache = _find_compiler(processor.family), cache
         self._glue, self._includes = [COMMON_GLUE, *(glue or [GLUE])], includes
 
     def write_library(
-        self, programs: str, jobs: Sequence[Callable[[], bytes]], folder: Path, name: str = LIBRARY
-    ) -> str:
-        """Links the programs' C, the glue and each job's object file. Returns the file name."""
+        self, programs: str, jobs: Sequence[Callable[[], bytes]], folder: Path, role: str = "model"
+    ) -> LibraryInfo:
+        """Links the programs' C, the glue and each job's object file."""
+        name = _LIBRARIES[role]
         sources = {"programs.c": programs.encode()}
         sources |= {path.name: path.read_bytes() for path in self._glue_files("*.c")}
         with ThreadPoolExecutor(usable_cores()) as pool:
@@ -141,7 +154,7 @@ class CCompiler:
         self._cache.trim()
         for header in (COMMON_GLUE / "gqa_model.h", DLPACK_HEADER):
             shutil.copyfile(header, folder / header.name)
-        return name
+        return LibraryInfo(name, role, "linux", self._processor.family, self._processor.name)
 
     def _glue_files(self, pattern: str) -> list[Path]:
         return [path for folder in self._glue for path in sorted(folder.glob(pattern))]
@@ -153,22 +166,25 @@ class CCompiler:
 
     def link(self, objects: Sequence[bytes]) -> bytes:
         # Only the API is exported, so two libraries in one process never share a kernel's name.
-        exports = f"--version-script={COMMON_GLUE / 'exports.map'}"
-        options = [
-            "-shared",
-            "-pthread",
-            "-Wl,--strip-debug",
-            "-Xlinker",
-            exports,
-            "-Wl,--no-undefined,-z,noexecstack,-Bsymbolic",
-        ]
-        files = {f"{number}.o": content for number, content in enumerate(objects)}
-        return self._build(options, files, libraries=["-lm", "-ldl"])
+        files = {"exports.map": (COMMON_GLUE / "exports.map").read_bytes()}
+        files |= {f"{number}.o": content for number, content in enumerate(objects)}
+        # Binding a function at its first call would take kilobytes of the caller's stack.
+        linker = "-Wl,--strip-debug,--no-undefined,-z,noexecstack,-z,now,-Bsymbolic"
+        options = ["-shared", "-pthread", linker]
+        if "ziglang" in self._command or "musl" in _run(self._command, ["-dumpmachine"]):
+            return self._build(options, files, libraries=["-lm", "-ldl"])
+        stubs = old_glibc.stubs(self._processor.family)
+        return self._build(options, files | {stub.name: self._link_stub(stub) for stub in stubs})
+
+    def _link_stub(self, stub: old_glibc.Stub) -> bytes:
+        options = ["-shared", "-fPIC", "-nostdlib", "-fno-builtin", "-w"]
+        files = {"stub.c": stub.source.encode(), "stub.map": stub.version_script.encode()}
+        return self._build([*options, f"-Wl,-soname,{stub.name}"], files)
 
     @cached_property
     def _identity(self) -> list[str]:
         """What a result depends on, beside the options and the input files."""
-        included = [*self._glue_files("*.h"), COMMON_GLUE / "exports.map", DLPACK_HEADER]
+        included = [*self._glue_files("*.h"), DLPACK_HEADER]
         tools = [
             *self._command,
             _run(self._command, ["--version"]),
@@ -185,7 +201,8 @@ class CCompiler:
                 output, paths = Path(folder, "output"), [Path(folder, name) for name in files]
                 for path in paths:
                     path.write_bytes(files[path.name])
-                _run(self._command, [*options, *map(str, paths), *libraries, "-o", str(output)])
+                inputs = [word for path in paths for word in _as_input(path)]
+                _run(self._command, [*options, *inputs, *libraries, "-o", str(output)])
                 return output.read_bytes()
 
         digests = [hashlib.sha256(content).hexdigest() for content in files.values()]

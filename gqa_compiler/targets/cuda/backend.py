@@ -14,11 +14,11 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler import ops
 from gqa_compiler.artifact.cache import ArtifactCache
-from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
+from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Plan
-from gqa_compiler.runtime.model import usable_cores
 from gqa_compiler.schedules.cuda import checked_inputs, spaces
 from gqa_compiler.schedules.cuda.attention.defaults import Schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
@@ -30,6 +30,7 @@ from gqa_compiler.schedules.cuda.products.experts import experts
 from gqa_compiler.schedules.cuda.rms_norm import rms_norm
 from gqa_compiler.schedules.gpu.checked_inputs import quantized_lookup
 from gqa_compiler.schedules.gpu.launch import is_kernel
+from gqa_compiler.system import usable_cores
 from gqa_compiler.targets.cpu.processor import find_processor
 from gqa_compiler.targets.cpu.toolchain import CCompiler, kernel_object
 from gqa_compiler.targets.cuda.kernel_table import kernel_table
@@ -59,6 +60,7 @@ def search_space(arch: str, workload: Workload) -> Space | None:
 class CudaBackend(GpuBackend):
     panel = 1  # each column of a matrix is contiguous
     quantized_panel = PANEL
+    most_shard_bytes: int | None = None
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
         super().__init__(TARGET)
@@ -104,9 +106,9 @@ class CudaBackend(GpuBackend):
         self,
         plans: Sequence[Plan],
         kernels: Mapping[str, PrimFunc],
-        weight_bytes: int,
+        shards: Sequence[Shard],
         folder: Path,
-    ) -> str:
+    ) -> list[LibraryInfo]:
         functions = dict(sorted({**kernels, **self._generic_kernels}.items()))
         on_device = {name: function for name, function in functions.items() if is_kernel(function)}
         table = kernel_table(on_device, self._machines, self._images(on_device))
@@ -116,7 +118,7 @@ class CudaBackend(GpuBackend):
         ]
         jobs.append(partial(self._compiler.compile, "kernels.c", table.encode()))
         shutil.copyfile(GLUE / "gqa_cuda.h", folder / "gqa_cuda.h")
-        return self._compiler.write_library(program_source(plans, weight_bytes), jobs, folder)
+        return [self._compiler.write_library(program_source(plans, shards), jobs, folder)]
 
     def _images(self, kernels: Mapping[str, PrimFunc]) -> dict[tuple[str, Machine], bytes]:
         with ThreadPoolExecutor(usable_cores()) as pool:

@@ -1,13 +1,7 @@
-/* What every target's library shares: errors, the weights file, and the checks of tensors. */
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
+/* What every target's library shares: errors, and the checks of tensors. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "program.h"
 
@@ -28,24 +22,6 @@ int gqa_fail(const char* format, ...) {
 /* Kernels declare a function by the arguments they pass, so they cannot call a variadic one. */
 int gqa_refuse(const char* format, int64_t a, int64_t b, int64_t c, int64_t d) {
   return gqa_fail(format, a, b, c, d);
-}
-
-int gqa_map_weights(const char* folder, char** weights) {
-  char path[PATH_MAX];
-  snprintf(path, sizeof path, "%s/%s", folder, gqa_weights_file);
-  struct stat status;
-  int file = open(path, O_RDONLY | O_CLOEXEC), failed = 0;
-  if (file < 0 || fstat(file, &status)) {
-    failed = gqa_fail("Cannot read %s: %s.", path, strerror(errno));
-  } else if (status.st_size != gqa_weight_bytes) {
-    failed = gqa_fail("%s is damaged: it has %ld bytes, not %ld.", path, status.st_size, gqa_weight_bytes);
-  } else if (gqa_weight_bytes) {
-    *weights = mmap(NULL, gqa_weight_bytes, PROT_READ, MAP_SHARED, file, 0);
-    if (*weights == MAP_FAILED) failed = gqa_fail("Cannot map %s: %s.", path, strerror(errno));
-    else madvise(*weights, gqa_weight_bytes, MADV_HUGEPAGE);
-  }
-  if (file >= 0) close(file);
-  return failed;
 }
 
 int gqa_input_count(const gqa_model* model) { return gqa_program_of(model)->input_count; }

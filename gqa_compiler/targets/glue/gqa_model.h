@@ -22,9 +22,14 @@ enum gqa_status {
 
 typedef struct gqa_model gqa_model;
 
-/* Maps the weights in `folder`. Program 0 is the model, and 1 + i is its attention kernel i alone.
- * Returns NULL on failure. */
+/* Reads the weights in `folder`, which may change afterwards. Program 0 is the model, and 1 + i is
+ * its attention kernel i alone. Returns NULL on failure. */
 gqa_model* gqa_create(const char* folder, int program, int threads);
+
+/* A flag of gqa_create_with: a CPU maps the weights instead, so that processes share them. Their
+ * files must then not be written while the model lives. */
+#define GQA_SHARE_WEIGHTS 1
+gqa_model* gqa_create_with(const char* folder, int program, int threads, int flags);
 
 /* The tensors that gqa_run takes, in order. A name is NULL if there is no such tensor. */
 int gqa_input_count(const gqa_model* model);

@@ -29,12 +29,22 @@ typedef struct {
   int (*execute)(GQA_EXECUTE_PARAMETERS);
 } gqa_program;
 
+typedef struct {
+  const char* name;
+  int64_t offset, bytes;
+  uint64_t checksum;
+} gqa_shard;
+
 extern const gqa_program* const gqa_programs[];
 extern const int gqa_program_count;
-extern const char gqa_weights_file[];
+extern const gqa_shard gqa_shards[]; /* up to one without a name */
 extern const int64_t gqa_weight_bytes;
 
 /* From each target's glue. */
+gqa_model* gqa_target_create(const char* folder, const gqa_program* program, int threads, int flags);
+void gqa_target_destroy(gqa_model* model);
+int gqa_target_output_shapes(gqa_model* model, const DLTensor* inputs, int flags, int64_t shapes[][GQA_MAX_RANK]);
+int gqa_target_run(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, int flags);
 const gqa_program* gqa_program_of(const gqa_model* model);
 /* Fails unless the target can use the memory that the tensor is in. */
 int gqa_check_place(const DLTensor* tensor, const gqa_tensor_info* info);
@@ -42,11 +52,22 @@ int gqa_check_place(const DLTensor* tensor, const gqa_tensor_info* info);
 int gqa_end_step(void);
 int gqa_copy(void* target, const void* source, int64_t bytes);
 
+/* From weights.c. NULL on failure. */
+char* gqa_load_weights(const char* folder, int share);
+void gqa_free_weights(char* weights);
+/* Hands the weights to `sink` in batches, for a target that keeps them elsewhere. */
+typedef int (*gqa_sink)(void* context, int64_t offset, const void* data, int64_t bytes);
+int gqa_stream_weights(const char* folder, gqa_sink sink, void* context);
+
+/* From stacks.c. Calls `function` on a stack of this size. Fails if there is no memory for one. */
+#define GQA_STACK_BYTES (8 << 20)
+int gqa_on_own_stack(int (*function)(void*), void* argument);
+void gqa_free_idle_stacks(void);
+
 /* From checks.c. */
 extern _Thread_local int gqa_failed;
 /* Records the message for gqa_last_error, sets gqa_failed and returns 1. */
 int gqa_fail(const char* format, ...);
-int gqa_map_weights(const char* folder, char** weights);
 int64_t gqa_byte_count(const DLTensor* tensor);
 int gqa_check_tensor(const DLTensor* tensor, const gqa_tensor_info* info);
 int gqa_measure(const gqa_program* program, GQA_MEASURE_PARAMETERS);

@@ -28,7 +28,14 @@ static int wrong_manifest(void) {
   return gqa_fail("manifest.json is damaged: it lists other tensors than the library has.");
 }
 
-static int call(const TVMFFIAny* arguments, int count, int shapes_only) {
+typedef struct {
+  const TVMFFIAny* arguments;
+  int count, shapes_only;
+} request;
+
+static int call(void* given) {
+  const TVMFFIAny* arguments = ((request*)given)->arguments;
+  int count = ((request*)given)->count, shapes_only = ((request*)given)->shapes_only;
   gqa_model* model = (gqa_model*)arguments[0].v_int64;
   const gqa_program* program = gqa_program_of(model);
   int flags = (int)arguments[1].v_int64;
@@ -59,11 +66,11 @@ static int call(const TVMFFIAny* arguments, int count, int shapes_only) {
 }
 
 TVM_FFI_DLL_EXPORT int __tvm_ffi_run(void* self, const TVMFFIAny* arguments, int count, TVMFFIAny* result) {
-  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = call(arguments, count, 0)};
+  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = gqa_on_own_stack(call, &(request){arguments, count, 0})};
   return 0;
 }
 
 TVM_FFI_DLL_EXPORT int __tvm_ffi_output_shapes(void* self, const TVMFFIAny* arguments, int count, TVMFFIAny* result) {
-  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = call(arguments, count, 1)};
+  *result = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = gqa_on_own_stack(call, &(request){arguments, count, 1})};
   return 0;
 }

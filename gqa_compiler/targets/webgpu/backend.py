@@ -11,7 +11,8 @@ from tvm.target import Target
 from tvm.tirx import PrimFunc
 
 from gqa_compiler import ops
-from gqa_compiler.artifact.manifest import WEIGHTS_FILE, BucketInfo
+from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
+from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.errors import GqaError
 from gqa_compiler.plan import Plan
@@ -52,6 +53,7 @@ class WebGpuBackend(GpuBackend):
     """Every artifact runs on every GPU. The architecture only says whose tuning records count."""
 
     panel = quantized_panel = PANEL
+    most_shard_bytes: int | None = 25 << 20  # what static hosts take, and a browser can check
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
         super().__init__(Target("webgpu"))
@@ -79,16 +81,17 @@ class WebGpuBackend(GpuBackend):
         self,
         plans: Sequence[Plan],
         kernels: Mapping[str, PrimFunc],
-        weight_bytes: int,
+        shards: Sequence[Shard],
         folder: Path,
-    ) -> str:
+    ) -> list[LibraryInfo]:
         functions = {**kernels, **self._generic_kernels}
         shaders = ShaderSet(functions)
+        weight_bytes = sum(shard.size for shard in shards)
         offsets = sorted({offset for plan in plans for offset in weight_offsets(plan)})
         sizes = {start: end - start for start, end in pairwise([*offsets, weight_bytes])}
         programs = [ProgramTracer(plan, functions, shaders, sizes).traced() for plan in plans]
         content = {
-            "weights": {"file": WEIGHTS_FILE, "size": weight_bytes},
+            "weights": {"files": [shard.name for shard in shards], "size": weight_bytes},
             "shaders": shaders.entries,
             "faults": shaders.faults,
             "programs": programs,
@@ -96,4 +99,4 @@ class WebGpuBackend(GpuBackend):
         texts = shaders.documented(programs) | host_files() | {PLAN_FILE: json.dumps(content)}
         for name, text in texts.items():
             (folder / name).write_text(text, "utf-8")
-        return PLAN_FILE
+        return [LibraryInfo(PLAN_FILE, "model")]

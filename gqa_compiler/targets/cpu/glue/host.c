@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "program.h"
+#include "system.h"
 
 enum { HUGE_PAGE = 2 << 20, PAGE = 4096 };
 
@@ -36,7 +36,7 @@ void* gqa_reserve(gqa_block* block, int64_t size) {
     gqa_fail("Out of memory: this call needs %ld bytes of scratch.", size);
     return NULL;
   }
-  if (room >= HUGE_PAGE) madvise(block->data, room, MADV_HUGEPAGE);
+  if (room >= HUGE_PAGE) gqa_prefer_huge_pages(block->data, room);
   block->size = room;
   return block->data;
 }

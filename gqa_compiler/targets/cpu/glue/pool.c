@@ -9,8 +9,10 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "program.h"
+
 /* Threads stay awake long enough to bridge the caller's work between two steps. */
-enum { SPINS_PER_YIELD = 256, AWAKE_NANOSECONDS = 2000000, STACK_BYTES = 8 << 20 };
+enum { SPINS_PER_YIELD = 256, AWAKE_NANOSECONDS = 2000000 };
 
 typedef struct pool pool;
 
@@ -120,7 +122,7 @@ void* gqa_pool_create(int threads) {
   for (int i = 0; i < threads; ++i) p->workers[i] = (worker){0};
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  pthread_attr_setstacksize(&attributes, GQA_STACK_BYTES);
   /* Signals stay with the program's own threads. */
   sigset_t all, before;
   sigfillset(&all);

@@ -20,11 +20,11 @@ static unsigned read_words(uint64_t* words) {
   return a;
 }
 #else
-#include <sys/auxv.h>
+#include "system.h"
 
 static unsigned read_words(uint64_t* words) {
-  words[GQA_HWCAP] = getauxval(AT_HWCAP);
-  words[GQA_HWCAP2] = getauxval(AT_HWCAP2);
+  words[GQA_HWCAP] = gqa_hardware_capabilities(0);
+  words[GQA_HWCAP2] = gqa_hardware_capabilities(1);
   return 0;
 }
 #endif

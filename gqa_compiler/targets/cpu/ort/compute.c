@@ -27,17 +27,30 @@ static OrtStatus* last_error(const run* r) { return r->api->CreateStatus(ORT_FAI
 typedef struct {
   gqa_task task;
   void* job;
+  _Atomic int lacked_stack;
 } task_list;
 
+typedef struct {
+  task_list* list;
+  size_t index;
+} task_call;
+
+static int call_task(void* argument) {
+  task_call* call = argument;
+  call->list->task(call->list->job, (int64_t)call->index);
+  return 0;
+}
+
+/* The stacks of ONNX Runtime's threads may be as small as the caller's. */
 static void run_task(void* list, size_t index) {
-  task_list* tasks = list;
-  tasks->task(tasks->job, (int64_t)index);
+  if (gqa_on_own_stack(call_task, &(task_call){list, index})) ((task_list*)list)->lacked_stack = 1;
 }
 
 static void run_tasks(void* pool, gqa_task task, void* job, int64_t count) {
   run* r = pool;
   task_list tasks = {task, job};
   if (!r->pool_failure) r->pool_failure = r->api->KernelContext_ParallelFor(r->context, run_task, count, 0, &tasks);
+  if (!r->pool_failure && tasks.lacked_stack) r->pool_failure = r->api->CreateStatus(ORT_FAIL, "Out of memory for a stack.");
 }
 
 /* Takes the inputs that the form's program reads, and says whether they have its widths. */
@@ -112,12 +125,28 @@ static OrtStatus* execute(run* r, int threads) {
   return r->pool_failure ? r->pool_failure : failed ? last_error(r) : NULL;
 }
 
-OrtStatus* gqa_compute_node(void* handle, OrtKernelContext* context) {
-  const gqa_node* node = handle;
+static OrtStatus* compute(const gqa_node* node, OrtKernelContext* context) {
   run r = {node->api, context};
   /* If no form fits, the last one's program names the size that is wrong. */
   for (int i = 0, fits = 0; i < node->form_count && !fits; ++i) TRY(read_inputs(&r, node->forms[i], &fits));
   OrtStatus* status = execute(&r, node->threads);
   for (int i = 0; i < r.program->output_count; ++i) free(r.unwired[i].data);
   return status;
+}
+
+typedef struct {
+  const gqa_node* node;
+  OrtKernelContext* context;
+  OrtStatus* status;
+} node_call;
+
+static int call_node(void* argument) {
+  node_call* call = argument;
+  call->status = compute(call->node, call->context);
+  return 0;
+}
+
+OrtStatus* gqa_compute_node(void* node, OrtKernelContext* context) {
+  node_call call = {node, context};
+  return gqa_on_own_stack(call_node, &call) ? call.node->api->CreateStatus(ORT_FAIL, gqa_last_error()) : call.status;
 }

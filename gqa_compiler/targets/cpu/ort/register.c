@@ -1,26 +1,19 @@
 /* The entry point. It replaces com.microsoft.GroupQueryAttention in one session's options. */
-#define _GNU_SOURCE
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "nodes.h"
 #include "processor.h"
+#include "system.h"
 
 /* ONNX Runtime does not tell the size of its pool, so work is cut for the machine's cores. Each
  * thread gets several tasks; cutting for more than this would slow a small pool on a large host. */
 enum { MOST_THREADS = 16 };
 
-static int usable_cores(void) {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) ? (int)sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&cores);
-}
-
 static OrtStatus* create_kernel(const OrtCustomOp* op, const OrtApi* api, const OrtKernelInfo* info, void** kernel) {
   gqa_node* node = *kernel = gqa_match_node(api, info);
   if (!node) return api->CreateStatus(ORT_FAIL, gqa_last_error());
-  node->threads = (int)gqa_min(usable_cores(), MOST_THREADS);
+  node->threads = (int)gqa_min(gqa_usable_cores(), MOST_THREADS);
   return NULL;
 }
 

@@ -1,7 +1,6 @@
 /* gqa_model.h and gqa_cuda.h: puts a program on a GPU, and runs it on the caller's tensors. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "launch.h"
 
@@ -70,14 +69,14 @@ static int load_kernels(gqa_model* model) {
   return 0;
 }
 
+static int upload(void* model, int64_t offset, const void* data, int64_t bytes) {
+  return gqa_cuda_copy(model, (char*)((gqa_model*)model)->weights + offset, data, bytes);
+}
+
 static int load_weights(gqa_model* model, const char* folder) {
-  char* mapped = NULL;
-  if (gqa_map_weights(folder, &mapped)) return 1;
-  int failed = mapped && model->program->reads_weights &&
-               (!(model->weights = gqa_device_memory(gqa_weight_bytes, "the weights")) ||
-                gqa_cuda_copy(model, model->weights, mapped, gqa_weight_bytes));
-  if (mapped) munmap(mapped, gqa_weight_bytes);
-  return failed;
+  if (!model->program->reads_weights) return 0;
+  model->weights = gqa_device_memory(gqa_weight_bytes, "the weights");
+  return !model->weights || gqa_stream_weights(folder, upload, model);
 }
 
 static int load(gqa_model* model, const char* folder) {
@@ -93,15 +92,14 @@ static int load(gqa_model* model, const char* folder) {
   return load_kernels(model) || load_weights(model, folder);
 }
 
-gqa_model* gqa_create(const char* folder, int program, int unused_threads) {
-  if (program < 0 || program >= gqa_program_count) return gqa_fail("The library has no program %d.", program), NULL;
+gqa_model* gqa_target_create(const char* folder, const gqa_program* program, int unused_threads, int unused_flags) {
   if (gqa_open_driver()) return NULL;
   gqa_model* model = calloc(1, sizeof *model + gqa_kernel_count * sizeof *model->loaded);
   if (!model) return gqa_fail("Out of memory."), NULL;
-  model->program = gqa_programs[program], model->holders = 1;
+  model->program = program, model->holders = 1;
   pthread_mutex_init(&model->lock, NULL);
   if (!load(model, folder)) return model;
-  gqa_destroy(model);
+  gqa_target_destroy(model);
   return NULL;
 }
 
@@ -128,7 +126,7 @@ void* gqa_release(void* argument) {
   return NULL;
 }
 
-void gqa_destroy(gqa_model* model) {
+void gqa_target_destroy(gqa_model* model) {
   if (!model || gqa_check_process()) return;
   if (model->workspaces) {
     VISIT(model);
@@ -217,7 +215,7 @@ static int measure(gqa_model* model, GQA_MEASURE_PARAMETERS) {
   return gqa_measure(program, readable, flags, sizes, shapes, slots);
 }
 
-int gqa_output_shapes(gqa_model* model, const DLTensor* inputs, int flags, int64_t shapes[][GQA_MAX_RANK]) {
+int gqa_target_output_shapes(gqa_model* model, const DLTensor* inputs, int flags, int64_t shapes[][GQA_MAX_RANK]) {
   if (gqa_check_process()) return GQA_FAILED;
   VISIT(model);
   int64_t sizes[model->program->size_count + 1], slots[model->program->slot_count + 1];
@@ -276,7 +274,7 @@ static int execute(gqa_model* model, const DLTensor* inputs, const DLTensor* out
   return gqa_failed || finish_stream();
 }
 
-int gqa_run(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, int flags) {
+int gqa_target_run(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, int flags) {
   if (gqa_check_process()) return GQA_FAILED;
   VISIT(model);
   const gqa_program* program = model->program;

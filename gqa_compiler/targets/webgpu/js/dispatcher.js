@@ -6,9 +6,18 @@ import { COPY_DST, UNIFORM } from "./gpu.js";
 const COMPUTE_STAGE = 0x4;
 const GROUPS_PER_STEP = 32; // so that calls can alternate between sequences or layers
 
+/** All that the program may need, because the folder may hold another build by then. */
+export function readShaders(gpu, files, shaders, program, signal) {
+  const used = new Set(program.steps.map((step) => step.shader));
+  const read = async ({ file, f16_file, writes }) => {
+    const label = (gpu.device.features.has("shader-f16") && f16_file) || file;
+    return { label, writes, code: await files.text(label, signal) };
+  };
+  return Promise.all(shaders.map((shader, number) => used.has(number) && read(shader)));
+}
+
 export class Dispatcher {
   #gpu;
-  #files;
   #shaders;
   #program;
   #computed;
@@ -19,8 +28,8 @@ export class Dispatcher {
   #running = [];
   #isStale = false; // the sizes have changed since they were written
 
-  constructor(gpu, files, shaders, program) {
-    [this.#gpu, this.#files, this.#shaders, this.#program] = [gpu, files, shaders, program];
+  constructor(gpu, shaders, program) {
+    [this.#gpu, this.#shaders, this.#program] = [gpu, shaders, program];
     const fixed = { limit: (name) => gpu.device.limits[name] };
     this.values = Float64Array.from(program.values, (/** @type {any} */ entry) =>
       Array.isArray(entry) ? fixed[entry[0]]?.(entry[1]) : entry,
@@ -82,9 +91,7 @@ export class Dispatcher {
   }
 
   async compile(shader) {
-    const [{ device }, { file, f16_file, writes }] = [this.#gpu, this.#shaders[shader]];
-    const label = (device.features.has("shader-f16") && f16_file) || file;
-    const code = await this.#files.text(label);
+    const [{ device }, { label, code, writes }] = [this.#gpu, this.#shaders[shader]];
     const types = ["uniform", ...writes.map((w) => (w ? "storage" : "read-only-storage"))];
     const entries = types.map((type, binding) => ({
       binding,

@@ -2,7 +2,9 @@
 
 import { fail, quoted } from "./errors.js";
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
+// A digest needs the whole file in memory. Only the weights of format 1 are larger.
+const MOST_CHECKED_BYTES = 64 << 20;
 
 /** @returns {(name: string, signal?: AbortSignal) => any} */
 function fileSource(folder) {
@@ -70,36 +72,45 @@ export class Files {
     } catch (error) {
       fail(`The manifest.json in ${this.place} is damaged: it is not JSON.`, error);
     }
-    const { producer, format_version: version, target } = this.manifest ?? {};
+    const { producer, format_version: version, requires, target } = this.manifest ?? {};
     if (producer !== "gqa_compiler") fail(`${this.place} is not a compiled artifact.`);
-    if (version !== FORMAT_VERSION) {
+    if (version === 1) this.manifest.weights = ["weights.bin"];
+    else if (version !== FORMAT_VERSION) {
       fail(`The artifact has format version ${version}. Use the index.js that came with it.`);
+    }
+    if (requires?.length) {
+      fail(`The artifact requires ${quoted(requires[0])}. Use the index.js that came with it.`);
     }
     if (target !== "webgpu") {
       fail(`The artifact is for the target ${quoted(target)}. Compile with --target webgpu.`);
     }
   }
 
-  /** Checked against the manifest's size. */
+  /** Fails, at the latest after the last chunk, unless the file is the manifest's. */
   async *chunks(name, signal) {
-    const { size } = this.manifest.files[name];
+    const { size, sha256 } = this.manifest.files[name];
+    const whole = size <= MOST_CHECKED_BYTES ? new Uint8Array(size) : null;
     let count = 0;
     for await (const chunk of this.#chunks(name, signal)) {
       if ((count += chunk.length) > size) this.#damaged(name, `it has more than ${size} bytes`);
+      whole?.set(chunk, count - chunk.length);
       yield chunk;
     }
     if (count < size) this.#damaged(name, `it has ${count} bytes, not ${size}`);
-  }
-
-  /** Checked against the manifest's checksum. */
-  async text(name, signal) {
-    const content = await this.#whole(this.chunks(name, signal));
-    const digest = await crypto.subtle.digest("SHA-256", await content.arrayBuffer());
-    const hex = Array.from(new Uint8Array(digest), (byte) => byte.toString(16).padStart(2, "0"));
-    if (hex.join("") !== this.manifest.files[name].sha256) {
+    if (!whole) return;
+    const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", whole));
+    if (Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("") !== sha256) {
       this.#damaged(name, "its checksum differs from the manifest's");
     }
-    return content.text();
+  }
+
+  async text(name, signal) {
+    return (await this.#whole(this.chunks(name, signal))).text();
+  }
+
+  /** The shards, end to end. */
+  async *weights(signal) {
+    for (const name of this.manifest.weights) yield* this.chunks(name, signal);
   }
 
   #damaged(name, how) {

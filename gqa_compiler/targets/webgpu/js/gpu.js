@@ -149,6 +149,8 @@ export class Gpu {
       }
       onProgress?.({ loaded, total });
     }
+    if (loaded !== total)
+      fail("The manifest is damaged: it lists other weights than the plan has.");
     return buffers;
   }
 }

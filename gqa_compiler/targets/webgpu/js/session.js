@@ -1,7 +1,7 @@
 // A loaded artifact.
 
 /** @import * as api from "./index.js" */
-import { Dispatcher } from "./dispatcher.js";
+import { Dispatcher, readShaders } from "./dispatcher.js";
 import { fail, quoted } from "./errors.js";
 import { Files } from "./files.js";
 import { Gpu, requestDevice } from "./gpu.js";
@@ -42,11 +42,12 @@ export class InferenceSession {
           : (Number.isInteger(attention) && manifest.attention[attention]) ||
             fail(`The artifact has no attention kernel ${quoted(attention)}.`);
       const program = plan.programs[(attention ?? -1) + 1];
+      const shaders = await readShaders(gpu, files, plan.shaders, program, signal);
       const session = await gpu.checked(
         () =>
           new InferenceSession({
             gpu,
-            files,
+            shaders,
             plan,
             program,
             signature,
@@ -54,11 +55,10 @@ export class InferenceSession {
           }),
       );
       if (program.weights.length) {
-        const { file, size } = plan.weights;
         session.#weights = await gpu.uploadWeights(
           program.weights,
-          files.chunks(file, signal),
-          size,
+          files.weights(signal),
+          plan.weights.size,
           onProgress,
         );
       }
@@ -73,11 +73,11 @@ export class InferenceSession {
 
   /** @private */
   constructor(parts) {
-    const { gpu, files, plan, program, signature, ownsDevice } = parts ?? {};
+    const { gpu, shaders, plan, program, signature, ownsDevice } = parts ?? {};
     if (!(gpu instanceof Gpu)) fail("Use InferenceSession.create.");
     [this.#gpu, this.#workspace, this.#ownsDevice] = [gpu, program.workspace, ownsDevice];
     this.#requests = new Requests(gpu, program, signature);
-    this.#dispatcher = new Dispatcher(gpu, files, plan.shaders, program);
+    this.#dispatcher = new Dispatcher(gpu, shaders, program);
     this.#submitter = new Submitter(gpu, plan.faults, () => this.#dispatcher.forgetGroups());
 
     /** @type {(infos: any[]) => api.ValueMetadata[]} */

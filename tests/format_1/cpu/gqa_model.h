@@ -1,0 +1,53 @@
+/* The C interface of a compiled model. manifest.json lists its inputs and outputs in order. */
+#ifndef GQA_MODEL_H
+#define GQA_MODEL_H
+
+#include "dlpack.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define GQA_MAX_RANK 16
+
+/* A flag: compute the logits of the last position only. */
+#define GQA_LAST_TOKEN 1
+
+enum gqa_status {
+  GQA_OK = 0,
+  GQA_FAILED = 1,   /* bad sizes, lengths or indices, or no memory */
+  GQA_MISMATCH = 2, /* a tensor has the wrong type, layout or address; nothing was run */
+};
+
+typedef struct gqa_model gqa_model;
+
+/* Maps the weights in `folder`. Program 0 is the model, and 1 + i is its attention kernel i alone.
+ * Returns NULL on failure. */
+gqa_model* gqa_create(const char* folder, int program, int threads);
+
+/* The tensors that gqa_run takes, in order. A name is NULL if there is no such tensor. */
+int gqa_input_count(const gqa_model* model);
+int gqa_output_count(const gqa_model* model);
+const char* gqa_input_name(const gqa_model* model, int index);
+const char* gqa_output_name(const gqa_model* model, int index);
+
+/* Fills one row of `shapes` for each output. */
+int gqa_output_shapes(gqa_model* model, const DLTensor* inputs, int flags,
+                      int64_t shapes[][GQA_MAX_RANK]);
+
+/* Tensors are compact and on the CPU, or as gqa_cuda.h says.
+ * To update a cache in place, pass its past as its present.
+ * Several threads may run one model at once. */
+int gqa_run(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, int flags);
+
+/* The cause of this thread's last failure. */
+const char* gqa_last_error(void);
+
+void gqa_destroy(gqa_model* model);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

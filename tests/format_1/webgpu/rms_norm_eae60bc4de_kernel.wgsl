@@ -1,0 +1,69 @@
+// rms_norm_eae60bc4de_kernel
+// For example, step 31 of program 0 in plan.json:
+//   n0 = input_ids.shape[0] * input_ids.shape[1]
+//   n1 = n0 * 64
+//   n2 = input_ids.shape[0] * 4
+//   runs if 0 < n0
+//   sizes.blocks = n0
+//   sizes.blocks_x = n0
+//   sizes.blocks_y = 1
+//   binding 1 = workspace[0], of max(input_ids.shape[0] * 8, n1) bytes
+//   binding 2 = workspace[2], of max(n1, n2) bytes
+//   binding 3 = 256 bytes of the weights, from 11776
+//   binding 4 = workspace[1], of max(max(max(n2, n0 * 128), n1), (input_ids.shape[0] * ((0 < last_token) ? min(input_ids.shape[1], 1) : input_ids.shape[1])) * 64) bytes
+//   binding 5 = workspace[3], of max(n0 * 256, n1) bytes
+// Dispatch `sizes.blocks` workgroups or more, along x and y.
+// A buffer's comment is the type of the elements that are packed into it.
+
+struct Sizes {
+  blocks: u32,
+  blocks_x: u32,
+  blocks_y: u32,
+}
+@group(0) @binding(0) var<uniform> sizes: Sizes;
+@group(0) @binding(1) var<storage, read> x_1: array<vec4<f32>>; // float32
+@group(0) @binding(2) var<storage, read> skip_1: array<vec4<f32>>; // float32
+@group(0) @binding(3) var<storage, read> weight_1: array<vec4<f32>>; // float32
+@group(0) @binding(4) var<storage, read_write> output_1: array<vec4<f32>>; // float32
+@group(0) @binding(5) var<storage, read_write> output_2: array<vec4<f32>>; // float32
+var<workgroup> tile_1: array<f32, 4>;
+
+@compute @workgroup_size(4)
+fn main(
+  @builtin(local_invocation_index) local: u32,
+  @builtin(workgroup_id) workgroup: vec3<u32>,
+  @builtin(num_workgroups) dispatched: vec3<u32>,
+) {
+  let block = workgroup.y * dispatched.x + workgroup.x;
+  if block >= sizes.blocks { return; }
+  let thread = i32(local);
+  let block_x = i32(block % sizes.blocks_x);
+  let block_y = i32(block / sizes.blocks_x % sizes.blocks_y);
+  let block_z = i32(block / (sizes.blocks_x * sizes.blocks_y));
+  let v_1 = block_x * 16;
+  var r_1: f32;
+  r_1 = 0.0f;
+  let v_2 = max((16 - (thread * 4)) + 15, 0) >> 4u;
+  for (var i_1 = 0; i_1 < v_2; i_1++) {
+    let v_3 = (thread * 4) + (i_1 * 16);
+    let v_4 = x_1[((v_1 + v_3) >> 2u)];
+    let v_5 = skip_1[((v_1 + v_3) >> 2u)];
+    let v_6 = v_4 + v_5;
+    r_1 = r_1 + dot(v_6, v_6);
+  }
+  tile_1[thread] = r_1;
+  workgroupBarrier();
+  let v_7 = ((tile_1[0] + tile_1[1]) + tile_1[2]) + tile_1[3];
+  let v_8 = 1.0f / sqrt((v_7 / 16.0f) + 1e-06f);
+  let v_9 = max((16 - (thread * 4)) + 15, 0) >> 4u;
+  for (var i_2 = 0; i_2 < v_9; i_2++) {
+    let v_10 = (thread * 4) + (i_2 * 16);
+    let v_11 = x_1[((v_1 + v_10) >> 2u)];
+    let v_12 = skip_1[((v_1 + v_10) >> 2u)];
+    let v_13 = v_11 + v_12;
+    let v_14 = weight_1[(v_10 >> 2u)];
+    let v_15 = (v_13 * vec4<f32>(v_8)) * v_14;
+    output_1[((v_1 + v_10) >> 2u)] = v_15;
+    output_2[((v_1 + v_10) >> 2u)] = v_13;
+  }
+}
