@@ -26,9 +26,13 @@ def write_record(folder: Path) -> None:
         (folder / f"build-{hashlib.sha256(record).hexdigest()[:16]}.sha256").write_bytes(record)
 
 
-def read(folder: Path, manifest: Manifest) -> dict[str, bytes]:
+def read(folder: Path) -> dict[str, bytes]:
     """The content of each one that the folder has."""
-    found = {name: read_bytes(folder / name) for name in _present(folder)}
+    return {name: read_bytes(folder / name) for name in _present(folder)}
+
+
+def read_checked(folder: Path, manifest: Manifest) -> dict[str, bytes]:
+    found = read(folder)
     for name, content in found.items():
         checksum, listed = hashlib.sha256(content).hexdigest(), manifest.files.get(name)
         if listed and listed.sha256 == checksum:

@@ -69,7 +69,7 @@ def _measured(path: Path, offset: int) -> Shard:
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):
             digest.update(chunk)
-            factors = np.arange(size // 4 + 1, (size + len(chunk)) // 4, 2, np.uint64)
+            factors = np.arange(size // 4 + 1, (size + len(chunk)) // 4, 2, dtype=np.uint64)
             checksum += int(np.frombuffer(chunk, "<u8") @ factors)
             size += len(chunk)
     return Shard(offset, size, digest.hexdigest(), checksum % 2**64)

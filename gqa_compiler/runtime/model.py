@@ -87,7 +87,7 @@ class Model(ABC):
         self.folder, self.manifest, self.threads = folder, manifest, threads
         # The tokenizer and its like by file name, as they were at load. The folder may change.
         self.companions: Mapping[str, bytes] = (
-            companions.read(folder, manifest) if attention is None else {}
+            companions.read_checked(folder, manifest) if attention is None else {}
         )
         self.signature: Signature = (
             manifest if attention is None else manifest.attention[attention]
