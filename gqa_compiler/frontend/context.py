@@ -67,7 +67,7 @@ def _without_traps(size: Expr) -> Expr:
 
     def quotient(x: tirx.Div) -> Expr:
         traps = tirx.any(truth(x.b == -1), truth(x.b == 0))
-        return tirx.Select(traps, 0 - x.a, tirx.Div(x.a, tirx.Select(traps, expression(1), x.b)))
+        return tirx.if_then_else(traps, 0 - x.a, x)
 
     return tvm_ffi.structural_map(size, (tirx.Div, quotient))
 

@@ -62,11 +62,13 @@ def _quotient(context: Context, node: ir.Node) -> Value:
 
 @converts("Mod")
 def _remainder(context: Context, node: ir.Node) -> Value:
-    op, dtype = relax.op, context.dtype(node, 1)
+    op, dtype, truncates = relax.op, context.dtype(node, 1), node.attributes.get_int("fmod", 0)
+    if truncates not in (0, 1):
+        raise GqaError(f"fmod={truncates} is neither 0 nor 1")
     operands = (_float_operands if "float" in dtype else _integer_operands)(context, node)
     dividend, divisor = (widened(context, tensor) for tensor in operands[:2])
     rest = context.emit(op.mod(dividend, divisor))
-    if node.attributes.get_int("fmod") != 1 and not dtype.startswith("uint"):
+    if not truncates and not dtype.startswith("uint"):
         # TVM's floor_mod divides first, which loses large quotients and infinite divisors.
         zero = relax.const(0, dtype_of(divisor))
         wrong_sign = op.logical_or(

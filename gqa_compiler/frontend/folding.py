@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import ml_dtypes
@@ -39,6 +40,12 @@ def clip_limits(node: ir.Node, dtype: str) -> list[Array]:
     ]
 
 
+def factor_count(rank: int, exponent: Array) -> int:
+    """How many factors make a power of a base of this rank, or 0 if it is not a short product."""
+    is_short = exponent.size == 1 and exponent.ndim <= rank and exponent.item() in (1, 2, 3, 4)
+    return int(exponent.item()) if is_short else 0
+
+
 def _axes(node: ir.Node, given: Array | None) -> tuple[int, ...]:
     return tuple(node.attributes.get_ints("axes", []) if given is None else given.flat)
 
@@ -61,12 +68,12 @@ def _clip(
 
 
 def _power(node: ir.Node, base: Array, exponent: Array) -> list[Array]:
+    if factors := factor_count(base.ndim, exponent):
+        wide_base = base.astype(np.float32) if base.dtype.name.endswith("float16") else base
+        return [functools.reduce(np.multiply, [wide_base] * factors).astype(base.dtype)]
     if is_integer(base.dtype):
         return [converted(base.astype(np.float64) ** exponent.astype(np.float64), base.dtype)]
-    wide = np.float64 if base.dtype == np.float64 else np.float32
-    # `**` would take a square root for 0.5, which differs at minus infinity.
-    exponents = np.broadcast_to(exponent, np.broadcast_shapes(base.shape, exponent.shape))
-    return [np.float_power(base, exponents.astype(wide)).astype(base.dtype)]
+    return [np.float_power(base, exponent).astype(base.dtype)]
 
 
 def _sum(node: ir.Node, data: Array, given: Array | None = None) -> list[Array]:
@@ -90,9 +97,7 @@ def _quantize(
     zero = np.zeros((), named) if zero is None else zero
     if not is_integer(zero.dtype):
         return None
-    precision = np.dtype(np.float32) if is_integer(scale.dtype) else scale.dtype
-    if number := given.get_int("precision", 0):
-        precision = ir.DataType(number).numpy()
+    precision = ir.DataType(given.get_int("precision", 0) or ir.DataType.FLOAT).numpy()
 
     def spread(values: Array) -> Array:
         axis, block = given.get_int("axis", 1), given.get_int("block_size", 0)

@@ -92,8 +92,8 @@ def _quantize(context: Context, node: ir.Node) -> Value:
     dtype = _code_type(
         _named_type(node, "output_dtype", "uint8" if zero is None else dtype_of(zero))
     )
-    scale_type = dtype_of(context.tensor(node, 1))
-    precision = _named_type(node, "precision", scale_type if "float" in scale_type else "float32")
+    # As in ONNX Runtime, a 16-bit scale does not make the division less precise.
+    precision = _named_type(node, "precision", "float32")
 
     def formula(x: Expr, scale: Expr, zero: Expr) -> Expr:
         return _code(x.astype(precision) / scale.astype(precision), zero, dtype)

@@ -13,7 +13,7 @@ from tvm.ir import Expr, GenericConst
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
-from gqa_compiler.frontend.folding import converted
+from gqa_compiler.frontend.folding import converted, factor_count
 from gqa_compiler.frontend.registry import converts
 from gqa_compiler.frontend.reshaping import broadcast_shape, expanded
 from gqa_compiler.shapes import dtype_of, expression, provably_equal, shape_of
@@ -31,7 +31,6 @@ _BROADCASTING = {
     "Less": relax.op.less, "LessOrEqual": relax.op.less_equal, "Greater": relax.op.greater,
     "GreaterOrEqual": relax.op.greater_equal, "Where": relax.op.where,
 }  # fmt: skip
-_MULTIPLIED = (1, 2, 3, 4)  # exponents that become products
 
 
 def _inputs(context: Context, node: ir.Node) -> list[Expr]:
@@ -173,8 +172,8 @@ def _extreme(context: Context, node: ir.Node) -> Value:
 def _pow(context: Context, node: ir.Node) -> Value:
     (base, exponent), known = aligned(context, _inputs(context, node)), context.value(node, 1)
     if isinstance(known, np.ndarray) and known.size == 1:
-        if known.ndim <= len(shape_of(base)) and known.item() in _MULTIPLIED:
-            return functools.reduce(relax.op.multiply, [base] * int(known.item()))
+        if factors := factor_count(len(shape_of(base)), known):
+            return functools.reduce(relax.op.multiply, [base] * factors)
         # TVM prints a warning for each literal exponent from 3 up.
         exponent = hidden(context, known)
     wide = dtype_of(widened(context, base)) if "float" in dtype_of(base) else "float64"
