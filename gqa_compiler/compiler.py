@@ -22,7 +22,7 @@ from gqa_compiler.errors import Problem, UnsupportedModelError, file_errors
 from gqa_compiler.frontend.attention_only import names_by_spec, read_attention_nodes
 from gqa_compiler.frontend.declarations import declared
 from gqa_compiler.frontend.importer import import_model
-from gqa_compiler.frontend.rotary_switch import rotary_switch
+from gqa_compiler.frontend.rotary_switch import rotary_limit, rotary_switch
 from gqa_compiler.frontend.source import ModelLike, load_model
 from gqa_compiler.plan import make_plan
 from gqa_compiler.program import Program
@@ -88,6 +88,7 @@ def compile(
     report("Reading the model")
     source = load_model(model)
     weights, switch = WeightTable(), rotary_switch(source.model.graph)
+    limit = rotary_limit(source.model.graph)
     if attention_only:
         # Nothing is rewritten, because another runtime will run the graph as it is.
         found = read_attention_nodes(source.model)
@@ -141,6 +142,7 @@ def compile(
             weights=[shard.name for shard in shards],
             attention_only=attention_only,
             rotary_switch=switch,
+            rotary_limit=limit,
         )
         manifest.write(folder)
     return manifest

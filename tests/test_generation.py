@@ -1,6 +1,9 @@
 import codecs
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import children
 import numpy as np
 import pytest
 from text_files import (
@@ -20,8 +23,9 @@ from gqa_compiler import GqaError, TextGenerator
 from gqa_compiler.artifact import companions
 from gqa_compiler.artifact.manifest import Signature, TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.frontend.rotary_switch import rotary_switch
+from gqa_compiler.frontend.rotary_switch import rotary_limit, rotary_switch
 from gqa_compiler.frontend.source import load_model
+from gqa_compiler.generation.cache import KvCache
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder
 from gqa_compiler.generation.text import TextCodec
@@ -62,7 +66,9 @@ class ScriptedModel:
             last_token=False,
         )
         self.manifest = SimpleNamespace(
-            attention=[SimpleNamespace(spec=AttentionSpec(1, 1, 1))], rotary_switch=None
+            attention=[SimpleNamespace(spec=AttentionSpec(1, 1, 1))],
+            rotary_switch=None,
+            rotary_limit=None,
         )
 
     def run(self, names, feeds, *, inplace, last_token):
@@ -188,6 +194,72 @@ def test_streams_of_one_generator_can_alternate(folder):
     assert model.seen == [[1, 2], [3], [1, 2, 7], [3, 7]]
 
 
+def test_a_cache_that_does_not_fit_enlarges_no_layer(llama, monkeypatch):
+    def only_once(self, info, length):
+        monkeypatch.setattr(KvCache, "_allocate", lambda *_: allocate(self, info, 10**18))
+        return allocate(self, info, length)
+
+    generator, allocate = TextGenerator(llama[1]), KvCache._allocate
+    expected = list(generator.stream_tokens([5, 6], max_tokens=3))
+    monkeypatch.setattr(KvCache, "_allocate", only_once)
+    with pytest.raises(GqaError, match="memory"):
+        next(generator.stream_tokens([5, 6], max_tokens=50))
+    assert list(generator.stream_tokens([5, 6], max_tokens=3)) == expected
+
+
+def test_an_interruption_while_the_cache_is_cleared_loses_no_token(folder, monkeypatch):
+    def interrupted(self):
+        clear(self)
+        raise KeyboardInterrupt
+
+    model, clear = ScriptedModel(folder, in_place=False), KvCache.clear
+    generator = TextGenerator(model)
+    list(generator.stream_tokens([1, 2], max_tokens=1))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(KvCache, "clear", interrupted)
+        next(generator.stream_tokens([9]))
+    next(generator.stream_tokens([1, 2, 3]))
+    assert model.seen[-1] == [1, 2, 3]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("owner, name", [(ScriptedModel, "run"), (TextCodec, "__init__")])
+def test_a_child_that_is_forked_while_a_thread_works_can_generate(folder, monkeypatch, owner, name):
+    def pause(*arguments, **options):
+        monkeypatch.undo()
+        inside.set(), forked.wait()
+        return getattr(owner, name)(*arguments, **options)
+
+    def child():
+        generator.generate("xy", raw=True, max_tokens=1)
+        assert model.seen[-1] == ids("xy")
+
+    inside, forked, model = threading.Event(), threading.Event(), ScriptedModel(folder)
+    generator = TextGenerator(model)
+    monkeypatch.setattr(owner, name, pause)
+    with ThreadPoolExecutor(1) as pool:
+        parent = pool.submit(generator.generate, "abc", raw=True, max_tokens=2)
+        inside.wait()
+        started = children.start(child)
+        forked.set()
+    assert (children.status(started), parent.result().tokens) == (0, [7, 7])
+
+
+def test_a_generator_keeps_the_files_that_its_model_was_loaded_with(folder):
+    model = ScriptedModel(folder)
+    for path in folder.iterdir():
+        path.write_text("another build's")
+    TextGenerator(model).generate("Hi", max_tokens=1)
+    assert model.seen == [ids(HELLO_TEXT)]
+
+
+def test_what_is_no_model_is_named(tmp_path):
+    with pytest.raises(GqaError, match="not a compiled artifact"):
+        TextGenerator(str(tmp_path))
+    with pytest.raises(GqaError, match="type NoneType"):
+        TextGenerator(None)
+
+
 def test_an_interrupted_prompt_is_not_taken_for_cached(folder):
     def interrupt(stage):
         raise KeyboardInterrupt
@@ -238,7 +310,32 @@ def test_tables_that_only_a_provider_switches_end_the_context(folder):
     options = {"provider_options": [{"webgpu": {"multiRotaryCacheConcatOffset": "40"}}]}
     settings = {"context_length": 99, "decoder": {"session_options": options}}
     write_json(folder / "genai_config.json", model=settings)
-    assert ModelConfig.of(ScriptedModel(folder)).context_length == 40
+    with pytest.raises(GqaError, match=r"context length of 40\. .*long rotary table"):
+        TextGenerator(ScriptedModel(folder)).stream_tokens([1] * 40)
+
+
+@pytest.mark.parametrize("offsets, limit", [(False, 32), (True, None)])
+def test_joined_tables_end_the_context_unless_the_graph_skips_ahead(offsets, limit):
+    angles = np.concatenate([np.arange(32), np.arange(64) / 4])[:, None] * np.float32([1, 0.1])
+    skipping = """top = ReduceMax(positions) long = GreaterOrEqual(top, short)
+        flag = Cast<to=7>(long) skip = Mul(flag, short) rows = Add(positions, skip)"""
+    model = parse(
+        f"""(float[b, 1, s, 4] x, int64[b, s] positions) => (float[b, 1, s, 4] y) {{
+            {skipping if offsets else "rows = Identity(positions)"}
+            y = com.microsoft.RotaryEmbedding(x, rows, cos, sin)
+        }}""",
+        short=32,
+        cos=np.cos(angles, dtype=np.float32),
+        sin=np.sin(angles, dtype=np.float32),
+    )
+    assert rotary_limit(load_model(model).model.graph) == limit
+
+
+def test_generation_stops_where_a_joined_table_starts(folder):
+    model = ScriptedModel(folder)
+    model.manifest.rotary_limit = 32
+    completion = TextGenerator(model).generate("x" * 30, raw=True)
+    assert (len(completion.tokens), completion.stop_reason) == (2, "context_length")
 
 
 def test_the_cache_is_recomputed_when_the_rotary_tables_change(folder):
@@ -343,6 +440,8 @@ def test_files_saved_on_windows_read_the_same(folder):
     "name, content, message",
     [
         ("tokenizer.json", b"version https://git-lfs", "Git LFS pointer"),
+        ("tokenizer.json", b'{"version": "2.0"}', "format 2.0"),
+        ("tokenizer_config.json", b'{"added_tokens_decoder": {"7": 1}}', "invalid added_tokens"),
         ("tokenizer_config.json", "{}".encode("utf-16"), "not UTF-8"),
         ("tokenizer_config.json", b'{"eos_token": 2}', "invalid eos_token"),
         ("genai_config.json", b"", "not valid JSON"),

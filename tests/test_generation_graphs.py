@@ -101,7 +101,9 @@ class OrtModel:
             inputs, outputs, caches if in_place else {}, [], last_token=False
         )
         spec = AttentionSpec(1, 1, 32, window=window, window_cache=window > 0)
-        self.manifest = SimpleNamespace(attention=[SimpleNamespace(spec=spec)], rotary_switch=None)
+        self.manifest = SimpleNamespace(
+            attention=[SimpleNamespace(spec=spec)], rotary_switch=None, rotary_limit=None
+        )
 
     def run(self, names, feeds, *, inplace, last_token):
         all_names = [info.name for info in self.signature.outputs]

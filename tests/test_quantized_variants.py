@@ -1,19 +1,24 @@
 """The rarer forms of quantized weights: CUDA's layouts, other routers, g_idx and bitsandbytes'."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from test_model_families import quantized_experts_model
+from test_model_families import INNER, experts_model, quantized_experts_model
 from test_quantized import quantized
 from text_models import assert_same, normal, parse, session
 
 import gqa_compiler
+from gqa_compiler import GqaError
 from gqa_compiler.block_layout import pack_codes, unpack_codes
 from gqa_compiler.compiler import analyze
 from gqa_compiler.reference.graph import GraphReference
+from gqa_compiler.tools.source_model import read_source
+from gqa_compiler.tools.verify_graph import GraphVerifier
 
 
 def for_cuda(packed, bits, tiled=True):
@@ -52,24 +57,103 @@ def test_a_product_that_is_prepacked_for_cuda(build, ort, bits, layout):
     assert_same(GraphReference(graph).run(feeds).values(), expected)
 
 
-@pytest.mark.parametrize("sign", ["shape", "attribute", "provider"])
+def prepacked(graph, transposed=False):
+    for tensor in graph.graph.initializer:
+        if tensor.name.startswith("w"):
+            moved = np.stack([for_cuda(matrix, 4) for matrix in numpy_helper.to_array(tensor)])
+            shape = (3, -1, moved.shape[1] // 2) if transposed else moved.shape
+            tensor.CopyFrom(numpy_helper.from_array(moved.reshape(shape), tensor.name))
+    return graph
+
+
+def saved(graph, folder, providers=None, inner="."):
+    (folder / inner).mkdir(exist_ok=True)
+    onnx.save(graph, folder / inner / "model.onnx")
+    if providers is not None:
+        options = {"provider_options": [{name: {}} for name in providers]}
+        config = {"model": {"decoder": {"session_options": options}}}
+        (folder / "genai_config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.mark.parametrize("sign", ["shape", "attribute", "provider", "provider above"])
 def test_experts_that_are_prepacked_for_cuda(build, ort, tmp_path, sign):
     graph = quantized_experts_model(4, 32, False, inner=128)
     feeds = {"x": normal(5, 64), "logits": normal(5, 3)}
     expected = session(ort, graph).run(None, feeds)
-    for tensor in graph.graph.initializer:
-        if tensor.name.startswith("w"):
-            moved = np.stack([for_cuda(matrix, 4) for matrix in numpy_helper.to_array(tensor)])
-            shape = (3, -1, moved.shape[1] // 2) if sign == "shape" else moved.shape
-            tensor.CopyFrom(numpy_helper.from_array(moved.reshape(shape), tensor.name))
+    prepacked(graph, transposed=sign == "shape")
     if sign == "attribute":
-        graph.graph.node[0].attribute.append(helper.make_attribute("weights_prepacked", 1))
-    if sign == "provider":
-        config = {"model": {"decoder": {"session_options": {"provider_options": [{"cuda": {}}]}}}}
-        (tmp_path / "genai_config.json").write_text(json.dumps(config))
-    onnx.save(graph, tmp_path / "model.onnx")
+        with_settings(graph, weights_prepacked=1)
+    providers = ["cuda"] if "provider" in sign else None
+    saved(graph, tmp_path, providers, "onnx" if sign == "provider above" else ".")
     assert_same(run(build, tmp_path, feeds), expected, 1e-4)
-    assert_same(GraphReference(tmp_path).run(feeds).values(), expected, 1e-4)
+    assert_same(GraphReference(read_source(tmp_path)).run(feeds).values(), expected, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "dtype, transposed, providers, known",
+    [
+        ("float16", False, None, False),
+        ("float16", False, [], False),
+        ("float16", True, ["webgpu"], False),
+        ("float16", False, ["webgpu"], True),
+        ("float32", False, None, True),  # CUDA has no kernel for it
+    ],
+)
+def test_a_layout_is_known_or_refused(tmp_path, dtype, transposed, providers, known):
+    graph = quantized_experts_model(4, 32, False, dtype, inner=128)
+    saved(prepacked(graph, transposed), tmp_path, providers)
+    problems = analyze(tmp_path).problems
+    if known:
+        assert not problems
+        assert read_source(tmp_path).graph[0].attributes.get_int("weights_prepacked") == 0
+    else:
+        assert "set the node's weights_prepacked" in problems[0].reason
+        with pytest.raises(GqaError, match="weights_prepacked"):
+            read_source(tmp_path)
+
+
+@pytest.mark.parametrize("quantize", [False, True])
+def test_swiglu_from_before_swiglu_fusion_is_interleaved(build, ort, quantize):
+    if quantize:
+        graph = quantized_experts_model(4, 32, False)
+    else:
+        graph, _ = experts_model('k=2, activation_type="swiglu", swiglu_fusion=1', 3, 2 * INNER)
+    width = graph.graph.input[0].type.tensor_type.shape.dim[1].dim_value
+    feeds = {"x": normal(5, width), "logits": normal(5, 3)}
+    expected = session(ort, graph).run(None, feeds)
+    attributes = graph.graph.node[0].attribute
+    attributes.remove(next(a for a in attributes if a.name == "swiglu_fusion"))
+    assert_same(run(build, graph, feeds), expected, 1e-4)
+    assert_same(GraphReference(graph).run(feeds).values(), expected, 1e-4)
+
+
+def test_shares_that_are_not_normalized_add_up_to_less(build, ort):
+    graph = quantized_experts_model(4, 32, False, count=5)
+    feeds = {"x": normal(9, 64), "logits": normal(9, 5)}
+    (normalized,) = session(ort, graph).run(None, feeds)
+    weights = np.sort(np.exp(feeds["logits"]))
+    kept = weights[:, -2:].sum(1, keepdims=True) / weights.sum(1, keepdims=True)
+    with_settings(graph, normalize_routing_weights=0)
+    assert_same(run(build, graph, feeds), [normalized * kept], 1e-4)
+
+
+@pytest.mark.parametrize("name, value", [("normalize_routing_weights", 0), ("use_sparse_mixer", 1)])
+def test_verify_names_what_onnx_runtime_ignores(build, name, value):
+    graph = with_settings(quantized_experts_model(4, 32, False, count=5), **{name: value})
+    verifier = GraphVerifier(gqa_compiler.load(build(graph)), graph, 1)
+    assert {check.passed for check in verifier.checks(print)} == {True}
+    assert f"does not follow {name}={value}" in verifier.notes[-1]
+
+
+def test_the_reference_and_the_compiler_share_only_descriptions():
+    def imported(module):
+        program = f"import sys, gqa_compiler.{module}; print(*sys.modules)"
+        names = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+        return {name.split(".")[1] for name in names if name.startswith("gqa_compiler.")}
+
+    assert imported("reference.graph") == {"attention", "errors", "reference"}
+    assert not imported("compiler") & {"generation", "reference"}
 
 
 def test_prepacked_weights_that_fill_no_tile_are_refused():

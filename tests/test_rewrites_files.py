@@ -51,7 +51,7 @@ def test_a_small_model_is_one_file(tmp_path):
 def test_the_weights_of_the_source_survive(source):
     before = contents(source.parent)
     for _ in range(2):
-        fuse(source, source.with_name("out.onnx"))
+        fuse(source, source.with_name("out.onnx"), overwrite=True)
     after = contents(source.parent)
     assert after.keys() - before.keys() == {"out.onnx", "out.onnx.data.1"}
     assert before.items() <= after.items()
@@ -62,15 +62,24 @@ def test_the_weights_of_the_source_survive(source):
 def test_the_source_is_no_output(source, name):
     before = contents(source.parent)
     with pytest.raises(GqaError, match=r"part of the source model|is a folder"):
-        fuse(source, source.parent / name)
+        fuse(source, source.parent / name, overwrite=True)
     assert contents(source.parent) == before
 
 
 def test_a_file_of_another_kind_is_not_overwritten(tmp_path):
     (settings := tmp_path / "genai_config.json").write_text("{}")
     with pytest.raises(GqaError, match=r"not an \.onnx file"):
-        fuse(MODEL, settings)
+        fuse(MODEL, settings, overwrite=True)
     assert settings.read_text() == "{}"
+
+
+def test_a_model_is_replaced_only_when_asked(tmp_path):
+    (other := tmp_path / "other.onnx").write_bytes(b"another model")
+    with pytest.raises(GqaError, match="--overwrite"):
+        fuse(MODEL, other)
+    assert other.read_bytes() == b"another model"
+    fuse(MODEL, other, overwrite=True)
+    assert_runs(other)
 
 
 def test_a_failed_write_keeps_the_earlier_output(source, monkeypatch):
@@ -81,7 +90,7 @@ def test_a_failed_write_keeps_the_earlier_output(source, monkeypatch):
     before = contents(source.parent)
     monkeypatch.setattr(onnx, "save", full_disk)
     with pytest.raises(GqaError, match="No space left"):
-        fuse(source, source.with_name("fused.onnx"), right_padded=True)
+        fuse(source, source.with_name("fused.onnx"), right_padded=True, overwrite=True)
     assert contents(source.parent) == before
 
 

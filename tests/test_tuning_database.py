@@ -5,6 +5,7 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import fsspec
 import pytest
 from mutations import lfs_pointer
 from tuning_records import database, files, record, task_of, unused_ports
@@ -24,6 +26,13 @@ from gqa_compiler.tuning.workloads import MatMul
 
 A, B, C = (record(gain=gain, key_tile=tile) for gain, tile in [(1.5, 32), (3, 128), (2, 64)])
 OTHER = record(task_of("decode", MatMul(64, 32, "float32")))
+RIGHTS = {"dummy": ["Admin"], "guest": [f"{it}:team/mine/*" for it in ("Read", "Write", "List")]}
+USERS = {
+    "identities": [
+        {"name": name, "credentials": [{"accessKey": name, "secretKey": name}], "actions": actions}
+        for name, actions in RIGHTS.items()
+    ]
+}
 
 
 def lines(location):
@@ -52,6 +61,8 @@ def s3(tmp_path_factory):
     command += ["-master.telemetry=false", "-master.peers=none", "-s3.port.iceberg=0"]
     command += ["-master.volumeSizeLimitMB=8", "-volume.max=32", "-volume.minFreeSpace=0"]
     command += [f"-s3.localSocket={folder}/s3", f"-filer.localSocket={folder}/filer"]
+    (folder / "users.json").write_text(json.dumps(USERS))
+    command += [f"-s3.config={folder}/users.json"]
     with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
         patch.delenv("AWS_PROFILE", raising=False)
         for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
@@ -102,6 +113,23 @@ def test_merging_gives_the_same_bytes_in_any_order(place, tmp_path):
             merge([source], f"{place}/{number}")
         assert open_store(f"{place}/{number}").read() == expected
     assert lines(f"{place}/0") == {A.line, B.line, C.line, OTHER.line}
+
+
+def test_a_mistyped_bucket_is_not_created(s3, tmp_path):
+    for location in ("s3://taem", "s3://taem/tuning"):
+        with pytest.raises(GqaError, match="no bucket 'taem'"):
+            merge([database(tmp_path, A)], location)
+    assert sys.modules["s3fs"].S3FileSystem(skip_instance_cache=True).ls("") == ["team"]
+
+
+def test_rights_on_a_prefix_are_enough(s3, tmp_path, monkeypatch):
+    guest = {"key": "guest", "secret": "guest"}
+    monkeypatch.setitem(fsspec.config.conf, "s3", guest)
+    for records in ([A], [B]):
+        merge([database(tmp_path, *records)], f"{s3}/mine")
+    assert lines(f"{s3}/mine") == {A.line, B.line}
+    with pytest.raises(GqaError, match=r"Cannot write .*Denied"):
+        Database(f"{s3}/theirs").create()
 
 
 def test_concurrent_writers_and_a_prune_lose_nothing(place):

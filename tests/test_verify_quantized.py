@@ -58,7 +58,9 @@ def llama(request, build):
 
 
 def passes(verifier):
-    return all(check.passed for check in verifier.checks(print))
+    checks = list(verifier.checks(print))
+    assert checks, verifier.notes
+    return all(check.passed for check in checks)
 
 
 def test_a_correct_build_passes(llama):

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import children
 import numpy as np
 import pytest
 from text_models import assert_same, llama_feeds, normal, parse, session
@@ -145,3 +146,15 @@ def test_other_targets_take_no_device(build, default_device):
     folder = build(parse("(float[n] x) => (float[n] y) { y = Neg(x) }"), target="cpu")
     with pytest.raises(GqaError, match="takes no device"):
         gqa_compiler.load(folder, device=default_device)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_is_refused(adapter, build):
+    def child():
+        with pytest.raises(gqa_compiler.GqaError, match="forked"):
+            model.run(None, feeds)
+
+    graph = parse("(float[n] x) => (float[n] y) { y = Add(x, x) }")
+    model, feeds = gqa_compiler.load(build(graph, target="webgpu")), {"x": np.ones(3, np.float32)}
+    children.succeeds(child)
+    assert model.run(None, feeds)[0].tolist() == [2, 2, 2]

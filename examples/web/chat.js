@@ -29,7 +29,7 @@ export class Chat {
         throw new Error(`${name} is damaged: it is not JSON.`);
       }
     };
-    const { files, attention } = await json("manifest.json");
+    const { files, attention, rotary_switch, rotary_limit } = await json("manifest.json");
     if (!files["tokenizer.json"]) {
       throw new Error(
         "The model has no tokenizer.json. Put one beside the ONNX file and compile again.",
@@ -49,13 +49,14 @@ export class Chat {
     const session = await runtime.InferenceSession.create(folder, { onProgress });
 
     const chat = new Chat();
-    const context = genai.model?.context_length ?? config.model_max_length ?? MOST_TOKENS;
+    const stated = genai.model?.context_length ?? config.model_max_length ?? MOST_TOKENS;
+    const context = Math.min(stated, rotary_switch ?? rotary_limit ?? Infinity);
     const window = Math.max(
       0,
       ...attention.map(({ spec }) => (spec.window_cache ? spec.window : 0)),
     );
     chat.#decoder = await Decoder.create(runtime, session, Math.min(context, MOST_TOKENS), window);
-    chat.#codec = new TextCodec(tokenizer, { ...special, ...config }, template);
+    chat.#codec = new TextCodec(tokenizer, config, special, template);
     chat.#endTokens = [
       chat.#codec.endToken,
       genai.model?.eos_token_id,

@@ -131,6 +131,8 @@ class Manifest:
     attention_only: bool = field(default=False, kw_only=True)
     # Past this many tokens the graph changes its rotary tables, which makes cached keys stale.
     rotary_switch: int | None = field(default=None, kw_only=True)
+    # Past this many, it would read the start of a second table that is joined to the first.
+    rotary_limit: int | None = field(default=None, kw_only=True)
 
     def write(self, folder: Path) -> None:
         content = {"producer": PRODUCER, "format_version": FORMAT_VERSION, "requires": []}

@@ -247,6 +247,9 @@ def fuse(
             help="Promise right padding and default positions, so the mask and rotary fold in too.",
         ),
     ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace OUT.onnx and its weights if they exist.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Rewrite multi-head attention as GQA, ONNX to ONNX."""
@@ -254,7 +257,7 @@ def fuse(
 
     with terminal.progress() as progress:
         progress(f"Rewriting {model}")
-        rewrites = fuse(model, output, right_padded=right_padded)
+        rewrites = fuse(model, output, right_padded=right_padded, overwrite=overwrite)
     if as_json:
         terminal.write_json({"output": str(output), "rewrites": rewrites})
     else:

@@ -14,7 +14,9 @@ from gqa_compiler.settings_files import provider_options
 
 SM80, SM90 = 1, 2  # the values of MatMulNBits' weight_prepacked; QMoE always has the first
 _TILE = 64  # steps of one column that stay together in the SM80 layout
-_FOR_CUDA = "exported for CUDA"
+_PROVIDERS = "providers"  # in a node's `meta`
+# ONNX Runtime's CUDA kernel for QMoE takes only these, so nothing else is prepacked unasked.
+_CUDA_TYPES, _CUDA_BITS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16), (4, 8)
 
 
 def note_provider(graph: ir.Graph, files: ModelFiles | None) -> None:
@@ -22,24 +24,53 @@ def note_provider(graph: ir.Graph, files: ModelFiles | None) -> None:
     nodes = [node for node in graph.all_nodes() if node.op_type == "QMoE"]
     if nodes and files and (genai := files.settings("genai_config.json")):
         for node in nodes:
-            node.meta[_FOR_CUDA] = "cuda" in map(str.lower, provider_options(genai))
+            node.meta[_PROVIDERS] = {name.lower() for name in provider_options(genai)}
 
 
 def is_prepacked(node: ir.Node) -> bool:
-    if node.op_type != "QMoE":
-        return bool(node.attributes.get_int("weight_prepacked", 0))
+    """Whether a QMoE node's weights are. The bytes do not show it, so it may be unknown."""
     if (stated := node.attributes.get_int("weights_prepacked", -1)) != -1:
         return bool(stated)
-    # Most exporters also declare such weights with a row for each step, not for each column.
-    shapes = [x.shape[:2] if x is not None and x.shape else None for x in node.inputs]
-    pairs = zip(shapes[2:9:3], shapes[3:10:3], strict=False)
-    return node.meta.get(_FOR_CUDA, False) or any(a and b and a != b for a, b in pairs)
+    providers = node.meta.get(_PROVIDERS, set())
+    if "cuda" in providers:
+        return True
+    layers = [
+        (weights.shape, scales)
+        for weights, scales in zip(node.inputs[2:9:3], node.inputs[3:10:3], strict=False)
+        if weights and scales and weights.shape and scales.shape
+    ]
+    # Most exporters declare prepacked weights with a row for each step, not for each column.
+    transposed = any(scales.shape and shape[:2] != scales.shape[:2] for shape, scales in layers)
+    if transposed and not providers:
+        return True
+    bits = node.attributes.get_int("expert_weight_bits", 4)
+    suits_cuda = bits in _CUDA_BITS and all(
+        scales.dtype in _CUDA_TYPES and _fills_tiles(shape, bits) for shape, scales in layers
+    )
+    if transposed or (suits_cuda and not providers):
+        raise GqaError(
+            "nothing settles whether its weights are prepacked for CUDA. Keep the export's "
+            "genai_config.json with the model, naming its provider in provider_options, or set the "
+            "node's weights_prepacked to 1 for a CUDA export and to 0 for any other"
+        )
+    return False
 
 
-def state_layout(node: ir.Node, like: ir.Node) -> None:
-    """Lets a QMoE node say what only the shapes or the folder of `like` showed."""
-    if node.op_type == "QMoE":
-        node.attributes.add(ir.AttrInt64("weights_prepacked", int(is_prepacked(like))))
+def _fills_tiles(shape: ir.Shape, bits: int) -> bool:
+    match list(shape):
+        case [_, int(columns), int(row_bytes)]:
+            return row_bytes * 8 // bits % _TILE == 0 and columns % (16 // bits) == 0
+    return False
+
+
+def state_layouts(graph: ir.Graph) -> None:
+    """Lets each QMoE node say what only its shapes or the model's folder showed."""
+    for node in graph:
+        if node.op_type == "QMoE":
+            try:
+                node.attributes.add(ir.AttrInt64("weights_prepacked", int(is_prepacked(node))))
+            except GqaError as error:
+                raise GqaError(f"QMoE {node.name!r}: {error}.") from error
 
 
 def in_plain_order(

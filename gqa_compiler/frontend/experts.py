@@ -88,10 +88,11 @@ def _faults(
         f"{n}={given[n]!r} is not one of {ok}" for n, ok in choices.items() if given[n] not in ok
     ]
     separate = wired(node.inputs, inputs[2].weights)
-    if (name := given["activation_type"]) in _GATED and bool(given["swiglu_fusion"]) == bool(
-        separate
-    ):
-        faults.append(f"{name} needs either swiglu_fusion or fc3_experts_weights")
+    name, fused = given["activation_type"], given["swiglu_fusion"]
+    if name in _GATED and fused and separate:
+        faults.append(f"{name} takes either swiglu_fusion or fc3_experts_weights, not both")
+    if name == "geglu" and not fused and not separate:
+        faults.append("geglu needs either swiglu_fusion or fc3_experts_weights")
     if given["use_sparse_mixer"] and (given["k"] != 2 or wired(node.inputs, _ROUTER_WEIGHTS)):
         faults.append("use_sparse_mixer needs k=2 and no router_weights")
     return faults
@@ -241,12 +242,10 @@ def _experts(
     if not 1 <= given["k"] <= count:
         raise GqaError(f"k={given['k']} is outside 1 to {count}, the number of experts")
     layers = [first, *third]
-    if given["activation_type"] in _GATED and given["swiglu_fusion"]:
-        interleaved = given["swiglu_fusion"] == 1
+    if given["activation_type"] in _GATED and not third:
+        interleaved = given["swiglu_fusion"] != 2  # exports from before the attribute have none
         halves = (np.s_[0::2], np.s_[1::2]) if interleaved else (np.s_[:inner], np.s_[inner:])
         layers = [first.columns(half) for half in halves]
-    elif first.bits and width == inner and given["weights_prepacked"] and not is_prepacked(node):
-        raise GqaError("square experts may be prepacked for CUDA: set weights_prepacked to 0 or 1")
     bias_row, formula = ((dtype, False),), _activation(given, len(layers) > 1)
     up = ops.Linear(width, inner, dtype, dtype, len(layers), formula, bias_row * len(layers))
     down = ops.Linear(inner, width, dtype, "float32", 1, _biased(0), bias_row)

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 # For `x op limit`: the last x before the result flips, less the limit.
 _LAST_BEFORE = {"Greater": 0, "LessOrEqual": 0, "GreaterOrEqual": -1, "Less": -1}
+_SINES = {  # which input holds the table
+    ("", "RotaryEmbedding"): 2,
+    ("com.microsoft", "RotaryEmbedding"): 3,
+    ("com.microsoft", "GroupQueryAttention"): 8,
+}
 
 
 def rotary_switch(graph: ir.Graph) -> int | None:
@@ -29,11 +35,38 @@ def rotary_switch(graph: ir.Graph) -> int | None:
     return None
 
 
-def _integer(value: ir.Value) -> int | None:
+def rotary_limit(graph: ir.Graph) -> int | None:
+    """The row at which a rotary table starts over, if the graph never skips to it.
+
+    For providers without If, an export joins the long table to the short one. Unless the graph
+    offsets its positions, only that provider's own kernels know when to read the second half.
+    """
+    if rotary_switch(graph) is not None:
+        return None
+    tables = {
+        table
+        for node in graph
+        if (at := _SINES.get((node.domain, node.op_type)))
+        for table in node.inputs[at : at + 1]
+        if table is not None
+    }
+    rows = []
+    for tensor in filter(None, map(_constant, tables)):
+        if len(tensor.shape) == 2 and tensor.dtype.is_floating_point():
+            turned = (tensor.numpy() != 0).any(axis=1)  # only position 0 turns no channel
+            rows += (np.flatnonzero(turned[:-1] & ~turned[1:]) + 1).tolist()
+    return min(rows, default=None)
+
+
+def _constant(value: ir.Value) -> ir.TensorProtocol | None:
     try:
-        tensor = ir.convenience.get_const_tensor(value)
+        return ir.convenience.get_const_tensor(value)
     except (TypeError, ValueError):  # a Constant node that is sparse or malformed
         return None
+
+
+def _integer(value: ir.Value) -> int | None:
+    tensor = _constant(value)
     is_one = tensor is not None and tensor.size == 1 and tensor.dtype.is_integer()
     return int(tensor.numpy().item()) if tensor is not None and is_one else None
 

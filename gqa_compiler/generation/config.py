@@ -33,6 +33,7 @@ _TABLE_OFFSETS = ("multiRotaryCacheConcatOffset", "multi_rotary_cache_concat_off
 @dataclass(frozen=True)
 class ModelConfig:
     context_length: int | None
+    rotary_limit: int | None  # where the graph's own rotary table ends, and a provider's begins
     end_tokens: frozenset[int]
     names: dict[str, str]  # by the keys of DEFAULT_NAMES
 
@@ -45,7 +46,8 @@ class ModelConfig:
         end_tokens = _ids(genai, "model.eos_token_id") + _ids(generation, "eos_token_id")
         length = _length(genai, "model.context_length") or _length(tokenizer, "model_max_length")
         return ModelConfig(
-            min(filter(None, [length, _table_offset(genai)]), default=None),
+            length,
+            model.manifest.rotary_limit or _table_offset(genai),
             frozenset(end_tokens),
             {
                 key: genai.get(f"model.decoder.{key}", str) or default

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gqa_compiler.errors import GqaError
+from gqa_compiler.fork_safe import ProcessLock
 from gqa_compiler.generation.cache import KvCache
 
 if TYPE_CHECKING:
@@ -38,23 +37,18 @@ class Decoder:
         self._check_interface()
         self._outputs = [self._logits, *self._cache.presents]
         self._cached: Tokens = np.empty(0, np.int64)
-        self._locks: dict[int, threading.Lock] = {}
-        limits = (config.context_length, self._cache.fixed_capacity)
+        self._lock = ProcessLock()
+        limits = (config.context_length, config.rotary_limit, self._cache.fixed_capacity)
         self.context_length = min(filter(None, limits), default=None)
-
-    @property
-    def _lock(self) -> threading.Lock:
-        """One for each process: a forked child lacks the thread that may hold its parent's."""
-        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def reserve(self, length: int) -> None:
         """Sizes the cache for sequences up to this length."""
-        with self._lock:
+        with self._lock.held():
             self._cache.reserve(length)
 
     def next_logits(self, tokens: Tokens, progress: Progress | None = None) -> NDArray[Any]:
         """The logits of the token after `tokens`, which must not be changed afterwards."""
-        with self._lock:
+        with self._lock.held():
             start = self._reusable(tokens)
             self._cached = tokens[:0]  # after an interruption or a fork, nothing counts
             if start == 0:

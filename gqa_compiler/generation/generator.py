@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gqa_compiler.errors import GqaError
+from gqa_compiler.fork_safe import cached_property
 from gqa_compiler.generation.chat import Message
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder, Progress
@@ -22,6 +23,10 @@ from gqa_compiler.generation.tokenizer import TOKENIZER_FILE
 from gqa_compiler.runtime.model import Model, load
 
 GREEDY = Sampling()
+_JOINED_TABLES = (
+    " This export leaves the switch to its long rotary table to its provider's kernels. An export"
+    " for the CPU or CUDA has the whole context."
+)
 
 
 class TextGenerator:
@@ -39,7 +44,6 @@ class TextGenerator:
                 f"type {type(model).__name__}."
             )
         self._model, self._config = model, ModelConfig.of(model)
-        self._loaded_codec: TextCodec | None = None
         self._decoder = Decoder(model, self._config, prefill_chunk)
 
     def generate(self, prompt: str | Sequence[Message], **options: Any) -> Completion:
@@ -83,17 +87,13 @@ class TextGenerator:
         if not all(isinstance(token, int | np.integer) and 0 <= token < 2**31 for token in tokens):
             raise GqaError("Token ids must be a flat sequence of integers from 0 to 2**31 - 1.")
         steps = self._steps(tokens, self._token_budget(len(tokens), max_tokens), sampling, None)
-        end_tokens = self._end_tokens
-        return takewhile(lambda token: token not in end_tokens, steps)
+        return takewhile(lambda token: token not in self._end_tokens, steps)
 
-    @property
+    @cached_property
     def _codec(self) -> TextCodec:
-        # Python 3.11's cached_property holds a lock, which a forked child may inherit.
-        if self._loaded_codec is None:
-            self._loaded_codec = TextCodec(self._model.folder, self._model.companions)
-        return self._loaded_codec
+        return TextCodec(self._model.folder, self._model.companions)
 
-    @property
+    @cached_property
     def _end_tokens(self) -> frozenset[int]:
         named = self._codec.end_token if TOKENIZER_FILE in self._model.companions else None
         return self._config.end_tokens if named is None else self._config.end_tokens | {named}
@@ -107,9 +107,10 @@ class TextGenerator:
         if context is None:
             return max_tokens
         if prompt_tokens >= context:
+            advice = _JOINED_TABLES if context == self._config.rotary_limit else ""
             raise GqaError(
                 f"The prompt has {prompt_tokens} tokens, which leaves no room for a reply within "
-                f"the model's context length of {context}."
+                f"the model's context length of {context}.{advice}"
             )
         return min(max_tokens, context - prompt_tokens)
 

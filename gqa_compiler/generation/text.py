@@ -11,6 +11,7 @@ from tokenizers.decoders import DecodeStream
 
 from gqa_compiler.artifact import companions
 from gqa_compiler.errors import GqaError
+from gqa_compiler.fork_safe import cached_property
 from gqa_compiler.generation.chat import ChatTemplate, Message
 from gqa_compiler.generation.control_tokens import ControlTokens
 from gqa_compiler.generation.tokenizer import TOKENIZER_FILE, end_token_text, load_tokenizer
@@ -26,11 +27,10 @@ class TextCodec:
         self._tokenizer, self._named = load_tokenizer(files)
         end = end_token_text(files, self._named)
         self.end_token: int | None = None if end is None else self._tokenizer.token_to_id(end)
-        self._chat: tuple[ChatTemplate, ControlTokens] | None = None
 
     @property
     def has_template(self) -> bool:
-        return self._load_chat() is not None
+        return self._chat is not None
 
     def encode(self, text: str) -> list[int]:
         """The tokens of plain text, with whatever start token the tokenizer adds."""
@@ -38,7 +38,7 @@ class TextCodec:
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
         """Only the template writes control tokens. One inside a message stays text."""
-        if (chat := self._load_chat()) is None:
+        if (chat := self._chat) is None:
             raise GqaError(
                 f"{self._files.folder} has no chat template, so it takes neither a system prompt "
                 "nor a list of messages."
@@ -75,20 +75,20 @@ class TextCodec:
         if rest := self._tokenizer.decode(held):  # the text ends inside a character
             yield rest
 
-    def _load_chat(self) -> tuple[ChatTemplate, ControlTokens] | None:
+    @cached_property
+    def _chat(self) -> tuple[ChatTemplate, ControlTokens] | None:
         """On first use, since a raw prompt needs no template and works with a broken one."""
-        if self._chat is None and (template := ChatTemplate.find(self._files)):
-            listed = self._files.json("tokenizer_config.json").get("chat_control_tokens", list)
-            written = "\0".join(template.literals)
+        if (template := ChatTemplate.find(self._files)) is None:
+            return None
+        listed = self._files.json("tokenizer_config.json").get("chat_control_tokens", list)
+        written = "\0".join(template.literals)
 
-            def has_a_role(text: str) -> bool:
-                return text in written and not text.isspace() if listed is None else text in listed
+        def has_a_role(text: str) -> bool:
+            return text in written and not text.isspace() if listed is None else text in listed
 
-            added = self._tokenizer.get_added_tokens_decoder().values()
-            controls = [t.content for t in added if t.special or has_a_role(t.content)]
-            literals = [*template.literals, *self._named.values()]
-            self._chat = template, ControlTokens(controls, literals)
-        return self._chat
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        controls = [token.content for token in added if token.special or has_a_role(token.content)]
+        return template, ControlTokens(controls, [*template.literals, *self._named.values()])
 
     def _continue(self, text: str, encode: Callable[[str], list[int]]) -> list[int]:
         """After a newline, so that SentencePiece does not add the space that starts a text."""

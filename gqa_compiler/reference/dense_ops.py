@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gqa_compiler.frontend.cuda_layout import in_plain_order
 from gqa_compiler.reference.cache_format import Array, unpack_bits
+from gqa_compiler.reference.cutlass_layout import prepacked_codes
 from gqa_compiler.reference.oracle import rms_norm
 
 
@@ -122,9 +122,11 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Array:
     if weight_prepacked:
-        packed = in_plain_order(packed, N, bits, weight_prepacked)
+        codes = prepacked_codes(packed, N, bits, interleaved=weight_prepacked == 1)
+    else:
+        codes = unpack_bits(packed.reshape(N, -1), bits)
     block = np.arange(K) // block_size if g_idx is None else g_idx[:K]
-    weights = unpack_bits(packed.reshape(N, -1), bits)[:, :K].astype(np.float32)
+    weights = codes[:, :K].astype(np.float32)
     if zero_points is None:
         weights -= 2 ** (bits - 1)
     else:

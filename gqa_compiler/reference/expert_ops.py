@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gqa_compiler.frontend.cuda_layout import in_plain_order
 from gqa_compiler.reference.cache_format import Array, unpack_bits
+from gqa_compiler.reference.cutlass_layout import prepacked_codes
 from gqa_compiler.reference.dense_ops import fast_gelu, rounded, sigmoid, wide, wide_sum
 from gqa_compiler.reference.oracle import softmax_with_sink
 
@@ -88,15 +88,15 @@ def mixture_of_experts(
     np.put_along_axis(shares, np.argsort(logits, kind="stable")[:, :-k], 0, axis=1)
     if use_sparse_mixer:
         shares = _sparse_mixer(logits)
-    elif normalize_routing_weights:
+    elif normalize_routing_weights == 1:
         total = shares.sum(axis=1, keepdims=True)
         shares = np.divide(shares, total, np.zeros_like(shares), where=total != 0)
     output = np.zeros_like(tokens)
     for expert in map(int, np.flatnonzero(shares.any(axis=0))):
         gate, linear = product(0, expert, tokens), product(2, expert, tokens)
-        if swiglu_fusion and activation.get("activation_type") in ("swiglu", "geglu"):
+        if linear is None and activation.get("activation_type") in ("swiglu", "geglu"):
             interleaved = gate[:, 0::2], gate[:, 1::2]
-            gate, linear = interleaved if swiglu_fusion == 1 else np.split(gate, 2, axis=1)
+            gate, linear = np.split(gate, 2, axis=1) if swiglu_fusion == 2 else interleaved
         hidden = _activated(gate, linear, **activation)
         output += shares[:, expert, None] * product(1, expert, hidden)
     return output.reshape(x.shape).astype(x.dtype)
@@ -122,9 +122,11 @@ def quantized_experts(
         bits = settings.pop(f"fc{i + 1}_expert_weight_bits", 0) or expert_weight_bits
         if packed is None or scales is None:
             continue
-        if weights_prepacked:
-            packed = np.stack([in_plain_order(matrix, scales.shape[1], bits) for matrix in packed])
-        weights = unpack_bits(packed, bits).astype(np.float32)
+        if weights_prepacked == 1:
+            codes = np.stack([prepacked_codes(matrix, scales.shape[1], bits) for matrix in packed])
+        else:
+            codes = unpack_bits(packed, bits)
+        weights = codes.astype(np.float32)
         block = np.arange(weights.shape[2]) // (block_size or weights.shape[2])
         if zeros is None:
             weights -= 2 ** (bits - 1)

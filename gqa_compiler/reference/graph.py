@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from gqa_compiler.errors import GqaError
-from gqa_compiler.frontend.cuda_layout import state_layout
-from gqa_compiler.frontend.source import ModelLike, load_model
 from gqa_compiler.reference import attention_ops, dense_ops, expert_ops
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.reference.quantized_nodes import EXPERTS, close_call, rounded_block
@@ -53,10 +52,14 @@ class GraphReference:
     """
 
     def __init__(
-        self, model: ModelLike, rounding: Literal["demanded", "allowed", "never"] = "demanded"
+        self,
+        model: ir.Model | onnx.ModelProto,
+        rounding: Literal["demanded", "allowed", "never"] = "demanded",
     ) -> None:
-        loaded = load_model(model).model
+        """Changes an ir.Model. QMoE's weights count as prepacked only where the node says so."""
+        loaded = model if isinstance(model, ir.Model) else ir.from_proto(model)
         graph = loaded.graph
+        graph.sort()
         # Weights are passed as feeds, so that they stay mapped and no protobuf has to hold them.
         self._weights = {
             name: value.const_value.numpy()
@@ -67,7 +70,6 @@ class GraphReference:
         for node in graph:
             if margin and node.op_type in EXPERTS:
                 node.attributes.add(ir.AttrFloat32("close_call", margin))
-            state_layout(node, like=node)
             if rounding == "allowed" and (block := rounded_block(node)):
                 node.attributes.add(ir.AttrInt64("rounded_block", block))
         graph.initializers.clear()

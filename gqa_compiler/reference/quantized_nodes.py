@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from gqa_compiler.frontend.cuda_layout import is_prepacked
 from gqa_compiler.reference.precision import graph_precisions
-from gqa_compiler.rewrites.analysis.nodes import made_by, optional
 
 LONGEST_BLOCK = 128  # of the input, that shares a scale
 EXPERTS = ("MoE", "QMoE")
+_ROUTER_WEIGHTS = 14  # among QMoE's inputs
 # How far rounding can move a router's logit, as a share of its largest.
 _ROUTER_ERRORS = {"float16": 2.0**-8, "bfloat16": 2.0**-5, "int8 activations": 2.0**-6}
 
 
 def weight_source(node: ir.Node) -> ir.Node | None:
     """The DequantizeLinear that gives a MatMul its constant weights."""
-    weight = optional(node, 1) if node.op_type == "MatMul" else None
-    turn = made_by(weight, "Transpose")
-    source = made_by(optional(turn, 0) if turn else weight, "DequantizeLinear")
-    codes = optional(source, 0) if source else None
+    source = _producer(node, 1) if node.op_type == "MatMul" else None
+    if source and (source.domain, source.op_type) == ("", "Transpose"):
+        source = _producer(source, 0)
+    if not source or (source.domain, source.op_type) != ("", "DequantizeLinear"):
+        return None
+    codes = _input(source, 0)
     return source if codes is not None and codes.const_value is not None else None
 
 
@@ -49,10 +50,23 @@ def rounding_decides(graph: ir.Graph) -> bool:
 def misread_by_ort(graph: ir.Graph) -> str | None:
     """What the graph has that ONNX Runtime's CPU kernels would take for something else."""
     for node in graph:
-        if is_prepacked(node):
+        stated = node.attributes.get_int
+        if stated("weight_prepacked", 0) or stated("weights_prepacked", 0) == 1:
             return "weights that are prepacked for CUDA"
-        if node.attributes.get_int("use_sparse_mixer", 0):
-            return "the sparse mixer"
-        if node.op_type == "MatMulNBits" and optional(node, 3) and optional(node, 4):
+        if stated("use_sparse_mixer", 0):
+            return "use_sparse_mixer=1"
+        normalized = stated("normalize_routing_weights", 0) == 1
+        if node.op_type == "QMoE" and not normalized and not _input(node, _ROUTER_WEIGHTS):
+            return "normalize_routing_weights=0 in QMoE"
+        if node.op_type == "MatMulNBits" and _input(node, 3) and _input(node, 4):
             return "g_idx with zero points"
     return None
+
+
+def _input(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def _producer(node: ir.Node, position: int) -> ir.Node | None:
+    value = _input(node, position)
+    return None if value is None else value.producer()

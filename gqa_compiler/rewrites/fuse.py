@@ -20,7 +20,11 @@ MIN_EXTERNAL_BYTES = 1024  # shape inference cannot read external tensors
 
 
 def fuse(
-    model: ModelLike, output: str | os.PathLike[str], *, right_padded: bool = False
+    model: ModelLike,
+    output: str | os.PathLike[str],
+    *,
+    right_padded: bool = False,
+    overwrite: bool = False,
 ) -> list[str]:
     """Returns what was fused, and what was left alone and why."""
     source, path = load_model(model), Path(output)
@@ -30,12 +34,21 @@ def fuse(
         protected = [source.files.graph, *_data_files(source.files.graph)] if source.files else []
         if _is_among(path, protected):
             raise GqaError(f"{path} is part of the source model. Choose another output.")
-        if path.suffix.lower() != ".onnx" and path.exists() and path.stat().st_size:
-            raise GqaError(f"{path} exists and is not an .onnx file. Choose another output.")
+        _check_free(path, overwrite)
     report = rewrite_for_runtime(source.model, right_padded=right_padded)
     with file_errors(f"write {path}"):
+        _check_free(path, overwrite)  # it may have come meanwhile
         _save(source.model, path, protected)
     return report
+
+
+def _check_free(path: Path, overwrite: bool) -> None:
+    if not path.exists() or not path.stat().st_size:
+        return
+    if path.suffix.lower() != ".onnx":
+        raise GqaError(f"{path} exists and is not an .onnx file. Choose another output.")
+    if not overwrite:
+        raise GqaError(f"{path} exists. Choose another output, or replace it with --overwrite.")
 
 
 def _data_files(model: Path) -> set[Path]:

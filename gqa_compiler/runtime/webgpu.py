@@ -101,16 +101,16 @@ class WebGpuModel(GpuModel):
 
     def enqueue(self, feeds: Mapping[str, Any], *, inplace: bool = False) -> list[GpuTensor]:
         """As `run`, but it neither waits nor copies back. The next call reuses the outputs."""
-        with self._lock, device_errors():
+        with device_errors(), self._lock:
             return self._enqueue(feeds, IN_PLACE * inplace)
 
     def synchronize(self) -> None:
         """Waits for the GPU, and raises if a kernel has met bad lengths or indices."""
-        with self._lock, device_errors():
+        with device_errors(), self._lock:
             self._read([])
 
     def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
-        with self._lock, device_errors():
+        with device_errors(), self._lock:
             outputs: list[Any] = list(self._enqueue(feeds, flags))
             pasts = {i: feeds[self._names[past]] for i, past in self._pasts(flags).items()}
             wanted = [i for i in range(len(outputs)) if not isinstance(pasts.get(i), GpuTensor)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,8 +31,19 @@ _WANTED_FEATURES = {"shader-f16"}
 _STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 
 
+@cache
+def _owner() -> int:
+    """The process that first used a device. The driver's threads live only there."""
+    return os.getpid()
+
+
 @contextmanager
 def device_errors() -> Iterator[None]:
+    if _owner() != os.getpid():
+        raise GqaError(
+            "WebGPU cannot be used in a process that was forked after its parent used it. Load "
+            "models only after the fork, or start workers with multiprocessing's 'spawn'."
+        )
     try:
         yield
     except (wgpu.GPUError, RuntimeError) as error:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gqa_compiler.errors import GqaError
+from gqa_compiler.frontend.cuda_layout import state_layouts
 from gqa_compiler.frontend.source import ModelLike, load_model
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.runtime.model import Model
@@ -15,11 +16,18 @@ from gqa_compiler.runtime.model import Model
 IN_PLACE_OPERATORS = ("GroupQueryAttention", "TensorScatter")
 
 
+def read_source(location: ModelLike) -> ir.Model:
+    """A fresh copy that needs nothing from the model's folder, for the reference or a new build."""
+    model = load_model(location).model
+    state_layouts(model.graph)
+    return model
+
+
 class SourceModel:
     """Refuses a model that does not have the artifact's inputs and outputs."""
 
     def __init__(self, compiled: Model, location: ModelLike) -> None:
-        self.location, self.graph = location, load_model(location).model.graph
+        self.location, self.graph = location, read_source(location).graph
         signature = compiled.signature
         ours = {info.name for info in [*signature.inputs, *signature.outputs]}
         theirs = {str(value.name): value for value in [*self.graph.inputs, *self.graph.outputs]}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from gqa_compiler.errors import GqaError
+from gqa_compiler.fork_safe import cached_property
 from gqa_compiler.frontend.source import ModelLike
 from gqa_compiler.reference.cache_format import Array, CacheFormat, Tensors, resident_rows
 from gqa_compiler.reference.compare import Difference, worst
@@ -27,7 +27,7 @@ from gqa_compiler.tools.graph_feeds import GraphFeeds
 from gqa_compiler.tools.language import LanguageFeeds
 from gqa_compiler.tools.ort_peer import OrtPeer, OrtUnavailableError, ort_version
 from gqa_compiler.tools.reports import Check, Progress, describe_step, phase
-from gqa_compiler.tools.source_model import SourceModel
+from gqa_compiler.tools.source_model import SourceModel, read_source
 
 SUBJECT = "model"
 FALLBACK = "ONNX reference"
@@ -66,11 +66,12 @@ class GraphVerifier:
 
     @cached_property
     def _fallback(self) -> GraphReference:
-        return GraphReference(self._source.location)
+        return GraphReference(read_source(self._source.location))
 
     @cached_property
     def _rounded_and_exact(self) -> list[GraphReference]:
-        return [GraphReference(self._source.location, mode) for mode in ("allowed", "never")]
+        location = self._source.location
+        return [GraphReference(read_source(location), mode) for mode in ("allowed", "never")]
 
     def _expected(self, feeds: Tensors) -> tuple[str, Tensors]:
         """The name of a reference that can run the source, and its outputs."""

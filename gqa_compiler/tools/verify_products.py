@@ -9,8 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gqa_compiler.artifact.manifest import Manifest
-from gqa_compiler.frontend.cuda_layout import state_layout
-from gqa_compiler.frontend.source import ModelLike, load_model
+from gqa_compiler.frontend.source import ModelLike
 from gqa_compiler.reference.cache_format import Array
 from gqa_compiler.reference.compare import worst
 from gqa_compiler.reference.graph import GraphReference
@@ -20,6 +19,7 @@ from gqa_compiler.rewrites.analysis.nodes import made_by, operand, optional
 from gqa_compiler.runtime.model import load
 from gqa_compiler.tools.rebuild import CannotRebuildError, rebuilt
 from gqa_compiler.tools.reports import Check, Progress
+from gqa_compiler.tools.source_model import read_source
 
 REFERENCE = "ONNX reference"
 ROWS = (1, 5, 70)  # a decode step, a few tokens and a prompt take different kernels
@@ -50,7 +50,7 @@ class ProductVerifier:
 
     def __init__(self, manifest: Manifest, source: ModelLike, threads: int | None) -> None:
         self._manifest, self._threads = manifest, threads
-        self._source = load_model(source).model
+        self._source = read_source(source)
         kinds: dict[Hashable, _Product] = {}
         for product in filter(None, map(_product_at, self._source.graph)):
             kinds.setdefault(product.kind, product)
@@ -70,7 +70,8 @@ class ProductVerifier:
         calls = [{name: x[:rows] for name, x in feeds.items()} for rows in ROWS]
         try:
             with rebuilt(model, self._manifest) as (path, folder):
-                compiled, reference = load(folder, threads=self._threads), GraphReference(path)
+                compiled = load(folder, threads=self._threads)
+                reference = GraphReference(read_source(path))
                 results = [(compiled.run(None, call), reference.run(call)) for call in calls]
         except CannotRebuildError as error:
             self.notes.append(f"The products were not checked one by one. {error}")
@@ -141,7 +142,6 @@ def _side_by_side(products: list[_Product], source: ir.Graph) -> ir.Graph:
                 domain=node.domain,
                 num_outputs=len(node.outputs),
             )
-            state_layout(copy, like=node)
             graph.append(copy)
             copies.update(zip(node.outputs, copy.outputs, strict=True))
         copy.outputs[0].name = f"y{i}"

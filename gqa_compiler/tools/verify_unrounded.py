@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gqa_compiler.frontend.cuda_layout import is_prepacked, state_layout
-from gqa_compiler.frontend.source import ModelLike, load_model
+from gqa_compiler.frontend.source import ModelLike
 from gqa_compiler.reference.quantized_nodes import rounding_decides
 from gqa_compiler.runtime.model import Model, load
 from gqa_compiler.tools.rebuild import CannotRebuildError, rebuilt
 from gqa_compiler.tools.reports import Check, Progress
+from gqa_compiler.tools.source_model import read_source
 from gqa_compiler.tools.verify_graph import GraphVerifier
 
 SUBJECT = "unrounded"
@@ -24,7 +24,7 @@ SUBJECT = "unrounded"
 class UnroundedVerifier:
     def __init__(self, compiled: Model, source: ModelLike, threads: int | None) -> None:
         self._compiled, self._threads = compiled, threads
-        self._source = load_model(source).model
+        self._source = read_source(source)
         self.notes: list[str] = []
 
     def checks(self, say: Progress) -> Iterator[Check]:
@@ -33,8 +33,6 @@ class UnroundedVerifier:
             return
         for node in graph:
             node.attributes.pop("accuracy_level", None)
-            if is_prepacked(node):
-                state_layout(node, like=node)
         say("Compiling the model again, without rounding")
         try:
             with rebuilt(self._source, self._compiled.manifest) as (path, folder):

@@ -198,7 +198,20 @@ class _Remote:
                 "s3://bucket/tuning."
             )
         with self._errors("write"):
-            self._fs.makedirs(self._root, exist_ok=True)
+            if self._root.startswith("/"):  # a path of real folders, as over SFTP
+                self._fs.makedirs(self._root, exist_ok=True)
+            else:
+                self._require_bucket()
+            self._fs.pipe_file(f"{self._root}/{_OWN_PREFIX}database", b"")  # fails early, if at all
+
+    def _require_bucket(self) -> None:
+        """Some servers make one for any write. A user may have the right to list only a prefix."""
+        try:
+            self._fs.ls(f"{self._root}/")
+        except FileNotFoundError as error:
+            if "/" not in self._root or "NoSuchBucket" in str(error.__cause__):
+                bucket = self._root.partition("/")[0]
+                raise OSError(f"there is no bucket {bucket!r}") from None
 
     def update(self, changes: Mapping[str, Change]) -> None:
         for stem, change in changes.items():

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
+
+from gqa_compiler.fork_safe import cached_property
 
 
 class Symbol(NamedTuple):

@@ -15,7 +15,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 
 import tvm
@@ -28,6 +27,7 @@ from gqa_compiler import __version__
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.artifact.manifest import ORT_LIBRARY, LibraryInfo
 from gqa_compiler.errors import GqaError, file_errors
+from gqa_compiler.fork_safe import cached_property
 from gqa_compiler.system import usable_cores
 from gqa_compiler.targets.cpu import old_glibc
 from gqa_compiler.targets.cpu.processor import Processor

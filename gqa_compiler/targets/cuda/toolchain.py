@@ -6,10 +6,8 @@ import os
 import shutil
 import subprocess
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 
@@ -21,12 +19,13 @@ from tvm.target import Target
 
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.errors import GqaError
+from gqa_compiler.fork_safe import ProcessLock, cached_property
 from gqa_compiler.schedules.cuda.machine import Machine
 
 TARGET = Target({"kind": "cuda", "arch": "sm_80", "max_threads_per_block": 1024})
 GLUE = Path(__file__).with_name("glue")
 MODULE_FACTORY = "ffi.Module.create.cuda"
-_REGISTRY_LOCK = threading.Lock()
+_REGISTRY_LOCK = ProcessLock()
 _FUNCTIONS = {"tirx.sqrt": "sqrtf", "tirx.nearbyint": "nearbyintf"}
 _DEVICE_KERNEL = int(tvm.ir.CallingConv.DEVICE_KERNEL_LAUNCH)
 
@@ -64,7 +63,7 @@ _FOR_CUDA = [
 @contextmanager
 def _printing_only() -> Iterator[None]:
     """Where TVM finds a driver, it registers a factory that compiles whatever it has printed."""
-    with _REGISTRY_LOCK:
+    with _REGISTRY_LOCK.held():
         factory = tvm_ffi.get_global_func(MODULE_FACTORY, allow_missing=True)
         tvm_ffi.remove_global_func(MODULE_FACTORY)
         try:
