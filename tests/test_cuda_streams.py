@@ -64,9 +64,10 @@ def test_a_graph_outlives_its_model(artifact):
     np.testing.assert_array_equal(y.cpu().numpy(), expected)
 
 
+@pytest.mark.parametrize("per_thread", [True, False], ids=["per-thread", "created"])
 @pytest.mark.parametrize("overlapping", [True, False], ids=["together", "one-after-another"])
-def test_each_thread_has_its_own_per_thread_stream(model, overlapping):
-    """A thread that ends leaves its work running, and the next thread may get its id."""
+def test_short_lived_streams_share_no_scratch(model, overlapping, per_thread):
+    """A thread or a stream that ends leaves its work running, and the next may get its handle."""
     cupy = pytest.importorskip("cupy")
     spin = cupy.RawKernel(
         'extern "C" __global__ void spin(volatile int* go) { while (!*go); }', "spin"
@@ -78,7 +79,7 @@ def test_each_thread_has_its_own_per_thread_stream(model, overlapping):
     expected, go[0] = alone(model), 0
 
     def enqueue(x, y):
-        with cupy.cuda.Stream.ptds as stream:
+        with cupy.cuda.Stream.ptds if per_thread else cupy.cuda.Stream() as stream:
             model.enqueue(stream.ptr, {"x0": x}, [y], inplace=False)
             spin((1,), (1,), (np.uint64(go.ctypes.data),))
             model.enqueue(stream.ptr, {"x0": x}, [y], inplace=False)

@@ -4,10 +4,15 @@ import pytest
 import tvm_ffi
 from tvm import ir, tirx
 
+from gqa_compiler import ops
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.block_layout import BlockFormat
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES
+from gqa_compiler.schedules.cuda.products.defaults import product_schedule
+from gqa_compiler.schedules.cuda.products.dequantize import PANEL
+from gqa_compiler.schedules.cuda.products.driver import product
 from gqa_compiler.schedules.gpu.launch import is_kernel
 
 # These draw memory into the L2 cache, or read a length that only such hints depend on.
@@ -63,3 +68,60 @@ def test_no_attention_kernel_touches_a_tensor_before_its_wait(spec):
     machine = MACHINES["sm_90a"]
     for kernel in filter(is_kernel, attention(spec, {machine: default_schedule(spec, machine)})):
         assert not early_accesses(kernel), kernel.attrs["global_symbol"]
+
+
+def early_tensors(kernel):
+    """The parameters that a thread may reach without having waited."""
+    sources, reached = (
+        {x: {x.name} for x in kernel.params if isinstance(x.ty, ir.PointerType)},
+        set(),
+    )
+    maps = [x for x in kernel.params if x.name == "map"]
+    sources |= {x: {"weights"} for x in maps[1:]}
+
+    def tensors(node):
+        variables = [*found(node, ir.Var), *(x.source for x in found(node, ir.TensorLoad))]
+        return {name for x in variables for name in sources.get(x, ())}
+
+    def visit(body):
+        for statement in statements(body):
+            if is_wait(statement):
+                return
+            if isinstance(statement, tirx.IfThenElse):
+                visit(statement.then_case)
+                if statement.else_case is not None:
+                    visit(statement.else_case)
+            elif isinstance(statement, tirx.For):
+                visit(statement.body)
+            elif isinstance(statement, tirx.DeclBuffer):
+                sources[statement.buffer] = tensors(statement.data)
+            elif isinstance(statement, tirx.Bind) and isinstance(statement.var.ty, ir.PointerType):
+                sources[statement.var] = tensors(statement.value)
+            elif not any("prefetch" in called(call) for call in found(statement, ir.Call)):
+                reached.update(tensors(statement))
+
+    visit(kernel.body)
+    return reached
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        ops.Linear(2048, 512, "float32", "float32", panel=1),
+        ops.Linear(2048, 512, "float16", "float16", panel=1),
+        ops.Linear(67, 8, "float16", "float16", panel=1),
+        ops.QuantizedLinear(
+            *(2048, 512, "float16", "float16"),
+            panel=PANEL,
+            form=BlockFormat(4, 32, "float16", True),
+            int8_input=False,
+        ),
+    ],
+    ids=["pipelined", "warpgroup", "plain", "quantized"],
+)
+def test_a_product_reads_only_its_weights_before_its_wait(op):
+    machine = MACHINES["sm_90a"]
+    for kernel in filter(is_kernel, product(op, {machine: product_schedule(op, machine)})):
+        name = str(kernel.attrs["global_symbol"])
+        starts_early = any(kind in name for kind in ("streaming", "pipelined", "warpgroup"))
+        assert early_tensors(kernel) == ({"weights"} if starts_early else set()), name

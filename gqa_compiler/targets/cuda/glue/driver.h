@@ -10,6 +10,7 @@
   X(cuCtxPopCurrent) X(cuCtxSynchronize) X(cuModuleLoadData) X(cuModuleUnload)                    \
   X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuMemAlloc) X(cuMemFree)     \
   X(cuCtxGetCurrent) X(cuUserObjectCreate) X(cuUserObjectRelease) X(cuGraphRetainUserObject)      \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuStreamWaitEvent)                        \
   X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamSynchronize)   \
   X(cuStreamIsCapturing) X(cuThreadExchangeStreamCaptureMode) X(cuTensorMapEncodeTiled)
 

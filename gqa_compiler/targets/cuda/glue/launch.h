@@ -38,6 +38,7 @@ typedef struct gqa_workspace {
   gqa_model* model;
   CUstream stream;
   pthread_t thread;     /* that first used it */
+  CUevent done;         /* with its last call, if its stream can end */
   int for_graphs;       /* and never for calls outside them */
   cuuint64_t capture;   /* the id of its graph's capture */
   int abandoned;        /* by the graph, so another may have it */
@@ -71,6 +72,8 @@ void* gqa_device_memory(int64_t size, const char* purpose);
 
 /* That of the stream, or of the graph that it is capturing. NULL on failure. */
 gqa_workspace* gqa_find_workspace(gqa_model* model, CUstream stream);
+/* Follows the last work of each call. */
+void gqa_leave_workspace(gqa_workspace* workspace);
 /* The block's memory, grown to `size` bytes. Fails, and returns NULL, if there is not enough. */
 void* gqa_reserve(gqa_workspace* workspace, gqa_block* block, int64_t size);
 /* Frees its blocks. No work may be left that uses them. */

@@ -108,6 +108,7 @@ static void unload(gqa_model* model) {
   for (gqa_workspace* workspace; (workspace = model->workspaces); free(workspace)) {
     model->workspaces = workspace->next;
     gqa_empty_workspace(workspace);
+    if (workspace->done) driver.cuEventDestroy(workspace->done);
   }
   for (int i = 0; i < gqa_kernel_count; ++i) {
     if (model->loaded[i].module) driver.cuModuleUnload(model->loaded[i].module);
@@ -260,7 +261,9 @@ static int execute(gqa_model* model, const DLTensor* inputs, const DLTensor* out
   DLTensor placed[program->input_count + program->output_count], *results = placed + program->input_count;
   int moved = place_tensors(workspace, inputs, outputs, blocks + program->slot_count, placed);
   if (!gqa_failed) program->execute(placed, results, sizes, model->weights, slots);
-  if (gqa_launch_deferred()) {
+  gqa_launch_deferred();
+  gqa_leave_workspace(workspace);
+  if (gqa_failed) {
     /* What a call took before it ran out would be missing for smaller ones. */
     if (workspace->starved && !workspace->for_graphs && !driver.cuStreamSynchronize(stream)) gqa_empty_workspace(workspace);
     return GQA_FAILED;

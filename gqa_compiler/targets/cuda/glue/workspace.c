@@ -30,6 +30,19 @@ static int lend(gqa_workspace* workspace, CUgraph graph, cuuint64_t capture) {
   return gqa_check(result, action);
 }
 
+/* A stream or a thread can end with work left, and the next one can get the same handle. */
+static gqa_workspace* after_last_call(gqa_workspace* workspace) {
+  CUstream stream = workspace->stream;
+  if (workspace->for_graphs || !stream || stream == CU_STREAM_LEGACY) return workspace;
+  CUresult result = workspace->done ? driver.cuStreamWaitEvent(stream, workspace->done, 0)
+                                    : driver.cuEventCreate(&workspace->done, CU_EVENT_DISABLE_TIMING);
+  return gqa_check(result, "use the stream") ? NULL : workspace;
+}
+
+void gqa_leave_workspace(gqa_workspace* workspace) {
+  if (workspace->done) gqa_check(driver.cuEventRecord(workspace->done, workspace->stream), "use the stream");
+}
+
 static gqa_workspace* new_workspace(gqa_model* model, int for_graphs) {
   const gqa_program* program = model->program;
   int blocks = GQA_SCRATCH_BLOCKS + program->slot_count + program->input_count + program->output_count;
@@ -57,13 +70,13 @@ gqa_workspace* gqa_find_workspace(gqa_model* model, CUstream stream) {
     if (__atomic_load_n(&workspace->abandoned, __ATOMIC_ACQUIRE)) {
       spare = workspace;
     } else if (workspace->stream == stream && !is_foreign && (!captures || workspace->capture == capture)) {
-      return workspace;
+      return after_last_call(workspace);
     }
   }
   gqa_workspace* workspace = spare ?: new_workspace(model, captures);
   if (!workspace) return NULL;
   workspace->stream = stream, workspace->thread = pthread_self();
-  return captures && lend(workspace, graph, capture) ? NULL : workspace;
+  return captures && lend(workspace, graph, capture) ? NULL : after_last_call(workspace);
 }
 
 void* gqa_reserve(gqa_workspace* workspace, gqa_block* block, int64_t size) {
