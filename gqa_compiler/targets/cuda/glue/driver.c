@@ -1,12 +1,12 @@
 #include "driver.h"
 
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include "program.h"
+#include "system.h"
 
 gqa_driver_table driver;
-static pid_t opener;
+static int forks_when_opened = -1;
 
 /* cuda.h renames some functions to their current versions, so names are expanded first. */
 #define QUOTED(name) #name
@@ -25,12 +25,12 @@ int gqa_open_driver(void) {
     return gqa_fail("The NVIDIA driver is too old: it serves CUDA %d.%d, and the model was compiled with CUDA %d.%d.",
                     GQA_RELEASE(driver.version), GQA_RELEASE(CUDA_VERSION));
   }
-  opener = opener ?: getpid();
+  if (forks_when_opened < 0) forks_when_opened = gqa_forks;
   return gqa_check_process() || gqa_check(driver.cuInit(0), "find a GPU for a model that was compiled for CUDA");
 }
 
 int gqa_check_process(void) {
-  return opener != getpid() && gqa_check(CUDA_ERROR_NOT_INITIALIZED, "use the GPU");
+  return forks_when_opened != gqa_forks && gqa_check(CUDA_ERROR_NOT_INITIALIZED, "use the GPU");
 }
 
 int gqa_check(CUresult result, const char* action) {
