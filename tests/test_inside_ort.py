@@ -67,6 +67,12 @@ def session(ort):
     return session
 
 
+@pytest.fixture
+def recent_ort(ort):
+    if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 32):
+        pytest.skip("this ONNX Runtime's schema lacks parts of the node")
+
+
 def runner(spec, library):
     """In the form that Case.check calls."""
     peer = OrtPeer(attention_model(spec), 2, library=library)
@@ -100,7 +106,9 @@ def test_exports_give_the_same_logits(name, shared_model, build, session, tmp_pa
 
 
 @pytest.mark.parametrize("spec", [PLAIN, EVERY_INPUT, NO_PAST], ids=["plain", "all", "no past"])
-def test_random_calls_match_the_oracle(spec, library):
+def test_random_calls_match_the_oracle(spec, library, request):
+    if spec is EVERY_INPUT:
+        request.getfixturevalue("recent_ort")
     run = runner(spec, library(spec))
     for case in random_cases(spec, 12):
         assert_right(case, run)
@@ -155,7 +163,9 @@ def test_the_library_works_alone_and_after_being_unloaded(library, tmp_path):
         ({"has_past": False}, "it lacks past_key"),
     ],
 )
-def test_another_node_is_refused_when_the_model_loads(change, cause, library, session):
+def test_another_node_is_refused_when_the_model_loads(change, cause, library, session, request):
+    if "quantization" in change:
+        request.getfixturevalue("recent_ort")
     with pytest.raises(Exception, match=f"not compiled for .* node 'attention': {cause}"):
         session(attention_model(replace(PLAIN, **change)), library(PLAIN))
 
@@ -164,7 +174,7 @@ def test_another_node_is_refused_when_the_model_loads(change, cause, library, se
 def test_an_attribute_of_another_type_is_not_taken_as_absent(name, value, library, session):
     model = attention_model(PLAIN)
     model.graph.node[0].attribute.append(helper.make_attribute(name, value))
-    with pytest.raises(Exception, match=f"{name} has another type"):
+    with pytest.raises(Exception, match=f"Mismatched attribute type in .*{name}"):
         session(model, library(PLAIN))
 
 
@@ -185,6 +195,7 @@ def test_bad_input_is_a_status_and_changes_nothing(library):
 
 
 @pytest.mark.parametrize("borrowed", [False, True])
+@pytest.mark.usefixtures("recent_ort")
 def test_presents_may_be_left_out(borrowed, build, session):
     model = attention_model(PLAIN)
     del model.graph.node[0].output[1:], model.graph.output[1:]
@@ -205,6 +216,7 @@ def test_an_output_that_the_compiled_graph_ignored_is_written(build, session):
     np.testing.assert_allclose(weights.sum(-1), 1, atol=1e-5)
 
 
+@pytest.mark.usefixtures("recent_ort")
 def test_an_epsilon_of_zero_is_not_one_that_is_left_out(library, session):
     spec = replace(NO_PAST, q_norm_epsilon=0.0, k_norm_epsilon=0.25)
     model = attention_model(spec)
@@ -324,3 +336,10 @@ def test_our_declarations_match_the_real_header():
     for source, agrees in [(text, True), (text.replace("274, Kernel", "275, Kernel"), False)]:
         result = subprocess.run([*check, "-"], input=source, capture_output=True, text=True)
         assert (result.returncode == 0) == agrees, result.stderr
+
+
+def test_an_unknown_attribute_is_refused(library, session):
+    model = attention_model(PLAIN)
+    model.graph.node[0].attribute.append(helper.make_attribute("sparsity", 3))
+    with pytest.raises(Exception, match="sparsity"):
+        session(model, library(PLAIN))

@@ -27,7 +27,6 @@ static void compare_attribute(comparison* c, const gqa_attribute* attribute) {
   gqa_setting found = attribute->if_absent, wanted = attribute->value;
   char text[256];
   size_t size = sizeof text;
-  /* With this library registered, ONNX Runtime no longer checks the types of attributes. */
   int kind = attribute->kind;
   if (gqa_ort_ok(api, api->KernelInfoGetAttribute_int64(c->info, name, &found.integer))) {
     kind = GQA_INTEGER;
@@ -91,6 +90,12 @@ static comparison compare(const OrtApi* api, const OrtKernelInfo* info, const gq
   }
   for (int i = 0; i < gqa_output_ports; ++i) {
     compare_wiring(&c, api->KernelInfo_GetOutputName, i, &form->outputs[i], gqa_output_names[i]);
+  }
+  for (int i = gqa_input_ports; i < GQA_MOST_PORTS; ++i) {
+    compare_wiring(&c, api->KernelInfo_GetInputName, i, &form->inputs[i], "an input of a later ONNX Runtime");
+  }
+  for (int i = gqa_output_ports; i < GQA_MOST_PORTS; ++i) {
+    compare_wiring(&c, api->KernelInfo_GetOutputName, i, &form->outputs[i], "an output of a later ONNX Runtime");
   }
   return c;
 }

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from gqa_compiler.attention.node_form import Attribute, NodeForm
-from gqa_compiler.attention.spec import FLOAT_TYPES, INPUTS, OUTPUTS, AttentionSpec
-from gqa_compiler.frontend.operand_axes import ALL_INPUTS
+from gqa_compiler.attention.spec import INPUTS, OUTPUTS, AttentionSpec
 from gqa_compiler.targets.program_source import c_list, c_string
 
 _KINDS = {int: "integer", float: "real", str: "text"}
@@ -19,32 +17,19 @@ _KINDS = {int: "integer", float: "real", str: "text"}
 
 def node_source(programs: Mapping[NodeForm, int]) -> str:
     """`programs` gives the number of the program that runs each form."""
-    overloads = list(_overloads())
     lines = ['#include "nodes.h"']
     for side, names in [("input", INPUTS), ("output", OUTPUTS)]:
         lines.append(f"const char* const gqa_{side}_names[] = {c_list(map(c_string, names))};")
         lines.append(f"const int gqa_{side}_ports = {len(names)};")
     lines += [
         f"const gqa_form gqa_forms[] = {c_list(_form(*entry) for entry in programs.items())};",
-        f"gqa_overload gqa_overloads[] = {c_list(overloads)};",
-        f"const int gqa_form_count = {len(programs)}, gqa_overload_count = {len(overloads)};",
+        f"const int gqa_form_count = {len(programs)};",
     ]
     return "\n".join(lines) + "\n"
 
 
 def _onnx_type(dtype: str) -> str:
     return str(np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-
-def _overloads() -> Iterator[str]:
-    """All of them, so that a node of other types reaches us, and is refused by name."""
-    for dtype in FLOAT_TYPES:
-        full = replace(ALL_INPUTS, dtype=dtype, qk_output="scores")
-        for quantization in ("none", "int8", "int4", "fp8"):
-            spec = replace(full, quantization=quantization)
-            types = full.input_types | spec.input_types | spec.output_types
-            sides = (c_list(_onnx_type(types[n]) for n in names) for names in (INPUTS, OUTPUTS))
-            yield ".inputs = {}, .outputs = {}".format(*sides).join("{}")
 
 
 def _form(form: NodeForm, program: int) -> str:

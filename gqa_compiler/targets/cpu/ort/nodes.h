@@ -35,16 +35,9 @@ typedef struct {
   gqa_port inputs[GQA_MOST_PORTS], outputs[GQA_MOST_PORTS];
 } gqa_form;
 
-/* ONNX Runtime takes one operator for each combination of types. */
-typedef struct {
-  OrtCustomOp callbacks;
-  int inputs[GQA_MOST_PORTS], outputs[GQA_MOST_PORTS];
-} gqa_overload;
-
 extern const char *const gqa_input_names[], *const gqa_output_names[];
 extern const gqa_form gqa_forms[];
-extern gqa_overload gqa_overloads[];
-extern const int gqa_input_ports, gqa_output_ports, gqa_form_count, gqa_overload_count;
+extern const int gqa_input_ports, gqa_output_ports, gqa_form_count;
 
 /* A node of a loaded model. It has several forms if only run-time sizes tell them apart. */
 typedef struct {

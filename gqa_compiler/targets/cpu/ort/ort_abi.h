@@ -48,22 +48,17 @@
 #define GQA_ORT_OPERATOR(X) \
   X(OrtCustomOp, 2, GetName, const char*, const OrtCustomOp*) \
   X(OrtCustomOp, 3, GetExecutionProviderType, const char*, const OrtCustomOp*) \
-  X(OrtCustomOp, 4, GetInputType, ONNXTensorElementDataType, const OrtCustomOp*, size_t) \
   X(OrtCustomOp, 5, GetInputTypeCount, size_t, const OrtCustomOp*) \
-  X(OrtCustomOp, 6, GetOutputType, ONNXTensorElementDataType, const OrtCustomOp*, size_t) \
   X(OrtCustomOp, 7, GetOutputTypeCount, size_t, const OrtCustomOp*) \
   X(OrtCustomOp, 9, KernelDestroy, void, void*) \
-  X(OrtCustomOp, 10, GetInputCharacteristic, OrtCustomOpInputOutputCharacteristic, const OrtCustomOp*, size_t) \
-  X(OrtCustomOp, 11, GetOutputCharacteristic, OrtCustomOpInputOutputCharacteristic, const OrtCustomOp*, size_t) \
-  X(OrtCustomOp, 12, GetInputMemoryType, OrtMemType, const OrtCustomOp*, size_t) \
   X(OrtCustomOp, 17, CreateKernelV2, OrtStatus*, const OrtCustomOp*, const OrtApi*, const OrtKernelInfo*, void**) \
-  X(OrtCustomOp, 18, KernelComputeV2, OrtStatus*, void*, OrtKernelContext*)
+  X(OrtCustomOp, 18, KernelComputeV2, OrtStatus*, void*, OrtKernelContext*) \
+  X(OrtCustomOp, 20, GetStartVersion, int, const OrtCustomOp*) \
+  X(OrtCustomOp, 21, GetEndVersion, int, const OrtCustomOp*)
 
 #define GQA_ORT_CONSTANTS(X) \
   X(OrtErrorCode, ORT_FAIL, 1) \
   X(OrtLoggingLevel, ORT_LOGGING_LEVEL_INFO, 1) \
-  X(OrtMemType, OrtMemTypeDefault, 0) \
-  X(OrtCustomOpInputOutputCharacteristic, INPUT_OUTPUT_OPTIONAL, 1) \
   X(ONNXTensorElementDataType, ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED, 0)
 
 #ifdef ORT_API_VERSION

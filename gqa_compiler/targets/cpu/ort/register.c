@@ -19,34 +19,24 @@ static OrtStatus* create_kernel(const OrtCustomOp* op, const OrtApi* api, const 
 
 static const char* name(const OrtCustomOp* op) { return "GroupQueryAttention"; }
 static const char* provider(const OrtCustomOp* op) { return "CPUExecutionProvider"; }
-static size_t input_count(const OrtCustomOp* op) { return gqa_input_ports; }
-static size_t output_count(const OrtCustomOp* op) { return gqa_output_ports; }
-static OrtMemType memory_type(const OrtCustomOp* op, size_t index) { return OrtMemTypeDefault; }
+static size_t no_ports(const OrtCustomOp* op) { return 0; }
+static int first_opset(const OrtCustomOp* op) { return 1; }
+static int distant_opset(const OrtCustomOp* op) { return 1000; }
 
-static OrtCustomOpInputOutputCharacteristic optional(const OrtCustomOp* op, size_t index) {
-  return INPUT_OUTPUT_OPTIONAL;
-}
-
-static ONNXTensorElementDataType input_type(const OrtCustomOp* op, size_t index) {
-  return ((const gqa_overload*)op)->inputs[index];
-}
-
-static ONNXTensorElementDataType output_type(const OrtCustomOp* op, size_t index) {
-  return ((const gqa_overload*)op)->outputs[index];
-}
+/* ONNX Runtime derives a schema from the first operator of a name, and that schema accepts any
+ * attribute, though a kernel can only ask for those that it knows. So the first is for an opset
+ * that no model has. Nodes then keep ONNX Runtime's own schema, which checks them, and get the
+ * second one's kernel. It declares no ports, so that nodes of all types reach match.c. */
+enum { OPERATORS = 2 };
+static OrtCustomOp operators[OPERATORS];
 
 __attribute__((constructor)) static void set_callbacks(void) {
-  for (int i = 0; i < gqa_overload_count; ++i) {
-    OrtCustomOp* op = &gqa_overloads[i].callbacks;
+  for (OrtCustomOp* op = operators; op < operators + OPERATORS; ++op) {
     op->version = GQA_ORT_VERSION;
     op->GetName = name;
     op->GetExecutionProviderType = provider;
-    op->GetInputTypeCount = input_count;
-    op->GetOutputTypeCount = output_count;
-    op->GetInputType = input_type;
-    op->GetOutputType = output_type;
-    op->GetInputCharacteristic = op->GetOutputCharacteristic = optional;
-    op->GetInputMemoryType = memory_type;
+    op->GetInputTypeCount = op->GetOutputTypeCount = no_ports;
+    op->GetStartVersion = op->GetEndVersion = op == operators ? distant_opset : first_opset;
     op->CreateKernelV2 = create_kernel;
     op->KernelComputeV2 = gqa_compute_node;
     op->KernelDestroy = free;
@@ -78,8 +68,8 @@ static OrtStatus* add_domain(const OrtApi* api, OrtSessionOptions* options) {
   registration* r = calloc(1, sizeof *r);
   if (!r) return api->CreateStatus(ORT_FAIL, "Out of memory.");
   OrtStatus* status = api->CreateCustomOpDomain("com.microsoft", &r->domain);
-  for (int i = 0; i < gqa_overload_count && !status; ++i) {
-    status = api->CustomOpDomain_Add(r->domain, &gqa_overloads[i].callbacks);
+  for (int i = 0; i < OPERATORS && !status; ++i) {
+    status = api->CustomOpDomain_Add(r->domain, &operators[i]);
   }
   if (status) return api->ReleaseCustomOpDomain(r->domain), free(r), status;
   *r = (registration){registrations, api, r->domain};
