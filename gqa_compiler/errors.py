@@ -9,6 +9,10 @@ from pathlib import Path
 
 # In a node's `meta`: why the rewrites could not turn it into supported operators.
 REFUSAL = "gqac.refusal"
+# In a node's `meta`: a message, and whether a run in place is exempt. The run fails unless the
+# first of the node's inputs is 0. The others fill in the message.
+CHECK = "gqac.check"
+BELIEVED = "gqac.believed"  # in a value's `meta`: the rewrites relied on its declared shape
 _LFS_POINTER = b"version https://git-lfs"
 
 

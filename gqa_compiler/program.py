@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import tvm_ffi
-from tvm import IRModule
-from tvm.ir import Var
+from tvm import IRModule, tirx
+from tvm.ir import Expr, Var
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.lengths import Fault
+from gqa_compiler.shapes import MAX_SIZE
 from gqa_compiler.weights import WeightTable
 
 
@@ -22,6 +23,10 @@ class Requirement:
     fault: Fault
 
 
+def too_large(symbol: Var) -> Fault:
+    return Fault(tirx.any(symbol > MAX_SIZE, symbol < -MAX_SIZE), "{} is too large", (symbol,))
+
+
 @dataclass
 class Interface:
     """What the Relax function `main` cannot say about how it is called."""
@@ -30,6 +35,10 @@ class Interface:
     outputs: list[TensorInfo] = field(default_factory=list)
     # Symbols that are read from an input's data: the input's index and the element's.
     elements: dict[Var, tuple[int, int]] = field(default_factory=dict)
+    # Symbols that stand for long formulas, each of which uses only earlier symbols.
+    formulas: dict[Var, Expr] = field(default_factory=dict)
+    # 1 unless the presents are written into their pasts.
+    copies_cache: Var = field(default_factory=lambda: Var("copies_cache", "int64"))
     # Symbols that the file leaves open, but that can have only one value.
     derived: dict[Var, int] = field(default_factory=dict)
     requirements: list[Requirement] = field(default_factory=list)

@@ -3,14 +3,13 @@
 import os
 import random
 
-import numpy as np
 import onnx
 import pytest
 from children import cap, succeeds
 from mutations import damaged_bytes, damaged_model, lfs_pointer
 from test_quantized_exports import FORMS
 from test_rewrites_faults import multi_head
-from text_models import assert_same, normal, parse, session
+from text_models import normal, parse
 
 import gqa_compiler
 from gqa_compiler import GqaError
@@ -111,22 +110,6 @@ def test_a_folder_for_each_device_is_listed(tmp_path):
     assert refusal(tmp_path, tmp_path).split()[-2:] == list(map(str, paths))
 
 
-def chain(step, count):
-    return " ".join(step.format(i=i, next=i + 1) for i in range(count))
-
-
-def overwritten_rows(count):
-    """Writes new rows into a cache at a row that an input gives, several times over."""
-    step = """
-        head{i} = Slice(x{i}, zero, row, two)  front{i} = Concat<axis=2>(head{i}, new)
-        end{i} = Shape<start=2, end=3>(front{i})  tail{i} = Slice(x{i}, end{i}, far, two)
-        x{next} = Concat<axis=2>(front{i}, tail{i})
-    """
-    inputs = "float[b, 2, c, 4] x0, float[b, 2, s, 4] new, int64[1] row"
-    graph = f"({inputs}) => (float[] x{count}) {{ {chain(step, count)} }}"
-    return parse(graph, zero=[0], two=[2], far=[2**62])
-
-
 def claiming(*dims):
     model = parse(ADD, w=normal(100))
     model.graph.initializer[0].dims[:] = dims
@@ -155,11 +138,6 @@ ABSURD = {
     "negative axis": (claiming(-100), "impossible shape"),
     "huge fill": (unary("y = ConstantOfShape(to)", to=[2**30] * 2), "above the limit"),
     "huge padding": (unary("y = Pad(w, by)", w=normal(2), by=[2**60, 0]), "above the limit"),
-    "nested sizes": (overwritten_rows(9), "steps to compute"),
-    "size squared again and again": (
-        unary(f"s0 = Shape(x) {chain('s{next} = Mul(s{i}, s{i})', 60)} y = Expand(x, s60)"),
-        "steps to compute",
-    ),
 }
 
 
@@ -194,18 +172,6 @@ def test_an_absurd_result_is_refused_when_it_is_asked_for(tmp_path):
         assert model.run(None, {"to": [2]})[0].shape == (2, 2)
 
     succeeds(child)
-
-
-def test_nested_sizes_from_data_compile(ort, tmp_path):
-    graph = overwritten_rows(2)
-    succeeds(
-        lambda: (cap(more_bytes=4 << 30, cpu_seconds=30), gqa_compiler.compile(graph, tmp_path))
-    )
-    for row in (0, 4, 8, -2, -100, 100):
-        feeds = {"x0": normal(2, 2, 9, 4), "new": normal(2, 2, 3, 4), "row": np.array([row])}
-        assert_same(
-            gqa_compiler.load(tmp_path).run(None, feeds), session(ort, graph).run(None, feeds)
-        )
 
 
 def test_proofs_that_take_too_long_prove_nothing(monkeypatch):

@@ -70,6 +70,9 @@ def test_the_promise_lets_attention_write_the_cache(derived):
     rewritten = Rewritten(model, "right_padded")
     assert "TensorScatter" not in rewritten.operators
     check(model, rewritten.run, feeds(2, [5, 1], None if derived else [7, 3]), outputs=1)
+    if not derived:
+        with pytest.raises(Exception, match="must be write_indices plus the new rows"):
+            rewritten.run(feeds(2, [5, 1], [7, 5]))
 
 
 def test_the_standard_form_compiles(build):

@@ -71,6 +71,9 @@ def test_fused(shared_model, tmp_path, name, right_padded):
         if right_padded:
             feeds, real = feeds_for(original, *step, pads=slice(step[2] + 2, None))
             assert_close(fused.run(None, feeds)[0][real], original.run(None, feeds)[0][real])
+            spare = [(0, 0), (0, 0), (0, 12), (0, 0)]
+            roomy = feeds | {key: np.pad(x, spare) for key, x in feeds.items() if x.ndim == 4}
+            assert_close(fused.run(None, roomy)[0][real], original.run(None, feeds)[0][real])
             continue
         feeds, _ = feeds_for(original, *step, pads=slice(3))
         for ours, theirs in zip(fused.run(None, feeds), original.run(None, feeds), strict=True):

@@ -208,7 +208,11 @@ def _total(context: Context, node: ir.Node, spec: AttentionSpec) -> Size:
     is_exact = (
         not spec.has_past or spec.bias or spec.qk_output != "none" or spec.positions == "given"
     )
-    if source and not is_exact and (bound := longest_entry_bound(context, source)) is not None:
+    if (
+        source
+        and not is_exact
+        and (bound := longest_entry_bound(context, node, source)) is not None
+    ):
         return bound
     totals = sizes_of(context, node, index, "total_sequence_length")
     if len(totals) != 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -20,7 +20,7 @@ from gqa_compiler.elementwise import computed
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.registry import wired
-from gqa_compiler.program import Interface, Requirement
+from gqa_compiler.program import Interface, Requirement, too_large
 from gqa_compiler.shapes import (
     Size,
     dtype_of,
@@ -28,6 +28,7 @@ from gqa_compiler.shapes import (
     provably_equal,
     same_shape,
     shape_of,
+    signed_symbol,
     simplified,
     tensor_type,
     truth,
@@ -36,8 +37,8 @@ from gqa_compiler.weights import WeightTable
 
 # Constants up to this size stay in the IR, where kernels can inline them.
 INLINE_ELEMENTS = 64
-# Operations in the formula of one size. Exports need under 100, and TVM's time grows steeply.
-MAX_FORMULA = 1500
+# In the formula of one size, before it gets a symbol. TVM's time grows steeply with both.
+MAX_OPERATIONS, MAX_CHOICES = 64, 3
 
 
 @dataclass(frozen=True)
@@ -49,17 +50,6 @@ class Sizes:
 
 
 Value: TypeAlias = NDArray[Any] | Sizes | Expr
-
-
-def check_formulas(sizes: Iterable[Size]) -> None:
-    for size in sizes:
-        parts: list[Expr] = []
-        tvm_ffi.structural_walk(expression(size), (Expr, parts.append))
-        if len(parts) > MAX_FORMULA:
-            raise GqaError(
-                f"one of its sizes takes {len(parts)} steps to compute from the inputs, above the "
-                f"limit of {MAX_FORMULA}"
-            )
 
 
 def _without_traps(size: Expr) -> Expr:
@@ -83,6 +73,7 @@ class Context:
         self.checked_lengths: dict[ir.Value, Expr] = {}
         self.read_as_sizes: dict[ir.Value, Value | None] = {}
         self._tensors: dict[ir.Value, Expr] = {}
+        self._names: dict[int, list[Var]] = {}  # by their formulas' hash
 
     def value(self, node: ir.Node, index: int) -> Value | None:
         source = wired(node.inputs, index)
@@ -132,6 +123,23 @@ class Context:
             raise GqaError(f"input {index} must be a constant")
         return value
 
+    def named(self, size: Size) -> Size:
+        """The size, simplified. A long formula becomes a symbol, so that formulas never nest."""
+        size, formulas = simplified(size), self.interface.formulas
+        parts: list[Expr] = []
+        tvm_ffi.structural_walk(expression(size), (Expr, parts.append))
+        choices = sum(isinstance(part, tirx.Min | tirx.Max | tirx.Select) for part in parts)
+        if len(parts) <= MAX_OPERATIONS and choices <= MAX_CHOICES:
+            return size
+        names = self._names.setdefault(tvm_ffi.structural_hash(size), [])
+        for name in names:
+            if tvm_ffi.structural_equal(formulas[name], size):
+                return name
+        names.append(signed_symbol(f"formula {len(formulas)}"))
+        formulas[names[-1]] = size
+        self.interface.require(Requirement(self.subject, too_large(names[-1])))
+        return names[-1]
+
     def emit(self, value: Expr) -> Var:
         return self.builder.emit(value)
 
@@ -141,7 +149,6 @@ class Context:
         )
 
     def compute(self, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr) -> Var:
-        check_formulas(shape)
         return self.emit(computed(self.builder, shape, element, *tensors))
 
     def view(self, tensor: Expr, shape: Sequence[Size]) -> Expr:

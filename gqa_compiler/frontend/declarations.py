@@ -8,12 +8,10 @@ from tvm.ir import Var
 
 from gqa_compiler.artifact.manifest import ELEMENT_TYPES, TensorInfo
 from gqa_compiler.errors import GqaError
-from gqa_compiler.frontend.operand_axes import axis_roles, operand_of
+from gqa_compiler.frontend.operand_axes import axis_names, axis_roles, operand_of
 from gqa_compiler.shapes import MAX_SIZE, Size, tensor_type
 
 MAX_RANK = 8
-_PLACEHOLDERS = ("?", "-1", "None")  # exporters' ways to write an unnamed dimension
-_TOKEN_AXES = ("batch", "sequence", "key_rows")
 
 
 def numpy_name(dtype: ir.DataType | None) -> str:
@@ -50,20 +48,18 @@ class Declarations:
 
     def type_of(self, value: ir.Value) -> relax.TensorType:
         dtype, operand = element_type(value), operand_of(value)
-        roles = [] if operand is None else axis_roles(operand)
         if value.shape is not None:
             dims = [_reported(dim) for dim in value.shape]
         elif operand is not None:
-            dims = [None] * len(roles)
+            dims = [None] * len(axis_roles(operand))
         else:
             raise GqaError("it has no declared shape; its dimensions may be symbolic")
         if len(dims) > MAX_RANK:
             raise GqaError(f"it has rank {len(dims)}, above the limit of {MAX_RANK}")
         if operand == "total_sequence_length":
             dims = [dim if isinstance(dim, int) else 1 for dim in dims]
-        if len(roles) != len(dims):
-            roles = [""] * len(dims)
-        return tensor_type(list(map(self._size, dims, roles)), dtype)
+        names = axis_names(value) or [None] * len(dims)
+        return tensor_type(list(map(self._size, dims, names)), dtype)
 
     def name_of(self, size: Size) -> int | str | None:
         """A size as a file would declare it."""
@@ -73,13 +69,11 @@ class Declarations:
             (name for (name, _), known in self._symbols.items() if known.same_as(size)), None
         )
 
-    def _size(self, dim: int | str | None, role: str) -> Size:
+    def _size(self, dim: int | str | None, name: tuple[str, str] | None) -> Size:
         if isinstance(dim, int) and dim > MAX_SIZE:
             raise GqaError(f"it has a dimension of {dim}, above the limit of {MAX_SIZE}")
         if isinstance(dim, int):
             return dim
-        if dim is None or dim in _PLACEHOLDERS:
+        if name is None:
             return Var("unnamed", "int64")
-        # ONNX Runtime never compares names, so files reuse one for a query's and a cache's rows.
-        scope = "" if role in _TOKEN_AXES else role
-        return self._symbols.setdefault((dim, scope), Var(dim, "int64"))
+        return self._symbols.setdefault(name, Var(name[0], "int64"))

@@ -12,7 +12,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.errors import GqaError, Problem
+from gqa_compiler.errors import BELIEVED, CHECK, GqaError, Problem
 from gqa_compiler.frontend import (  # noqa: F401 (each registers its converters)
     activations,
     attention,
@@ -33,13 +33,13 @@ from gqa_compiler.frontend import (  # noqa: F401 (each registers its converters
     standard,
 )
 from gqa_compiler.frontend.constants import fold_constants
-from gqa_compiler.frontend.context import Context, Sizes, Value, check_formulas
+from gqa_compiler.frontend.context import Context, Sizes, Value
 from gqa_compiler.frontend.declarations import Declarations, declared
 from gqa_compiler.frontend.division import refuse_zero_divisor
 from gqa_compiler.frontend.registry import CONVERTERS, is_needed, node_faults, type_faults, wired
-from gqa_compiler.frontend.sizes import fold_sizes
+from gqa_compiler.frontend.sizes import fold_sizes, sizes_of
 from gqa_compiler.program import Program
-from gqa_compiler.shapes import dtype_of, shape_of
+from gqa_compiler.shapes import dtype_of, expression, shape_of
 from gqa_compiler.weights import WeightTable
 
 MAX_INNER_RANK = 16  # GQA_MAX_RANK in gqa_model.h
@@ -137,9 +137,12 @@ class _Importer:
         if faults := type_faults(node, context.opset, dtypes):
             raise GqaError("; ".join(faults))
         refuse_zero_divisor(context, node)
+        if CHECK in node.meta:
+            self._add_check(node)
+            return
         result: Value | None = fold_constants(context, node)
         if result is None:
-            result = fold_sizes(node, context.values.get)
+            result = fold_sizes(context, node, context.values.get)
         if result is None:
             result = CONVERTERS[node.domain, node.op_type].convert(context, node)
         results = list(result) if isinstance(result, list) else [result]
@@ -148,6 +151,8 @@ class _Importer:
                 if index >= len(results) or results[index] is None:
                     raise GqaError(f"output {index} ({output.name!r}) is not supported")
                 context.values[output] = self._settled(results[index])
+                if output.meta.get(BELIEVED):
+                    self._check_declaration(output)
 
     def _settled(self, value: Value) -> Value:
         if isinstance(value, np.ndarray | Sizes):
@@ -159,8 +164,23 @@ class _Importer:
             raise GqaError(
                 f"its output has rank {tensor.ty.ndim}, above the limit of {MAX_INNER_RANK}"
             )
-        check_formulas(shape_of(tensor))
-        return tensor
+        return self.context.view(tensor, list(map(self.context.named, shape_of(tensor))))
+
+    def _add_check(self, node: ir.Node) -> None:
+        context, (message, when_copying) = self.context, node.meta[CHECK]
+        context.subject = "The inputs do not fit together"
+        flag, *values = (sizes_of(context, node, i, "a size")[0] for i in range(len(node.inputs)))
+        applies = context.interface.copies_cache if when_copying else 1
+        context.refuse(expression(flag) * applies != 0, message, *values)
+
+    def _check_declaration(self, output: ir.Value) -> None:
+        context = self.context
+        tensor, dims = context.tensor_of(output), declared(output, "").shape
+        shape = shape_of(tensor)
+        sizes = [dim if isinstance(dim, int) else n for dim, n in zip(dims, shape, strict=False)]
+        context.conform(
+            tensor, sizes + [0] * (len(dims) - len(shape)), f"the declared {output.name!r}"
+        )
 
     def _stand_in(self, node: ir.Node) -> None:
         """Where the file declares a failed node's outputs, the nodes after it are checked too."""

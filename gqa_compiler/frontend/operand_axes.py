@@ -12,6 +12,28 @@ ALL_INPUTS = AttentionSpec(
     quantization="int8", q_norm_epsilon=0.0, k_norm_epsilon=0.0, query_lengths=True,
 )  # fmt: skip
 _KEEPS_THE_SHAPE = ("Cast", "Identity")
+_PLACEHOLDERS = (None, "", "?", "-1", "None")  # exporters' ways to write an unnamed dimension
+_TOKEN_AXES = ("batch", "sequence", "key_rows")
+_AXIS_NAMES = "gqac.axis_names"
+
+
+def axis_names(value: ir.Value) -> list[tuple[str, str] | None]:
+    """Each declared axis's name and scope. Axes that share both have one size.
+
+    ONNX Runtime never compares names, so files reuse one for a query's and a cache's rows. The
+    answer is kept with the value, so that the importer checks what the rewrites have relied on.
+    """
+    if _AXIS_NAMES not in value.meta:
+        dims, operand = list(value.shape or []), operand_of(value)
+        roles = [] if operand is None else axis_roles(operand)
+        scopes = ["" if role in _TOKEN_AXES else role for role in roles]
+        value.meta[_AXIS_NAMES] = [
+            None if isinstance(dim, int) or dim.value in _PLACEHOLDERS else (dim.value, scope)
+            for dim, scope in zip(
+                dims, scopes if len(roles) == len(dims) else [""] * len(dims), strict=True
+            )
+        ]
+    return list(value.meta[_AXIS_NAMES])
 
 
 def operand_of(value: ir.Value) -> str | None:

@@ -30,8 +30,14 @@ def checked_lengths(context: Context, node: ir.Node, batch: Size, sequence: Size
     return context.checked_lengths[source]
 
 
-def longest_entry_bound(context: Context, total: ir.Value) -> Size | None:
-    """A graph-capture export's total is the mask's largest sum, which its width bounds."""
+def longest_entry_bound(context: Context, node: ir.Node, total: ir.Value) -> Size | None:
+    """A graph-capture export's total is the mask's largest sum, which its width bounds.
+
+    The presents may then have spare rows, so only attention may read them.
+    """
+    readers = (use for present in node.outputs[1:] for use in present.uses())
+    if any(user.op_type != node.op_type or "past" not in INPUTS[i] for user, i in readers):
+        return None
     mask = _counted_mask(total, ["ReduceMax", "ReduceSum"])
     return (
         shape_of(context.tensor_of(mask))[1]

@@ -165,7 +165,9 @@ def broadcast_shape(context: Context, a: Sequence[Size], b: Sequence[Size]) -> l
         misfit = tirx.all(left != right, left != 1, right != 1)
         context.refuse(misfit, "sizes {} and {} do not broadcast", x, y)
         fixed = [size for size in (x, y) if isinstance(size, int)]
-        shape.append(fixed[0] if fixed else simplified(tirx.Select(truth(left == 1), right, left)))
+        shape.append(
+            fixed[0] if fixed else context.named(tirx.Select(truth(left == 1), right, left))
+        )
     return shape
 
 

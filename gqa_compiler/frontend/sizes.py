@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tvm import tirx
 
 from gqa_compiler.errors import GqaError
-from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Sizes, Value, check_formulas
+from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Sizes, Value
 from gqa_compiler.frontend.declarations import numpy_name
 from gqa_compiler.frontend.registry import converts, wired
 from gqa_compiler.shapes import Size, dtype_of, expression, shape_of, signed_symbol, simplified
@@ -46,7 +46,6 @@ _COMPARISONS = {
 def as_sizes(elements: Any, dtype: str = "int64") -> Value:
     """A plain constant if no element is symbolic."""
     array = _mapped(simplified, _boxed(elements))
-    check_formulas(array.flat)
     return (
         array.astype(dtype) if all(isinstance(n, int) for n in array.flat) else Sizes(array, dtype)
     )
@@ -80,8 +79,17 @@ def _symbolic(value: Value | None) -> Sizes | None:
     return value if isinstance(value, Sizes) else None
 
 
-def fold_sizes(node: ir.Node, lookup: Callable[[ir.Value], Value | None]) -> Value | None:
+def fold_sizes(
+    context: Context, node: ir.Node, lookup: Callable[[ir.Value], Value | None]
+) -> Value | None:
     """The node's output if it only computes with sizes."""
+    result = _folded(node, lookup)
+    if isinstance(result, Sizes):
+        return Sizes(_mapped(context.named, result.elements), result.dtype)
+    return result
+
+
+def _folded(node: ir.Node, lookup: Callable[[ir.Value], Value | None]) -> Value | None:
     given = [_symbolic(lookup(value)) for value in node.inputs if value is not None and value.name]
     inputs = [sizes for sizes in given if sizes is not None]
     if node.domain or not inputs or len(inputs) != len(given):
@@ -162,7 +170,7 @@ def _read_as_sizes(context: Context, source: ir.Value) -> Value | None:
     if (producer := source.producer()) is not None:
         if source not in context.read_as_sizes:
             lookup = functools.partial(_read_as_sizes, context)
-            context.read_as_sizes[source] = fold_sizes(producer, lookup)
+            context.read_as_sizes[source] = fold_sizes(context, producer, lookup)
         return context.read_as_sizes[source]
     shape, interface = shape_of(value), context.interface
     if dtype_of(value) not in ("int64", "int32") or not all(isinstance(n, int) for n in shape):

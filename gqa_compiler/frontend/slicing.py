@@ -30,10 +30,9 @@ def _slice(context: Context, node: ir.Node) -> Value:
         if step == 0:
             raise GqaError("a step is zero")
         last = size if step > 0 else size - 1
-        start = _position(starts[i], size, 0, last)
-        shape[axis] = step_count(
-            start, _position(stops[i], size, 0 if step > 0 else -1, last), step
-        )
+        start = expression(context.named(_position(starts[i], size, 0, last)))
+        stop = expression(context.named(_position(stops[i], size, 0 if step > 0 else -1, last)))
+        shape[axis] = context.named(step_count(start, stop, step))
         origin[axis] = simplified(start), step
     return _window(context, data, shape, origin)
 

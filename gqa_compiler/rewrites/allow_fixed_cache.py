@@ -1,7 +1,7 @@
 """Takes the number of past tokens from the mask's width rather than from the cache's rows.
 
-The two agree on every input that the original accepts. The new form also runs in place on a
-cache with spare rows.
+The new form also runs in place on a cache with spare rows. A compiled run that is not in place is
+checked for having none. For ONNX Runtime, which cannot tell, that is part of the user's promise.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ import onnx_ir as ir
 from gqa_compiler.rewrites.analysis.nodes import operand, operator
 from gqa_compiler.rewrites.call import SLOT
 from gqa_compiler.rewrites.rewriter import Rewriter
+
+_SHORT_MASK = "the mask covers {} past tokens, but the past has {} rows. Spare rows need inplace"
 
 
 def allow_fixed_cache(rewriter: Rewriter) -> None:
@@ -43,6 +45,9 @@ def allow_fixed_cache(rewriter: Rewriter) -> None:
         tokens = build.op("Min", tokens, capacity)  # the original ignores surplus columns
     for user, position in uses:
         user.replace_input_with(position, tokens)
+    if not rewriter.goal.stock_runtime:
+        is_short = build.op("Less", tokens, capacity)
+        rewriter.checks.add(is_short, _SHORT_MASK, width - rows, past_rows, when_copying=True)
     rewriter.tidy()
     for node in nodes:
         rewriter.note(node.op_type, node.name or "", "also runs on a fixed cache")
@@ -54,6 +59,7 @@ def _ignores_rows(
     """Only attention sees the rows of this cache, and only `capacity` counts them."""
     tensors = rewriter.tensors
     readers, rows = set(past.consumers()) - attention, tensors.shape(past)[2].symbols
+    rows |= tensors.facts.definitions.keys()  # any of these may be derived from them
     if any(operator(node) != "Shape" or node.outputs[0].is_graph_output() for node in readers):
         return False
     derived = {user.outputs[0] for node in readers for user in node.outputs[0].consumers()}

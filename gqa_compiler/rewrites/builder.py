@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from gqa_compiler.rewrites.analysis.facts import Unproven
-from gqa_compiler.rewrites.analysis.polynomial import ONE, Poly
+from gqa_compiler.rewrites.analysis.polynomial import ONE, Poly, Symbol
 from gqa_compiler.rewrites.analysis.tensors import Tensors
 
 MIN_OPSET = 11
@@ -93,9 +93,12 @@ class Builder:
             return self.constant(size.constant)
         if not all(self._holder(Poly.of(symbol)) for symbol in size.symbols):
             return self._read(size)
+        return self.polynomial(size, lambda symbol: self._read(Poly.of(symbol)))
+
+    def polynomial(self, size: Poly, value_of: Callable[[Symbol], ir.Value]) -> ir.Value:
         parts = []
-        for monomial, coefficient in size.terms:
-            factors = [self._read(Poly.of(symbol)) for symbol in monomial]
+        for monomial, coefficient in size.terms or [((), 0)]:
+            factors = list(map(value_of, monomial))
             if coefficient != 1 or not factors:
                 factors.append(self.constant(coefficient))
             parts.append(functools.reduce(functools.partial(self.op, "Mul"), factors))

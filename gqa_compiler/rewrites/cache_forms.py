@@ -12,11 +12,12 @@ from gqa_compiler.rewrites.analysis.facts import equals
 from gqa_compiler.rewrites.analysis.masks import Formula, Mask
 from gqa_compiler.rewrites.analysis.nodes import made_by, operand
 from gqa_compiler.rewrites.analysis.polynomial import Dims
+from gqa_compiler.rewrites.analysis.shape_rules import UNBOUNDED
 from gqa_compiler.rewrites.analysis.terms import Applied, Read, Term, number_in
 from gqa_compiler.rewrites.analysis.views import original
 from gqa_compiler.rewrites.call import Call
 from gqa_compiler.rewrites.rewriter import Rewriter, depends_on
-from gqa_compiler.rewrites.site import Site, scores_shape
+from gqa_compiler.rewrites.site import MASK_WIDTH, Site, scores_shape
 
 COPIED_CACHE = "a copy of the cache"
 KEYS_AS_PAST = "its keys as a past"
@@ -70,7 +71,7 @@ def candidate_calls(rewriter: Rewriter, site: Site, mask: Mask) -> Iterator[Call
             and _fold_padding(rewriter, call, mask, scores)
         ):
             yield call
-        elif mask.causal or not chunks:
+        elif _is_banded(mask) or not chunks:
             _apply_mask(rewriter, call, site, mask, must_be_causal=chunks)
             if chunks:
                 call.query_rows = build.expand(build.size(rows), [batch])
@@ -89,22 +90,27 @@ def _owns_cache(site: Site, call: Call) -> bool:
     return not depends_on(others, presents, unless_through={site.output})
 
 
+def _is_banded(mask: Mask) -> bool:
+    """Keys outside the band may be skipped if that changes no output but those at pads."""
+    return mask.causal and (not mask.leaks or mask.padding is not None)
+
+
 def _apply_mask(
     rewriter: Rewriter, call: Call, site: Site, mask: Mask, *, must_be_causal: bool
 ) -> None:
     build, stock = rewriter.build, rewriter.goal.stock_runtime
     scores = scores_shape(rewriter, site.query, site.key)
-    call.causal = mask.causal and (must_be_causal or not (stock and mask.leaks))
+    call.causal = _is_banded(mask) and (must_be_causal or not (stock and mask.leaks))
     call.window = mask.window if call.causal else 0
     if call.causal and mask.leaks and stock:
-        call.remarks.append("other values for queries that see no key")
+        call.remarks.append("other values at pads")
     if site.lengths is not None and not call.causal and not call.new:
         call.tokens = build.op("Max", site.lengths, scores[2])  # the rest is hidden anyway
     if site.bias is None or (mask.is_only_band and call.causal == mask.causal):
         return
     # Our kernel broadcasts a bias over the rows; ONNX Runtime's needs them all.
     bias = site.bias
-    if not stock and mask.formula is not None:
+    if not stock and mask.formula is not None and call.causal == mask.causal:
         bias = _write_formula(rewriter, mask.formula, scores, rewriter.tensors.dtype(bias))
     call.bias = build.expand(bias, [1, 1, scores[2] if stock else 1, scores[3]])
     is_padding = not stock and mask.padding is not None
@@ -142,15 +148,14 @@ def _fold_padding(rewriter: Rewriter, call: Call, mask: Mask, scores: Dims) -> b
         return False
     flags = build.cast(mask.padding, ir.DataType.INT64)
     width = rewriter.tensors.shape(flags, 2)[1]
-    # The width and not past + new, so that a caller can also bind a fixed cache.
-    call.total = build.size(width if call.past else keys)
+    latest = build.cut(flags, 1, width - rows, width) if call.past else flags
+    _check_right_padding(rewriter, flags, latest)
     tokens = build.along("ReduceSum", flags, 1, keepdims=0)
     # ONNX Runtime refuses an entry that is all pads, so the first new one stands in for a token.
     is_empty = build.op("Less", tokens, 1)
     call.tokens = build.op("Where", is_empty, 1, tokens)
     call.causal, call.window = mask.causal, mask.window
     if rewriter.facts.possible(rows - 2, keys - rows - 1):
-        latest = build.cut(flags, 1, width - rows, width)
         new_tokens = build.along("ReduceSum", latest, 1, keepdims=0)
         call.query_rows = build.op("Where", is_empty, 1, new_tokens)
         # ONNX Runtime leaves the rows of the pads unwritten.
@@ -158,6 +163,15 @@ def _fold_padding(rewriter: Rewriter, call: Call, mask: Mask, scores: Dims) -> b
         call.finish = functools.partial(build.zero_unless, is_token)
     call.remarks.append("the mask as lengths")
     return True
+
+
+def _check_right_padding(rewriter: Rewriter, flags: ir.Value, latest: ir.Value) -> None:
+    """Tokens may follow the pads of earlier calls, which they overwrite."""
+    build = rewriter.build
+    is_flag = build.op("Equal", flags, build.op("Mul", flags, flags))
+    rewriter.checks.add(build.op("Not", is_flag), "the mask may hold only 0 and 1")
+    earlier, later = build.cut(latest, 1, 0, -1), build.cut(latest, 1, 1, UNBOUNDED)
+    rewriter.checks.add(build.op("Less", earlier, later), "the mask's pads must be on the right")
 
 
 def _behind_blank_keys(rewriter: Rewriter, site: Site, scores: Dims) -> Call:
@@ -203,4 +217,4 @@ def believe_declared_rows(rewriter: Rewriter, site: Site, presents: Sequence[ir.
                 and not is_capacity
                 and rewriter.facts.possible(*equals(declared, keys))
             ):
-                rewriter.facts.require(equals(declared, keys), "the declared sizes")
+                rewriter.facts.require_equal(declared, keys, MASK_WIDTH)

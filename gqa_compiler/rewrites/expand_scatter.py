@@ -40,6 +40,8 @@ def _expand(rewriter: Rewriter, node: ir.Node) -> str:
         raise Unproven(f"axis {axis} with mode {mode!r} is invalid")
     capacity, rows = shape[axis], tensors.shape(update, len(shape))[axis]
     starts = optional(node, 2) or build.full([shape[0]], 0, ir.DataType.INT64)
+    (count,) = tensors.shape(starts, 1)
+    rewriter.facts.require_equal(count, shape[0], "write_indices has size {}, not {}")
     if mode == "linear":
         # A look-up in the valid starts, so that a write past either end is an error as before.
         valid = capacity - rows + 1

@@ -43,6 +43,9 @@ def scattering_call(rewriter: Rewriter, site: Site, lengths: ir.Value, window: i
 
     if len(scatters) < 2 or not all(map(writes_last_rows, scatters)):
         return None
+    for starts in (value for node in scatters if (value := optional(node, 2)) is not None):
+        differs = build.op("Not", build.op("Equal", build.op("Add", starts, rows), lengths))
+        rewriter.checks.add(differs, "nonpad_kv_seqlen must be write_indices plus the new rows")
     return Call(
         "a fixed cache",
         site.query,

@@ -10,6 +10,7 @@ from gqa_compiler.rewrites.analysis.elements import Evaluator
 from gqa_compiler.rewrites.analysis.facts import Case, Unproven, holds_at_every_index
 from gqa_compiler.rewrites.analysis.nodes import made_by, operand, optional
 from gqa_compiler.rewrites.analysis.polynomial import ZERO, Dims
+from gqa_compiler.rewrites.analysis.shape_rules import UNBOUNDED
 from gqa_compiler.rewrites.analysis.terms import Read
 from gqa_compiler.rewrites.analysis.views import lineage, same_computation
 from gqa_compiler.rewrites.call import SLOT
@@ -103,6 +104,7 @@ def _for_stock_runtime(
     # The node counts its own positions, and counts pads too if only a bias hides them.
     counts_pads = all(optional(attention, SLOT[name]) for name in ("past_key", "attention_bias"))
     if not counts_pads and rotary.positions and _are_callers(rewriter, rotary.positions):
+        _check_positions(rewriter, attention, rotary.positions, tokens)
         return {"cos_cache": rotary.cos, "sin_cache": rotary.sin}
     # With query_seqlens no call is a first prompt, so every position is read.
     if optional(attention, SLOT["query_seqlens"]) is None:
@@ -114,6 +116,27 @@ def _for_stock_runtime(
     for name in ("cos_cache", "sin_cache"):  # it wants at least `total` rows
         tables[name] = build.op("Concat", tables[name], spare, axis=0)
     return tables
+
+
+def _check_positions(
+    rewriter: Rewriter, attention: ir.Node, positions: ir.Value, tokens: Dims
+) -> None:
+    """The positions that the caller passes must be those that the node counts, except at pads."""
+    build, rows = rewriter.build, tokens[1]
+
+    def column(name: str) -> ir.Value | None:
+        value = optional(attention, SLOT[name])
+        return value and build.op("Reshape", build.cast(value, ir.DataType.INT64), [-1, 1])
+
+    total = build.op("Add", column("seqlens_k"), 1)
+    new = column("query_seqlens") or build.op("Where", build.op("Less", total, rows), total, rows)
+    counted = build.op("Add", build.op("Sub", total, new), build.count(rows))
+    is_token = build.op("Less", build.count(rows), new)
+    if (mask := rewriter.padding_masks.get(attention)) is not None:
+        latest = build.op("Slice", mask, [-rows], [UNBOUNDED], [1])
+        is_token = build.cast(latest, ir.DataType.BOOL)
+    differs = build.op("Not", build.op("Equal", counted, build.cast(positions, ir.DataType.INT64)))
+    rewriter.checks.add(build.op("And", is_token, differs), "position_ids must count the tokens")
 
 
 def _are_callers(rewriter: Rewriter, positions: ir.Value) -> bool:

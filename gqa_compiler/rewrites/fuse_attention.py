@@ -10,7 +10,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from gqa_compiler.attention.spec import MAX_HEAD_SIZE, MAX_HEADS
-from gqa_compiler.rewrites.analysis.facts import Unproven, equals
+from gqa_compiler.rewrites.analysis.facts import Unproven
 from gqa_compiler.rewrites.analysis.nodes import operator, static
 from gqa_compiler.rewrites.analysis.views import KERNEL_FLOATS
 from gqa_compiler.rewrites.cache_forms import (
@@ -23,15 +23,23 @@ from gqa_compiler.rewrites.call import Call, write_call
 from gqa_compiler.rewrites.external_cache import borrowing_call, scattering_call
 from gqa_compiler.rewrites.grouping import without_repeats
 from gqa_compiler.rewrites.read_multi_head import read_multi_head
-from gqa_compiler.rewrites.read_softmax import read_softmax
+from gqa_compiler.rewrites.read_softmax import is_attention, read_softmax
 from gqa_compiler.rewrites.read_standard import read_standard
 from gqa_compiler.rewrites.rewriter import Rewriter, depends_on
-from gqa_compiler.rewrites.site import Site, check_shapes, scores_shape, sees_a_key
+from gqa_compiler.rewrites.site import MASK_WIDTH, Site, check_shapes, scores_shape, sees_a_key
 
 ATTENTION_READERS: dict[str, Callable[[Rewriter, ir.Node], Site]] = {
     "Attention": read_standard,
     "com.microsoft.MultiHeadAttention": read_multi_head,
 }
+
+
+def has_attention(rewriter: Rewriter) -> bool:
+    return any(
+        operator(node) in ATTENTION_READERS
+        or (operator(node) == "Softmax" and is_attention(rewriter.tensors, node))
+        for node in rewriter.model.graph
+    )
 
 
 def fuse_attention(rewriter: Rewriter) -> None:
@@ -79,7 +87,7 @@ def _plan(rewriter: Rewriter, site: Site) -> Call:
         # A padding mask has a column for each key; it is not one column that is broadcast.
         for width in rewriter.tensors.shape(site.bias)[-1:]:
             if width.symbols:
-                rewriter.facts.require(equals(width, scores[3]), "the mask's width and the keys")
+                rewriter.facts.require_equal(width, scores[3], MASK_WIDTH)
     mask = rewriter.mask(site.bias, scores)
     call = next(filter(_is_acyclic, candidate_calls(rewriter, site, mask)))
     if goal.stock_runtime and mask.empty_rows and call.bias is not None and site.bias is not None:

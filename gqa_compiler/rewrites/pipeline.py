@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+
 import onnx_ir as ir
 
 from gqa_compiler.rewrites.allow_fixed_cache import allow_fixed_cache
 from gqa_compiler.rewrites.analysis.nodes import operator, optional
 from gqa_compiler.rewrites.builder import MIN_OPSET
+from gqa_compiler.rewrites.call import SLOT
 from gqa_compiler.rewrites.drop_round_trips import drop_round_trips
 from gqa_compiler.rewrites.expand_attention import expand_attention
 from gqa_compiler.rewrites.expand_rotary import expand_rotary
 from gqa_compiler.rewrites.expand_scatter import drop_full_scatters, expand_scatter
 from gqa_compiler.rewrites.fold_norm import fold_norm
 from gqa_compiler.rewrites.fold_rotary import fold_rotary
-from gqa_compiler.rewrites.fuse_attention import ATTENTION_READERS, fuse_attention
+from gqa_compiler.rewrites.fuse_attention import ATTENTION_READERS, fuse_attention, has_attention
 from gqa_compiler.rewrites.pack_inputs import pack_inputs
 from gqa_compiler.rewrites.pack_projections import pack_projections
 from gqa_compiler.rewrites.plain_sizes import plain_sizes
 from gqa_compiler.rewrites.quantized_products import QUANTIZED_FORMS, quantized_products
-from gqa_compiler.rewrites.rewriter import GQA, Goal, Rewriter
+from gqa_compiler.rewrites.rewriter import GQA, Goal, Rewriter, depends_on
 from gqa_compiler.rewrites.rotary import ROTARY_OPERATORS
 
 DEFAULT_OPSET = 21  # for a model that has no standard node yet
@@ -36,11 +39,9 @@ _FOR_COMPILER = (
     expand_rotary,
     expand_scatter,
     drop_full_scatters,
-    drop_round_trips,
-    allow_fixed_cache,
 )
 # ONNX Runtime runs the other spellings itself, and on CPUs refuses the Q/K norm inputs.
-_FOR_RUNTIME = (fuse_attention, fold_rotary, pack_projections, pack_inputs, drop_round_trips)
+_FOR_RUNTIME = (fuse_attention, fold_rotary, pack_projections, pack_inputs)
 
 
 def rewrite_for_compiler(model: ir.Model) -> list[str]:
@@ -62,11 +63,32 @@ def _rewrite(model: ir.Model, goal: Goal) -> list[str]:
         return [f"Nothing was rewritten: the model's opset is {opset}, below {MIN_OPSET}"]
     model.opset_imports.setdefault("", DEFAULT_OPSET)
     rewriter = Rewriter(model, goal)
-    if spellings & {*ATTENTION_READERS, "Softmax"}:
+    checks = rewriter.checks
+    checks.rely_on_sizes = has_attention(rewriter)
+    if checks.rely_on_sizes:
         plain_sizes(rewriter)
     for rewrite in _FOR_RUNTIME if goal.stock_runtime else _FOR_COMPILER:
         rewrite(rewriter)
+    if checks.rely_on_sizes:
+        drop_round_trips(rewriter)
+        rewriter.tidy()
+        if goal.right_padded or not goal.stock_runtime:
+            allow_fixed_cache(rewriter)
+        checks.check_declarations()
+        if goal.stock_runtime:
+            _check_before_attention(rewriter)
     for node in model.graph.all_nodes():
         if node.graph is not model.graph and operator(node) in _FOREIGN:
             rewriter.note(node.op_type, node.name or "", "left alone: it is inside a subgraph")
     return rewriter.report()
+
+
+def _check_before_attention(rewriter: Rewriter) -> None:
+    """Adds the checks' zeros to the lengths, so that no tool prunes them as unused."""
+    build, slot = rewriter.build, SLOT["seqlens_k"]
+    if results := rewriter.checks.written():
+        zero = functools.reduce(functools.partial(build.op, "Add"), results)
+        for node in list(rewriter.model.graph):
+            if operator(node) == GQA and not depends_on([zero], set(node.outputs)):
+                node.replace_input_with(slot, build.op("Add", optional(node, slot), zero))
+        rewriter.tidy()

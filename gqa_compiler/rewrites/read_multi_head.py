@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from gqa_compiler.rewrites.analysis.facts import Unproven, equals
+from gqa_compiler.rewrites.analysis.facts import Unproven
 from gqa_compiler.rewrites.analysis.nodes import (
     is_used,
     operand,
@@ -56,9 +56,7 @@ def read_multi_head(rewriter: Rewriter, node: ir.Node) -> Site:
         parts.append(build.bias(_unpadded(rewriter, padding, scores), hidden, dtype))
     if bias is not None:
         for size, needed in zip(tensors.shape(bias, 4)[2:], scores[2:], strict=True):
-            rewriter.facts.require(
-                equals(size, needed), "the sizes of attention_bias and the scores"
-            )
+            rewriter.facts.require_equal(size, needed, "attention_bias has size {}, not {}")
         parts.append(bias)
     presents = [key, value]
     for k, buffer in enumerate(buffers):
@@ -130,12 +128,13 @@ def _unpadded(rewriter: Rewriter, padding: ir.Value, scores: Dims) -> ir.Value:
     """Whether a key is a token, from lengths, [batch, keys] flags or [batch, rows, keys] flags."""
     build, shape = rewriter.build, rewriter.tensors.shape(padding)
     if len(shape) == 1:  # the form with 3 * batch + 2 entries also starts with the lengths
+        rewriter.facts.require_at_most(scores[0], shape[0], "a batch of {} has {} lengths")
         lengths = build.cast(build.cut(padding, 0, 0, scores[0]), ir.DataType.INT64)
         return build.op("Less", build.count(scores[3]), build.unsqueeze(lengths, 1, 2, 3))
     if len(shape) not in (2, 3):
         raise Unproven(f"key_padding_mask has {len(shape)} axes")
     needed: tuple[Poly, ...] = (scores[0], *scores[5 - len(shape) :])
     for size, other in zip(shape, needed, strict=True):
-        rewriter.facts.require(equals(size, other), "the sizes of key_padding_mask and the scores")
+        rewriter.facts.require_equal(size, other, "key_padding_mask has size {}, not {}")
     flags = build.unsqueeze(padding, *range(1, 5 - len(shape)))
     return build.op("Greater", flags, build.constant(0, rewriter.tensors.dtype(padding)))

@@ -18,11 +18,19 @@ MAX_STEPS = 16  # nodes between the first MatMul and the Softmax
 _SCORE_STEPS = ("Add", "Cast", "Div", "Identity", "Mul", "Tanh", "Where")
 
 
+def is_attention(tensors: Tensors, softmax: ir.Node) -> bool:
+    return (
+        softmax not in tensors.malformed
+        and _value_product(tensors, softmax.outputs[0]) is not None
+        and _steps_to_product(tensors, operand(softmax, 0)) is not None
+    )
+
+
 def read_softmax(rewriter: Rewriter, node: ir.Node) -> Site | None:
     """None for a Softmax that is no attention."""
     tensors = rewriter.tensors
     mix = _value_product(tensors, node.outputs[0])
-    if mix is None or _steps_to_product(tensors, operand(node, 0)) is None:
+    if mix is None or not is_attention(tensors, node):
         return None
     shape = tensors.shape(node.outputs[0], 4)
     if node.attributes.get_int("axis", -1 if tensors.opset >= 13 else 1) not in (-1, 3):

@@ -7,7 +7,7 @@ import math
 import onnx
 import onnx_ir as ir
 
-from gqa_compiler.rewrites.analysis.facts import Unproven, equals
+from gqa_compiler.rewrites.analysis.facts import Unproven
 from gqa_compiler.rewrites.analysis.nodes import (
     is_used,
     operand,
@@ -16,6 +16,7 @@ from gqa_compiler.rewrites.analysis.nodes import (
 from gqa_compiler.rewrites.analysis.polynomial import Poly
 from gqa_compiler.rewrites.rewriter import Rewriter
 from gqa_compiler.rewrites.site import (
+    MASK_WIDTH,
     SCALED,
     WEIGHTS,
     Site,
@@ -49,7 +50,8 @@ def read_standard(rewriter: Rewriter, node: ir.Node) -> Site:
     visible = []
     first: ir.Value | Poly = Poly.of(0) if past_key is None else tensors.shape(past_key, 4)[2]
     if lengths is not None:
-        rewriter.facts.require(equals(tensors.shape(lengths, 1)[0], scores[0]), "the batch sizes")
+        (count,) = tensors.shape(lengths, 1)
+        rewriter.facts.require_equal(count, scores[0], "nonpad_kv_seqlen has size {}, not {}")
         ends = build.unsqueeze(lengths, 1, 2, 3)
         first = build.op("Sub", ends, scores[2])
         visible.append(build.op("Less", build.count(scores[3]), ends))
@@ -97,10 +99,12 @@ def _mask_as_bias(rewriter: Rewriter, mask: ir.Value, keys: Poly, dtype: ir.Data
     if not tensors.shape(mask):
         return bias
     *outer, width = tensors.shape(mask)
-    rewriter.facts.require((keys - width,), "the mask's width and the number of keys")
+    if tensors.opset == VERSIONS[0] and width.constant == 1:
+        return bias
+    rewriter.facts.require_at_most(width, keys, MASK_WIDTH)
     if tensors.opset == VERSIONS[0] and (keys - width).symbols:
         # Short masks came with the next version; ONNX Runtime refuses them.
-        rewriter.facts.require(equals(width, keys), "the mask's width and the number of keys")
+        rewriter.facts.require_equal(width, keys, MASK_WIDTH)
     if rewriter.facts.equal([width], [keys]):
         return bias
     missing = build.full([*outer, keys], -math.inf, dtype)

@@ -16,6 +16,7 @@ from gqa_compiler.rewrites.analysis.polynomial import Dims
 from gqa_compiler.rewrites.analysis.tensors import Tensors
 from gqa_compiler.rewrites.analysis.views import original
 from gqa_compiler.rewrites.builder import Builder
+from gqa_compiler.rewrites.checks import Checks
 
 GQA = "com.microsoft.GroupQueryAttention"
 
@@ -34,6 +35,7 @@ class Rewriter:
         self.tensors = Tensors(model, inputs_may_be_fed=goal.stock_runtime)
         self.facts = self.tensors.facts
         self.build = Builder(model, self.tensors)
+        self.checks = Checks(model, self.tensors, self.build, goal.stock_runtime)
         # Each node that was fused with a growing cache, and the mask input that spans the cache.
         self.padding_masks: dict[ir.Node, ir.Value] = {}
         self._masks: dict[tuple[ir.Value | None, Dims], Mask] = {}
@@ -57,7 +59,11 @@ class Rewriter:
             try:
                 if node in self.tensors.malformed:
                     raise Unproven(self.tensors.malformed[node])
-                outcome = rewrite(node)
+                with self.checks.on_success():
+                    outcome = rewrite(node)
+                # For ONNX Runtime, checks cost time, and packing alone needs none.
+                if outcome and (self.goal.right_padded or not self.goal.stock_runtime):
+                    self.checks.rely_on_sizes = True
             except Unproven as reason:
                 outcome, node.meta[REFUSAL] = f"{failure}: {reason}", str(reason)
             if outcome:
@@ -86,8 +92,12 @@ class Rewriter:
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
     def tidy(self) -> None:
+        outputs, checks = self.model.graph.outputs, self.checks.written()
         self.model.graph.sort()
+        outputs.extend(checks)  # nothing reads them
         RemoveUnusedNodesPass()(self.model)
+        for _ in checks:
+            outputs.pop()
 
 
 def set_inputs(node: ir.Node, inputs: dict[int, ir.Value | None]) -> None:

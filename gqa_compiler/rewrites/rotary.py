@@ -40,7 +40,7 @@ def read_rotary(rewriter: Rewriter, node: ir.Node) -> Rotary:
     positions = operand(node, 1) if node.domain else optional(node, 3)
     table = tensors.shape(cos, 3 if positions is None else 2)
     for ours, other in zip(table, tensors.shape(sin, len(table)), strict=True):
-        rewriter.facts.require(equals(ours, other), "the shapes of the two tables")
+        rewriter.facts.require_equal(ours, other, "the rotary tables have sizes {} and {}")
     pairs, shape = static(table[-1], "the width of the tables"), tensors.shape(node.inputs[0])
     turned = attributes.get_int("rotary_embedding_dim", 0)
 
@@ -58,6 +58,11 @@ def read_rotary(rewriter: Rewriter, node: ir.Node) -> Rotary:
         raise Unproven(f"tables of width {pairs} cannot turn {turned or size} channels of {size}")
     if positions is not None:
         positions = _every_position(rewriter, positions, (batch, rows), offsets=bool(node.domain))
+    else:
+        rewriter.facts.require_equal(table[1], rows, "the rotary tables have {} rows for {} tokens")
+    entries = table[0] if positions is None else tensors.shape(positions, 2)[0]
+    fits = equals(entries, batch), equals(entries, ONE)
+    rewriter.facts.check(fits, "the rotation has a batch of {}, not {}", entries, batch)
     interleaved = attributes.get_int("interleaved", 0) != 0
     return Rotary(
         operand(node, 0), node.outputs[0], heads, size, pairs, interleaved, cos, sin, positions
@@ -70,8 +75,8 @@ def _every_position(
     """With `offsets`, a lone element is the position of the first row."""
     build, shape = rewriter.build, rewriter.tensors.shape(positions)
     if offsets and len(shape) < 2:
-        rewriter.facts.require(equals(product(shape), ONE), "the size of position_ids and 1")
+        rewriter.facts.require_equal(product(shape), ONE, "position_ids has {} elements, not {}")
         return build.op("Add", build.op("Reshape", positions, [1, 1]), build.count(tokens[1]))
     rows = rewriter.tensors.shape(positions, 2)[1]
-    rewriter.facts.require(equals(rows, tokens[1]), "the shapes of position_ids and the input")
+    rewriter.facts.require_equal(rows, tokens[1], "position_ids has {} columns for {} tokens")
     return positions

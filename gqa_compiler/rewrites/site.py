@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from gqa_compiler.rewrites.analysis.facts import Unproven, equals
+from gqa_compiler.rewrites.analysis.facts import Unproven
 from gqa_compiler.rewrites.analysis.nodes import static
 from gqa_compiler.rewrites.analysis.polynomial import Dims, Poly
 from gqa_compiler.rewrites.analysis.shape_rules import broadcast
@@ -16,6 +16,7 @@ from gqa_compiler.rewrites.rewriter import Rewriter
 
 # The stages at which scores can be an output, numbered as `qk_matmul_output_mode` does.
 SCALED, CAPPED, BIASED, WEIGHTS = range(4)
+MASK_WIDTH = "the mask has {} columns, but there are {} past and new tokens"
 
 
 @dataclass
@@ -49,12 +50,12 @@ def check_shapes(rewriter: Rewriter, site: Site) -> None:
     """Records what the sizes of any attention must satisfy."""
     query, key, value = (rewriter.tensors.shape(v, 4) for v in (site.query, site.key, site.value))
     for left, right in [(query[0], key[0]), (query[3], key[3]), *zip(key[:3], value, strict=False)]:
-        rewriter.facts.require(equals(left, right), "the sizes of query, key and value")
+        rewriter.facts.require_equal(left, right, "query, key and value have sizes {} and {}")
     if site.bias is not None:
         scores = scores_shape(rewriter, site.query, site.key)
         broadcast_to = broadcast(rewriter.facts, [scores, rewriter.tensors.shape(site.bias)])
         for left, right in zip(reversed(broadcast_to), reversed(scores), strict=False):
-            rewriter.facts.require(equals(left, right), "the sizes of the mask and the scores")
+            rewriter.facts.require_equal(left, right, "the mask has size {}, and the scores {}")
     heads, kv_heads = (static(shape[1], "the number of heads") for shape in (query, key))
     if kv_heads < 1 or heads % kv_heads:
         raise Unproven(f"{heads} query heads cannot share {kv_heads} key heads")

@@ -29,6 +29,7 @@ _SOURCES = {
     "axis": "inputs[{}].shape[{}]",
     "element": "gqa_element(&inputs[{}], {})",
     "last_token": "(flags & GQA_LAST_TOKEN)",
+    "copies_cache": "!!(flags & GQA_COPIES_CACHE)",
 }
 
 
@@ -72,7 +73,8 @@ class _Program:
         self.has_weights = has_weights  # every constant may be empty
         self.plan, self.interface, self.name = plan, plan.interface, name
         self.sizes = RunTimeSizes(plan)
-        self.index = {symbol: i for i, symbol in enumerate(self.sizes.sources)}
+        symbols = [*self.sizes.sources, *self.interface.formulas]
+        self.index = {symbol: i for i, symbol in enumerate(symbols)}
 
     def lines(self) -> Iterator[str]:
         name, interface = self.name, self.interface
@@ -113,6 +115,8 @@ class _Program:
         yield f"static int {self.name}_measure(GQA_MEASURE_PARAMETERS) {{"
         for i, (kind, *where) in enumerate(self.sizes.sources.values()):
             yield f"  sizes[{i}] = {_SOURCES[kind].format(*where)};"
+        for symbol, formula in self.interface.formulas.items():
+            yield f"  {self._size(symbol)} = {self._size(formula)};"
         for check in self.sizes.checks:
             message = c_string(f"%s: {check.fault.message.replace('{}', '%ld')}.")
             arguments = [message, c_string(check.subject), *map(self._size, check.fault.values)]

@@ -8,10 +8,10 @@ from tvm.ir import Var
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.plan import Buffer, Plan
-from gqa_compiler.program import Requirement
-from gqa_compiler.shapes import MAX_SIZE, Size, expression
+from gqa_compiler.program import Requirement, too_large
+from gqa_compiler.shapes import Size, expression
 
-# ("axis", input, axis), ("element", input, index) or ("last_token",)
+# ("axis", input, axis), ("element", input, index) ("last_token",) or ("copies_cache",)
 Source = tuple[str, *tuple[int, ...]]
 
 
@@ -25,10 +25,10 @@ class RunTimeSizes:
                 self._bind(info, axis, size, ("axis", i, axis))
         for symbol, (i, element) in interface.elements.items():
             self.sources[symbol] = ("element", i, element)
-            too_large = Fault(
-                tirx.any(symbol > MAX_SIZE, symbol < -MAX_SIZE), "{} is too large", (symbol,)
+            self.checks.append(
+                Requirement(f"Input {interface.inputs[i].name!r}", too_large(symbol))
             )
-            self.checks.append(Requirement(f"Input {interface.inputs[i].name!r}", too_large))
+        self.sources[interface.copies_cache] = ("copies_cache",)
         if interface.last_token is not None:
             self.sources[interface.last_token] = ("last_token",)
         self.checks += interface.requirements

@@ -119,7 +119,7 @@ class GraphVerifier:
     def _check(
         self, feeds: Tensors, source_feeds: Tensors, new: int, past: int, say: Progress
     ) -> tuple[Check, Tensors | None]:
-        """Also returns the reference's outputs, if it ran. Later steps run in place if they can."""
+        """Also returns the reference's outputs, if it ran. A step runs in place if it can."""
         label, signature = describe_step(new, past), self._compiled.signature
         say(f"Checking the model: {label}")
         try:
@@ -137,7 +137,7 @@ class GraphVerifier:
         )
         copies = {name: array.copy() for name, array in feeds.items()}
         try:
-            outputs = self._compiled.run(None, copies, inplace=has_room and past > 0)
+            outputs = self._compiled.run(None, copies, inplace=has_room)
         except GqaError as error:
             return Check.failure(SUBJECT, label, reference, str(error)), expected
         found = worst(

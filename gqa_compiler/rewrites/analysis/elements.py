@@ -183,7 +183,7 @@ class Evaluator:
             return integers[0]
         if name not in _ON_INTEGERS or dtype not in (*_WIDE_INTEGERS, ir.DataType.BOOL):
             raise Unproven("the operator is not analysed on integers")
-        return _ON_INTEGERS[name](self.case, *integers)
+        return self.case.facts.short(_ON_INTEGERS[name](self.case, *integers))
 
 
 def _simplified(node: ir.Node, arguments: list[Term]) -> Term:

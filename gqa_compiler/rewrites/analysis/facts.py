@@ -14,7 +14,9 @@ from gqa_compiler.rewrites.analysis.inequalities import contradictory
 from gqa_compiler.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly, Symbol
 
 MAX_CASES = 256
-MAX_DISJUNCTIONS = 12  # in one proof; leaving a fact out only makes it weaker
+# In one proof. Leaving a fact out only makes it weaker.
+MAX_FACTS, MAX_DISJUNCTIONS = 48, 12
+MAX_FACTORS = 32  # in a polynomial, before it gets a symbol of its own
 # Inequalities that the searches may look at: for a model, and for each of its nodes. The most that
 # an export has needed is 12,000. After that, only what needs no search is proved.
 BASE_EFFORT, NODE_EFFORT = 40_000, 20
@@ -35,11 +37,20 @@ def negated(condition: Poly) -> Poly:
     return -condition - 1
 
 
+def _broadcasts(left: Poly, right: Poly) -> tuple[Conditions, ...]:
+    return equals(left, right), equals(right, 1), equals(left, 1)
+
+
+def _is_plain(condition: Poly) -> bool:
+    """It holds whatever the facts are."""
+    return contradictory(frozenset([negated(condition)]))
+
+
 def _symbols(polys: Iterable[Poly]) -> frozenset[Symbol]:
     return frozenset().union(*(poly.symbols for poly in polys))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Fact:
     options: tuple[Conditions, ...]  # one of them holds
     defines: Symbol | None = None
@@ -51,10 +62,24 @@ class _Fact:
         return self.defines in symbols or (bool(self.restricts) and self.restricts <= symbols)
 
 
+@dataclass(frozen=True)
+class Requirement:
+    """What a run must be checked for. Each {} in the message takes one of the values."""
+
+    options: tuple[Conditions, ...]  # one of them must hold
+    message: str
+    values: Dims
+    checker: Hashable  # the node that fails by itself unless it holds, if any
+
+
 class Facts:
     def __init__(self, nodes: int = 0) -> None:
         self._effort_left = BASE_EFFORT + NODE_EFFORT * nodes
-        self._facts: list[_Fact] = []
+        self._facts: dict[Symbol, list[_Fact]] = {}  # by the symbols that they may bear on
+        self.requirements: list[Requirement] = []
+        self.checker: Hashable = None  # of the requirements that are being recorded
+        # Each derived symbol's operation and operands, after those of the symbols that it uses.
+        self.definitions: dict[Symbol, tuple[str, Dims]] = {}
         self._symbols: dict[Hashable, Symbol] = {}
         self._answers: dict[frozenset[Poly], bool] = {}
 
@@ -66,13 +91,28 @@ class Facts:
         """An integer about which nothing is known. Equal keys give the same one."""
         return Poly.of(self._symbols.setdefault(key, Symbol(f"#{len(self._symbols)}", signed)))
 
-    def require(self, conditions: Conditions, what: str) -> None:
-        """Records what an operator needs in order to run at all."""
+    def key_of(self, symbol: Symbol) -> Hashable:
+        return next((key for key, known in self._symbols.items() if known == symbol), None)
+
+    def check(self, options: tuple[Conditions, ...], message: str, *values: Poly) -> None:
+        """Has each run checked for one of the options, without using that in proofs."""
+        if not any(all(map(_is_plain, option)) for option in options):
+            self.requirements.append(Requirement(options, message, values, self.checker))
+
+    def require(self, conditions: Conditions, message: str, *values: Poly) -> None:
+        """Has each run checked for the conditions, which are facts from now on."""
         if self.proves(*conditions):
             return
         if not self.possible(*conditions):
-            raise Unproven(f"{what} cannot match")
+            raise Unproven(message.format(*values))
+        self.requirements.append(Requirement((conditions,), message, values, self.checker))
         self._add(_Fact((conditions,), restricts=_symbols(conditions)))
+
+    def require_equal(self, left: Poly, right: Poly, message: str) -> None:
+        self.require(equals(left, right), message, left, right)
+
+    def require_at_most(self, left: Poly, right: Poly, message: str) -> None:
+        self.require((right - left,), message, left, right)
 
     def possible(self, *conditions: Poly) -> bool:
         system = frozenset(conditions)
@@ -96,7 +136,7 @@ class Facts:
         if self.equal([then], [otherwise], given=(condition,)):
             return otherwise
         return self._define(
-            ("choose", condition, then, otherwise),
+            ("choose", (condition, then, otherwise)),
             lambda x: ((condition, *equals(x, then)), (opposite, *equals(x, otherwise))),
             natural=self.proves(then, given=(condition,))
             and self.proves(otherwise, given=(opposite,)),
@@ -113,33 +153,40 @@ class Facts:
             return right if left == ONE else left
         if left.constant is not None and right.constant is not None and left != right:
             raise Unproven(f"the sizes {left} and {right} do not broadcast")
+        if self.equal([left], [right]):
+            return left if right.constant is None else right
+        self.check(_broadcasts(left, right), "sizes {} and {} do not broadcast", left, right)
         if left.constant is not None or right.constant is not None:
             return right if left.constant is None else left
-        if self.equal([left], [right]):
-            return left
+        left, right = sorted((left, right), key=lambda size: size.terms)
         return self._define(
-            ("broadcast", frozenset((left, right))),
-            lambda x: (
-                (*equals(x, left), *equals(x, right)),
-                (*equals(x, left), *equals(right, 1)),
-                (*equals(x, right), *equals(left, 1)),
+            ("broadcast", (left, right)),
+            lambda x: tuple(
+                (*equals(x, size), *fit)
+                for size, fit in zip((left, left, right), _broadcasts(left, right), strict=True)
             ),
             natural=True,
             restricts=left.symbols | right.symbols,
         )
 
+    def short(self, size: Poly) -> Poly:
+        """The same size. Products of sums would otherwise grow exponentially."""
+        if sum(len(monomial) for monomial, _ in size.terms) <= MAX_FACTORS:
+            return size
+        return self._define(("same", (size,)), lambda x: (equals(x, size),), self.proves(size))
+
     def floor_quotient(self, dividend: Poly, divisor: int) -> Poly:
         if dividend.constant is not None:
             return Poly.of(dividend.constant // divisor)
         return self._define(
-            ("quotient", dividend, divisor),
+            ("quotient", (dividend, Poly.of(divisor))),
             lambda x: ((dividend - x * divisor, x * divisor + divisor - 1 - dividend),),
             natural=self.proves(dividend),
         )
 
     def _define(
         self,
-        key: Hashable,
+        key: tuple[str, Dims],
         options: Callable[[Poly], tuple[Conditions, ...]],
         natural: bool,
         restricts: frozenset[Symbol] = frozenset(),
@@ -147,20 +194,28 @@ class Facts:
         is_new = key not in self._symbols
         result = self.unknown(key, signed=not natural)
         if is_new:
+            self.definitions[self._symbols[key]] = key
             self._add(_Fact(options(result), self._symbols[key], restricts))
         return result
 
     def _add(self, fact: _Fact) -> None:
-        self._facts.append(fact)
+        for symbol in sorted(fact.restricts | ({fact.defines} if fact.defines else set())):
+            self._facts.setdefault(symbol, []).append(fact)
         if fact.restricts:
             self._answers.clear()
 
     def _search(self, system: frozenset[Poly]) -> bool:
-        symbols = set(_symbols(system))
+        if self.is_exhausted:
+            return True
+        symbols, pending = set(_symbols(system)), sorted(_symbols(system))
         relevant: list[_Fact] = []
-        while found := [f for f in self._facts if f.bears_on(symbols) and f not in relevant]:
-            relevant += found
-            symbols |= _symbols(c for fact in found for option in fact.options for c in option)
+        while pending and len(relevant) < MAX_FACTS:  # the nearest first
+            for fact in self._facts.get(pending.pop(0), [])[:MAX_FACTS]:
+                if fact.bears_on(symbols) and fact not in relevant:
+                    relevant.append(fact)
+                    new = _symbols(c for option in fact.options for c in option) - symbols
+                    symbols |= new
+                    pending += sorted(new)
         certain = [fact.options[0] for fact in relevant if len(fact.options) == 1]
         disjunctions = [fact.options for fact in relevant if len(fact.options) > 1]
         return self._satisfiable(system.union(*certain), disjunctions[:MAX_DISJUNCTIONS])

@@ -51,8 +51,13 @@ def infer(tensors: Tensors, node: ir.Node) -> list[Known]:
         return [(value.dtype, _declared(tensors, value)) for value in node.outputs]
     if rule is not None:
         with contextlib.suppress(Unproven):
-            for position, shape in enumerate(rule(tensors, node)[: len(results)]):
-                results[position] = (results[position][0], shape)
+            shapes = rule(tensors, node)
+            for position, value in enumerate(node.outputs):
+                if position < len(shapes):
+                    results[position] = (results[position][0], shapes[position])
+                elif value in tensors.believed:
+                    results[position] = (results[position][0], None)
+                tensors.believed.discard(value)
     return results
 
 
@@ -60,6 +65,7 @@ def _declared(tensors: Tensors, value: ir.Value) -> Dims | None:
     """The rank and the constant sizes only: the names of inner sizes are often wrong."""
     if value.shape is None:
         return None
+    tensors.believed.add(value)
     return tuple(
         Poly.of(dim) if isinstance(dim, int) and dim >= 0 else tensors.facts.unknown((value, axis))
         for axis, dim in enumerate(value.shape)

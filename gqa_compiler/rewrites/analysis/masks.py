@@ -98,11 +98,8 @@ def describe_mask(
     inside = meeting(*band)
     formula = _formula(tensors, inside, scores)
     padding = _padding(tensors, formula) if formula else None
-    if padding is not None and all(
-        case.equal(read.index[1:], [key]) for case, term in inside for read in reads_in(term)
-    ):
-        # The graph reads a column for each key, so it fails if there are fewer.
-        facts.require((tensors.shape(padding)[1] - scores[3],), "the mask's width and the keys")
+    if formula is not None:
+        _require_what_is_read(tensors, formula, inside, scores)
     return Mask(
         causal,
         window,
@@ -111,6 +108,19 @@ def describe_mask(
         empty_rows=lowest == -math.inf,
         padding=padding,
     )
+
+
+def _require_what_is_read(
+    tensors: Tensors, formula: Formula, cases: list[tuple[Case, Term]], scores: Dims
+) -> None:
+    """Where the graph reads an element for each index, a size of 1 must not be broadcast."""
+    index = any_index(tensors.facts, 4)
+    for tensor, axes in formula.axes.items():
+        reads = [(c, read) for c, term in cases for read in reads_in(term) if read.tensor is tensor]
+        for position, (axis, size) in enumerate(zip(axes, tensors.shape(tensor), strict=True)):
+            if all(case.equal([read.index[position]], [index[axis]]) for case, read in reads):
+                message = f"the mask needs size {{}} on axis {position}, and has {{}}"
+                tensors.facts.require_at_most(scores[axis], size, message)
 
 
 def _window(shown: list[Case], age: Poly, keys: Poly) -> int:

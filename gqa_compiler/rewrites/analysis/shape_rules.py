@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from gqa_compiler.rewrites.analysis.facts import Facts, Unproven, equals
+from gqa_compiler.rewrites.analysis.facts import Facts, Requirement, Unproven, equals
 from gqa_compiler.rewrites.analysis.nodes import axis_of, operand, optional, static
 from gqa_compiler.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly, product
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Rule = Callable[["Tensors", ir.Node], list[Dims]]
 UNBOUNDED = 2**31 - 1  # a Slice bound this far out means "to the end"
+_COPIES_SIZE = "a Reshape computes a size of 0, which would stand for its input's {}"
 
 
 def broadcast(facts: Facts, shapes: Sequence[Dims]) -> Dims:
@@ -78,8 +79,11 @@ def _skip_norm(tensors: Tensors, node: ir.Node) -> list[Dims]:
 def _reshape(tensors: Tensors, node: ir.Node) -> list[Dims]:
     shape, target = tensors.shape(node.inputs[0]), list(tensors.integers(operand(node, 1)))
     if not node.attributes.get_int("allowzero", 0):
-        # A computed size that happens to be zero is taken at its word, as exporters mean it.
         target = [shape[k] if s == ZERO and k < len(shape) else s for k, s in enumerate(target)]
+        for size, old in zip(target, shape, strict=False):
+            if size.symbols:
+                zero = Requirement(((size - 1,), equals(size, old)), _COPIES_SIZE, (old,), None)
+                tensors.facts.requirements += [zero] * (size != old)
     others = [size for size in target if size != -ONE]
     if not tensors.facts.proves(*others):
         raise Unproven("a Reshape's target may be negative")
@@ -87,6 +91,8 @@ def _reshape(tensors: Tensors, node: ir.Node) -> list[Dims]:
         fits = ZERO not in others and product(shape).long_division(product(others))
         unknown = tensors.facts.unknown((node, "inferred"))
         target[target.index(-ONE)] = fits[0] if fits and fits[1] == ZERO else unknown
+    counts = product(shape), product(target)
+    tensors.facts.check((equals(*counts),), "{} elements do not fit a shape of {}", *counts)
     return [tuple(target)]
 
 
@@ -114,7 +120,7 @@ def _concat(tensors: Tensors, node: ir.Node) -> list[Dims]:
             result.append(sum(sizes, ZERO))
             continue
         for size in sizes[:-1]:
-            tensors.facts.require(equals(size, sizes[-1]), "the parts of a Concat")
+            tensors.facts.require_equal(size, sizes[-1], "parts of sizes {} and {} do not join")
         result.append(min(reversed(sizes), key=lambda size: len(size.symbols)))
     return [tuple(result)]
 
@@ -140,7 +146,7 @@ def _matmul(tensors: Tensors, node: ir.Node) -> list[Dims]:
     left, right = (tensors.shape(value) for value in node.inputs)
     if min(len(left), len(right)) < 2:
         raise Unproven("a MatMul has a vector operand")
-    tensors.facts.require(equals(left[-1], right[-2]), "the operands of a MatMul")
+    tensors.facts.require_equal(left[-1], right[-2], "{} columns cannot multiply {} rows")
     return [(*broadcast(tensors.facts, [left[:-2], right[:-2]]), left[-2], right[-1])]
 
 
@@ -150,7 +156,7 @@ def _tensor_scatter(tensors: Tensors, node: ir.Node) -> list[Dims]:
     rows = axis_of(node.attributes.get_int("axis", -2), len(cache))
     for axis, (held, new) in enumerate(zip(cache, update, strict=True)):
         fits = (held - new,) if axis == rows else equals(held, new)
-        tensors.facts.require(fits, "the cache and the update")
+        tensors.facts.require(fits, "an update of size {} does not fit a cache of {}", new, held)
     return [
         tuple(c if c.constant is not None or k == rows else update[k] for k, c in enumerate(cache))
     ]

@@ -1,6 +1,6 @@
 """The type and symbolic shape of every value, and the contents of those that hold sizes.
 
-Only the declarations of the graph's inputs are believed. Exporters get inner ones wrong.
+Exporters get inner declarations wrong, so one is believed only where nothing can be inferred.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from typing import Any
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from gqa_compiler.frontend.operand_axes import axis_names
 from gqa_compiler.rewrites.analysis.elements import Evaluator
 from gqa_compiler.rewrites.analysis.facts import Case, Facts, Unproven
 from gqa_compiler.rewrites.analysis.inference import infer
@@ -27,6 +28,7 @@ class Tensors:
         self.opset = model.opset_imports[""]
         self._inputs_may_be_fed = inputs_may_be_fed and model.ir_version >= 4
         self.malformed: dict[ir.Node, str] = {}  # nothing is known of their outputs
+        self.believed: set[ir.Value] = set()  # their rank and constant sizes are as declared
         self._dtypes: dict[ir.Value, ir.DataType | None] = {}
         self._shapes: dict[ir.Value, Dims | None] = {}
         self._integers: dict[ir.Value, Dims | None] = {}
@@ -57,12 +59,17 @@ class Tensors:
             for value in (*graph.inputs, *graph.initializers.values()):
                 self.add_leaf(value)
             for inner in graph:
-                self.add(inner)
+                # What any other node requires would hold only if its branch runs.
+                if operator(inner) in ("Constant", "Identity"):
+                    self.add(inner)
+        self.facts.checker = node
         try:
             results = infer(self, node)
         except Unproven as fault:
             self.malformed[node] = str(fault)
             return
+        finally:
+            self.facts.checker = None
         for value, (dtype, shape) in zip(node.outputs, results, strict=True):
             self._record(value, dtype, shape)
         if operator(node) == "If":
@@ -91,9 +98,16 @@ class Tensors:
         dim = None if value.shape is None else value.shape[axis]
         if isinstance(dim, int) and dim >= 0:
             return Poly.of(dim)
-        if isinstance(dim, ir.SymbolicDim) and dim.value not in (None, "", "?"):
-            return Poly.of(Symbol(repr(dim.value)))
+        if (name := axis_names(value)[axis]) is not None:
+            return Poly.of(Symbol(" ".join(filter(None, [repr(name[0]), name[1]]))))
         return self.facts.unknown((value, axis))
+
+    def element_behind(self, symbol: Symbol) -> tuple[ir.Value, Dims] | None:
+        """The run-time integer that a symbol stands for."""
+        match self.facts.key_of(symbol):
+            case (ir.Value() as value, tuple(index)):
+                return value, index
+        return None
 
     def axes_of_size(self, size: Poly) -> list[tuple[ir.Value, int]]:
         """Where a symbolic size can be read from, graph inputs first."""

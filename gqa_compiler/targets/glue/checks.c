@@ -77,6 +77,17 @@ int gqa_measure(const gqa_program* program, GQA_MEASURE_PARAMETERS) {
   return program->measure(inputs, flags, sizes, shapes, slots);
 }
 
+int gqa_cache_flag(const gqa_program* program, const DLTensor* inputs, const DLTensor* outputs) {
+  int flag = GQA_COPIES_CACHE;
+  for (int i = 0; i < program->output_count; ++i) {
+    int past = program->outputs[i].past;
+    if (past < 0) continue;
+    if (gqa_data(&outputs[i]) != gqa_data(&inputs[past])) return GQA_COPIES_CACHE;
+    flag = 0;
+  }
+  return flag;
+}
+
 static int check_shape(const DLTensor* output, const gqa_tensor_info* info, const int64_t* shape, int in_place) {
   for (int axis = 0; axis < info->rank; ++axis) {
     if (output->shape[axis] == shape[axis]) continue;

@@ -16,6 +16,9 @@ typedef struct {
   int feeds_kernel; /* of an input: a step of `execute` reads them */
 } gqa_tensor_info;
 
+/* A flag for `measure`: the presents are not written into their pasts. */
+#define GQA_COPIES_CACHE 8
+
 /* Reads and checks the run-time sizes, then gives each output's shape and each slot's bytes. */
 #define GQA_MEASURE_PARAMETERS \
   const DLTensor *inputs, int flags, int64_t *sizes, int64_t shapes[][GQA_MAX_RANK], int64_t *slots
@@ -71,6 +74,8 @@ int gqa_fail(const char* format, ...);
 int64_t gqa_byte_count(const DLTensor* tensor);
 int gqa_check_tensor(const DLTensor* tensor, const gqa_tensor_info* info);
 int gqa_measure(const gqa_program* program, GQA_MEASURE_PARAMETERS);
+/* GQA_COPIES_CACHE or 0. */
+int gqa_cache_flag(const gqa_program* program, const DLTensor* inputs, const DLTensor* outputs);
 int gqa_check_outputs(const gqa_program* program, const DLTensor* inputs, const DLTensor* outputs,
                       int64_t shapes[][GQA_MAX_RANK]);
 

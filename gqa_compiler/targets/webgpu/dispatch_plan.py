@@ -73,6 +73,9 @@ class ProgramTracer:
         self._uniforms: dict[tuple[int, ...], int] = {}
         self._weights = {offset: weight_sizes[offset] for offset in weight_offsets(plan)}
         interface = plan.interface
+        self._known[interface.copies_cache] = negated(_IN_PLACE)
+        for symbol, formula in interface.formulas.items():
+            self._known[symbol] = self._value.named(self._term(formula))
         tensors = zip(
             [*interface.inputs, *interface.outputs],
             [*plan.input_shapes, *plan.output_shapes],

@@ -112,6 +112,11 @@ class ValueList:
         self.entries: list[int | list[Any]] = []
         self._numbers: dict[Term, int] = {}
 
+    def named(self, term: Term) -> Term:
+        """A short term of the same value. Comparing nested terms takes exponential time."""
+        self._numbers["value", self(term)] = self(term)
+        return "value", self(term)
+
     def __call__(self, term: Term) -> int:
         if term not in self._numbers:
             entry: int | list[Any] = term if isinstance(term, int) else list(term)

@@ -76,6 +76,7 @@ int gqa_target_run(gqa_model* model, const DLTensor* inputs, const DLTensor* out
   int64_t sizes[program->size_count + 1], slot_bytes[program->slot_count + 1];
   int64_t shapes[program->output_count][GQA_MAX_RANK];
   void* slots[program->slot_count + 1];
+  flags |= gqa_cache_flag(program, inputs, outputs);
   int status = gqa_measure(program, inputs, flags, sizes, shapes, slot_bytes);
   if (status) return status;
   if (gqa_check_outputs(program, inputs, outputs, shapes)) return GQA_MISMATCH;

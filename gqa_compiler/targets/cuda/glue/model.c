@@ -283,6 +283,7 @@ int gqa_target_run(gqa_model* model, const DLTensor* inputs, const DLTensor* out
   const gqa_program* program = model->program;
   int64_t sizes[program->size_count + 1], slot_bytes[program->slot_count + 1];
   int64_t shapes[program->output_count][GQA_MAX_RANK];
+  flags |= gqa_cache_flag(program, inputs, outputs);
   int status = measure(model, inputs, flags, sizes, shapes, slot_bytes);
   if (status) return status;
   if (gqa_check_outputs(program, inputs, outputs, shapes)) return GQA_MISMATCH;
