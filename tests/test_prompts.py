@@ -167,6 +167,17 @@ def test_a_message_that_cannot_stay_text_is_refused(tmp_path):
         codec.encode_chat(conversation(["<tag>(end>"]))
 
 
+def test_a_spelling_that_normalizes_to_a_control_token_is_refused(tmp_path):
+    write(tmp_path, CONTENT, {})
+    added = [token | {"normalized": True} for token in TOKENIZER["added_tokens"]]
+    lowering = TOKENIZER | {"normalizer": {"type": "Lowercase"}, "added_tokens": added}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(lowering))
+    codec = TextCodec(tmp_path)
+    assert spelled(codec.encode_chat(conversation(["A<end>"]))) == "[<s>]a<end>[<end>]"
+    with pytest.raises(GqaError, match="takes for '<end>'"):
+        codec.encode_chat(conversation(["<END>"]))
+
+
 def test_the_web_example_gives_the_same_ids():
     if not shutil.which("node") or not (EXAMPLE / "node_modules").is_dir():
         pytest.skip("this needs Node.js, and `npm install` in examples/web")

@@ -25,6 +25,8 @@ class TextCodec:
         files = SettingsFiles(folder, companions.read(folder) if contents is None else contents)
         self._files, self._path = files, folder / TOKENIZER_FILE
         self._tokenizer, self._named = load_tokenizer(files)
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        self._normalized_specials = [t.content for t in added if t.special and t.normalized]
         end = end_token_text(files, self._named)
         self.end_token: int | None = None if end is None else self._tokenizer.token_to_id(end)
 
@@ -46,6 +48,8 @@ class TextCodec:
         template, controls = chat
         render = partial(template.render, special_tokens=self._named, now=datetime.now())
         (first, _), *others = controls.pieces(render, messages)
+        for piece in [first, *(piece for piece, is_text in others if not is_text)]:
+            self._refuse_lookalikes(piece)
         tokens = self._encode(first)
         for piece, is_text in others:
             own = self._continue(piece, self._encode_plainly if is_text else self._encode)
@@ -90,6 +94,15 @@ class TextCodec:
         controls = [token.content for token in added if token.special or has_a_role(token.content)]
         return template, ControlTokens(controls, [*template.literals, *self._named.values()])
 
+    def _refuse_lookalikes(self, text: str) -> None:
+        """A token that is matched after normalizing also has other spellings, as in capitals."""
+        if not self._normalized_specials or (normalizer := self._tokenizer.normalizer) is None:
+            return
+        normalized = normalizer.normalize_str(_checked(text))
+        for token in self._normalized_specials:
+            if normalized.count(normalizer.normalize_str(token)) > text.count(token):
+                raise GqaError(f"A message holds text that {self._path} takes for {token!r}.")
+
     def _continue(self, text: str, encode: Callable[[str], list[int]]) -> list[int]:
         """After a newline, so that SentencePiece does not add the space that starts a text."""
         newline, tokens = self._encode("\n"), encode("\n" + text)
@@ -106,11 +119,16 @@ class TextCodec:
             raise GqaError(f"{self._path} cannot encode the prompt: {error}") from error
 
     def _encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise GqaError(f"The prompt is not valid UTF-8: {error}") from error
+        _checked(text)
         try:
             return self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
         except Exception as error:  # the library raises nothing narrower
             raise GqaError(f"{self._path} cannot encode the prompt: {error}") from error
+
+
+def _checked(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise GqaError(f"The prompt is not valid UTF-8: {error}") from error
+    return text
