@@ -8,6 +8,12 @@ from tvm import relax, s_tir, te
 from tvm.ir import Expr, Var
 
 from gqa_compiler.shapes import Size, dtype_of, expression, symbols_in, tensor_type
+from gqa_compiler.values import sealed
+
+
+def rounded(tensor: Expr) -> Expr:
+    """A 16-bit tensor whose rounding the graph asks for, so that no pass may skip it."""
+    return relax.op.astype(tensor, dtype_of(tensor))
 
 
 def computed(
@@ -18,7 +24,7 @@ def computed(
     Unlike with emit_te, it may use any of the graph's symbolic sizes.
     """
     sources = [te.placeholder(tensor.ty.shape.values, dtype_of(tensor)) for tensor in tensors]
-    result = te.compute([expression(size) for size in shape], lambda *i: element(*sources, *i))
+    result = te.compute(list(map(expression, shape)), lambda *i: sealed(element(*sources, *i)))
     dims = [size for tensor in [*sources, result] for size in tensor.shape]
     bound = {size for size in dims if isinstance(size, Var)} | {axis.var for axis in result.op.axis}
     used = (symbol for part in [*dims, *result.op.body] for symbol in symbols_in(part))

@@ -64,6 +64,12 @@ class Product:
     formula: Formula = ("product", 0)
     operands: tuple[tuple[str, bool], ...] = ()  # dtype, and whether each row has its own
     panel: int = 0
+    wide_input: bool = False  # x is float32, whatever `dtype` is
+    row_factors: bool = False  # the last operand has just one value for each row
+
+    @property
+    def input_dtype(self) -> str:
+        return "float32" if self.wide_input else self.dtype
 
     @property
     def panels(self) -> int:
@@ -81,7 +87,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Linear(Product):
-    """The weights have the input's type."""
+    """The weights have the type `dtype`."""
 
     @property
     def matmul(self) -> MatMul:

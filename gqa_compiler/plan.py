@@ -16,7 +16,7 @@ from gqa_compiler.artifact.weights_file import WeightsFile
 from gqa_compiler.errors import GqaError
 from gqa_compiler.passes.dataflow import Dataflow
 from gqa_compiler.program import Interface, Program
-from gqa_compiler.shapes import Size, expression, product, shape_of
+from gqa_compiler.shapes import Size, dtype_of, expression, product, shape_of
 
 
 @dataclass
@@ -118,6 +118,11 @@ def make_plan(program: Program, weights: WeightsFile) -> Plan:
     for variable, value in flow.values.items():
         known[variable] = resolve(value)
     for index, output in enumerate(flow.outputs):
+        if (info := program.interface.outputs[index]).dtype != dtype_of(output):
+            raise GqaError(
+                f"The output {info.name!r} is {info.dtype}, but its kernel writes "
+                f"{dtype_of(output)}. This is a fault in the compiler."
+            )
         buffer = tensor(output)
         if buffer.place == "workspace":
             buffer.place, buffer.index = "output", index

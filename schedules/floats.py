@@ -21,7 +21,11 @@ def narrow(value: Expr, dtype: str) -> Expr:
     """float32 as stored elements, rounded to nearest even."""
     if dtype != "bfloat16":
         return value.astype(retyped(value, dtype))
-    value = let(value)
+    return bfloat16_bits(let(value))
+
+
+def bfloat16_bits(value: Expr) -> Expr:
+    """`value` is used several times, so it should have a name."""
     bits = tirx.reinterpret(retyped(value, "uint32"), value)
     shift, odd = constant_like(bits, 16), constant_like(bits, 1)
     rounded = (bits + constant_like(bits, 0x7FFF) + ((bits >> shift) & odd)) >> shift

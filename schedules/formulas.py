@@ -12,6 +12,7 @@ from tvm.ir import Expr
 from gqa_compiler.attention.arithmetic import LOG2_E, Arithmetic, constant_like
 from gqa_compiler.ops import Formula
 from gqa_compiler.schedules.emit import let
+from gqa_compiler.values import operation
 
 # Abramowitz and Stegun, formula 7.1.26: erfc to within 1.5e-7.
 _ERFC_SLOPE = 0.3275911
@@ -19,9 +20,17 @@ _ERFC_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.25482959
 
 
 def _sigmoid(arithmetic: Arithmetic, x: Expr) -> Expr:
-    return arithmetic.reciprocal(
-        arithmetic.exp2(tirx.Min(constant_like(x, 126.0), x * -LOG2_E)) + 1.0
-    )
+    power = let(x * -LOG2_E)
+    inverse = arithmetic.reciprocal(arithmetic.exp2(power) + 1.0)
+    return tirx.Select(power > constant_like(x, 126.0), constant_like(x, 0.0), inverse)
+
+
+def _tanh(arithmetic: Arithmetic, x: Expr) -> Expr:
+    return tirx.Select(operation("EQ", x, x), arithmetic.tanh(x), x)
+
+
+def _relu(_: Arithmetic, x: Expr) -> Expr:
+    return tirx.Select(operation("LT", x, constant_like(x, 0.0)), constant_like(x, 0.0), x)
 
 
 def _gelu(arithmetic: Arithmetic, x: Expr) -> Expr:
@@ -38,15 +47,15 @@ def _gelu_tanh(arithmetic: Arithmetic, x: Expr) -> Expr:
 
 
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    "add": lambda _, a, b: a + b,
-    "subtract": lambda _, a, b: a - b,
-    "multiply": lambda _, a, b: a * b,
-    "divide": lambda _, a, b: a / b,
-    "minimum": lambda _, a, b: tirx.Min(b, a),
-    "maximum": lambda _, a, b: tirx.Max(b, a),
+    "add": lambda _, a, b: operation("Add", a, b),
+    "subtract": lambda _, a, b: operation("Sub", a, b),
+    "multiply": lambda _, a, b: operation("Mul", a, b),
+    "divide": lambda _, a, b: operation("Div", a, b),
+    "minimum": lambda _, a, b: operation("Min", a, b),
+    "maximum": lambda _, a, b: operation("Max", a, b),
     "sigmoid": _sigmoid,
-    "tanh": lambda arithmetic, x: arithmetic.tanh(x),
-    "relu": lambda _, x: tirx.Max(constant_like(x, 0.0), x),
+    "tanh": _tanh,
+    "relu": _relu,
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
     "cast": lambda _, x: x,

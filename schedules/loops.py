@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import tvm_ffi
 from tvm import IRModule, ir, s_tir, tirx
@@ -12,7 +12,9 @@ from tvm.ir.transform import Sequential
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
+from gqa_compiler import values
 from gqa_compiler.schedules.emit import i64, kernel_name
+from gqa_compiler.schedules.floats import bfloat16_bits, widen
 from gqa_compiler.shapes import provably_equal
 
 _TO_LOOPS = Sequential(
@@ -24,12 +26,10 @@ _TO_LOOPS = Sequential(
         s_tir.transform.StmtSimplify(),
         s_tir.transform.LowerOpaqueBlock(),
         tirx.transform.FlattenBuffer(),
-        tirx.transform.BF16ComputeLegalize(),
         tirx.transform.StmtSimplify(),
         s_tir.transform.RewriteUnsafeSelect(),
     ]
 )
-_TO_MACHINE_TYPES = Sequential([tirx.transform.BF16StorageLegalize(), tirx.transform.LowerIntrin()])
 _MOST_INLINED_LOADS, _MOST_INLINED_CALLS = 8, 1
 
 
@@ -39,9 +39,10 @@ def lowered_loops(
     """Its parameters become: the first `inputs` ones, these sizes, then the outputs.
 
     Each nest starts with one parallel loop over its spatial axes, less the last `serial_axes`.
+    Arithmetic on values stays sealed.
     """
     name = kernel_name("generic", tvm_ffi.structural_hash(function))
-    lowered = _TO_LOOPS(_scheduled(function, serial_axes))["main"]
+    lowered = _TO_LOOPS(_scheduled(values.sealed(function), serial_axes))["main"]
     body = tvm_ffi.structural_map(lowered.body, [(tirx.For, _fused)])
     parameters, prologue = [], []
     for parameter in lowered.params:
@@ -53,8 +54,39 @@ def lowered_loops(
     parameters[inputs:inputs] = sizes
     result = PrimFunc(parameters, tirx.SeqStmt([*prologue, body]), ir.PrimType("int32"))
     result = result.with_attr({"global_symbol": name, "s_tir": True, "tirx.noalias": True})
-    result = _TO_MACHINE_TYPES(IRModule({name: result.with_attr("target", target)}))[name]
-    return result.without_attr("target")
+    module = IRModule({name: result.with_attr("target", target)})
+    result = tirx.transform.LowerIntrin()(module)[name].without_attr("target")
+    return _without_bfloat16(values.sealed(result))  # again, for the formulas of erf and the like
+
+
+def statements(statement: tirx.Stmt) -> Iterator[tirx.Stmt]:
+    if isinstance(statement, tirx.SeqStmt):
+        for part in statement.seq:
+            yield from statements(part)
+    else:
+        yield statement
+
+
+def _without_bfloat16(function: PrimFunc) -> PrimFunc:
+    """It becomes its bits. TVM's passes for this skip roundings, and turn some NaNs into zeros."""
+    if '"dtype":"bfloat16"' not in ir.save_json(function):
+        return function
+
+    def stored(value: Expr) -> Expr:
+        bits = values.with_names(bfloat16_bits, value.astype("float32"))
+        return tirx.reinterpret("bfloat16", bits)
+
+    def cast(x: tirx.Cast) -> Expr:
+        value, dtype = x.value, values.element_type(x)
+        if values.element_type(value) == "bfloat16":
+            value = widen(tirx.reinterpret("uint16", value), "bfloat16")
+        return stored(value) if dtype == "bfloat16" else value.astype(dtype)
+
+    def constant(x: tirx.FloatImm) -> Expr:
+        return stored(tirx.const(x.value, "float32")) if str(x.ty.dtype) == "bfloat16" else x
+
+    body = tvm_ffi.structural_map(function.body, [(tirx.Cast, cast), (tirx.FloatImm, constant)])
+    return values.with_type_replaced(function.with_body(body), "bfloat16", "uint16")
 
 
 def _scheduled(function: PrimFunc, serial_axes: int) -> IRModule:
@@ -100,4 +132,5 @@ def _is_cheap(body: tirx.Stmt) -> bool:
     loads: list[Expr] = []
     calls: list[Expr] = []
     tvm_ffi.structural_walk(body, [(ir.TensorLoad, loads.append), (ir.Call, calls.append)])
-    return len(loads) <= _MOST_INLINED_LOADS and len(calls) <= _MOST_INLINED_CALLS
+    functions = [call for call in calls if values.operation_name(call) is None]
+    return len(loads) <= _MOST_INLINED_LOADS and len(functions) <= _MOST_INLINED_CALLS

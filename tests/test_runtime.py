@@ -140,7 +140,7 @@ def left_padded(feeds):
 MISTAKES = [
     (left_padded, "row 1 has a token after padding.*pad on the right"),
     (lambda f: with_token(f, 320), "token id or index 320 is outside a table of 320 rows"),
-    (lambda f: with_token(f, -(2**63)), "outside (a table|the 32 bits)"),
+    (lambda f: with_token(f, -(2**63)), "outside a table"),
     (lambda f: {"attention_mask": np.ones((2, CAPACITY + 1), np.int64)}, "The cache is full"),
     (lambda f: {"attention_mask": np.ones((2, 39), np.int64)}, "less than the number of new"),
     (lambda f: {"attention_mask": np.zeros((2, 43), np.int64)}, "has no tokens"),

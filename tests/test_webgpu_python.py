@@ -63,7 +63,7 @@ def test_bad_tensors_on_the_device_are_named(llama, default_device):
         ({key: cache, value: cache}, "share a buffer"),
         ({key: other.to_device(feeds[key])}, "on another device"),
         ({key: model.to_device(feeds[key].astype(np.float16))}, "is float16"),
-        ({"input_ids": np.array([[2**32 + 1]])}, "4294967297, outside the 32 bits"),
+        ({"input_ids": np.array([[2**32 + 1]])}, "is outside a table"),
     ]:
         with pytest.raises(GqaError, match=message):
             model.run(None, feeds | changes, inplace=True)

@@ -11,7 +11,7 @@ from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import Context, Value
 from gqa_compiler.frontend.registry import converts
 from gqa_compiler.frontend.sizes import sizes_of
-from gqa_compiler.frontend.standard import aligned, cast, hidden, widened
+from gqa_compiler.frontend.standard import aligned, cast, widened
 from gqa_compiler.shapes import dtype_of, expression, truth
 
 
@@ -28,11 +28,7 @@ def refuse_zero_divisor(context: Context, node: ir.Node) -> None:
 
 
 def _float_operands(context: Context, node: ir.Node) -> list[Expr]:
-    """TVM refuses a literal divisor of zero, even a float."""
-    known = context.value(node, 1)
-    has_zero = isinstance(known, np.ndarray) and not known.all()
-    divisor = hidden(context, np.asarray(known)) if has_zero else context.tensor(node, 1)
-    return aligned(context, [context.tensor(node, 0), divisor])
+    return aligned(context, [context.tensor(node, 0), context.tensor(node, 1)])
 
 
 def _integer_operands(context: Context, node: ir.Node) -> list[Expr]:

@@ -9,6 +9,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import Context, Value
+from gqa_compiler.frontend.reductions import mean
 from gqa_compiler.frontend.registry import MICROSOFT, converts, interface_faults
 from gqa_compiler.frontend.standard import broadcast_onto, cast, widened
 from gqa_compiler.shapes import dtype_of, shape_of
@@ -57,9 +58,9 @@ def _normalized(
     """The result, the mean and the inverse deviation."""
     op, rank = relax.op, len(shape_of(data))
     axes = list(range(np.lib.array_utils.normalize_axis_index(axis, rank), rank))
-    mean = context.emit(op.mean(data, axes, keepdims=True))
-    centred = context.emit(op.subtract(data, mean))
-    variance = op.mean(op.multiply(centred, centred), axes, keepdims=True)
+    centre = mean(context, data, axes, keeps_axes=True)
+    centred = context.emit(op.subtract(data, centre))
+    variance = mean(context, context.emit(op.multiply(centred, centred)), axes, keeps_axes=True)
     inverse = context.emit(op.rsqrt(op.add(variance, relax.const(epsilon, dtype_of(data)))))
     result = context.emit(op.multiply(op.multiply(centred, inverse), _like(context, data, weight)))
-    return _plus(context, result, shift), mean, inverse
+    return _plus(context, result, shift), centre, inverse

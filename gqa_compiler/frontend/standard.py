@@ -10,6 +10,7 @@ import onnx_ir as ir
 from tvm import relax, te, tirx
 from tvm.ir import Expr, GenericConst
 
+from gqa_compiler.elementwise import rounded
 from gqa_compiler.errors import GqaError
 from gqa_compiler.frontend.context import INLINE_ELEMENTS, Context, Value
 from gqa_compiler.frontend.declarations import numpy_name
@@ -17,7 +18,7 @@ from gqa_compiler.frontend.folding import converted, factor_count
 from gqa_compiler.frontend.registry import converts
 from gqa_compiler.frontend.reshaping import broadcast_shape, expanded
 from gqa_compiler.shapes import dtype_of, expression, provably_equal, shape_of
-from gqa_compiler.weights import Array
+from gqa_compiler.values import HALVES
 
 _UNARY = {
     "Ceil": relax.op.ceil, "Cos": relax.op.cos, "Exp": relax.op.exp, "Floor": relax.op.floor,
@@ -87,8 +88,6 @@ def cast(context: Context, data: Expr, dtype: str) -> Expr:
         return context.materialized(converted(data.value.numpy(), dtype))
     if "float" in dtype_of(data) and "int" in dtype:
         return _truncated(context, widened(context, data), dtype)
-    if "bfloat16" in (dtype, dtype_of(data)) and "float32" not in (dtype, dtype_of(data)):
-        data = cast(context, data, "float32")  # TVM converts it only to and from this
     return context.emit(relax.op.astype(data, dtype))
 
 
@@ -116,7 +115,7 @@ def widened(context: Context, data: Expr) -> Expr:
 @converts("Cast")
 def _cast(context: Context, node: ir.Node) -> Value:
     dtype = numpy_name(ir.DataType(node.attributes["to"].as_int()))
-    return cast(context, context.tensor(node, 0), dtype)
+    return _cast_input(context, node, dtype)
 
 
 @converts("CastLike")
@@ -124,7 +123,20 @@ def _cast_like(context: Context, node: ir.Node) -> Value:
     dtype, data = dtype_of(context.tensor(node, 1)), context.value(node, 0)
     if isinstance(data, np.ndarray) and "float8" not in dtype + data.dtype.name:
         return converted(data, dtype)
-    return cast(context, context.tensor(node, 0), dtype)
+    return _cast_input(context, node, dtype)
+
+
+def _cast_input(context: Context, node: ir.Node, dtype: str) -> Expr:
+    """As in ONNX Runtime, a cast to 16 bits surely rounds only if another cast reads it."""
+    data, source = context.tensor(node, 0), node.inputs[0]
+    before = source.producer() if source is not None else None
+    is_narrowed = (
+        before is not None
+        and before.op_type in ("Cast", "CastLike")
+        and dtype_of(data) in HALVES
+        and dtype_of(data) not in (dtype, context.dtype(before, 0))
+    )
+    return cast(context, context.emit(rounded(data)) if is_narrowed else data, dtype)
 
 
 def aligned(context: Context, tensors: Sequence[Expr], own_axes: int = 0) -> list[Expr]:
@@ -152,30 +164,17 @@ def _equal(context: Context, node: ir.Node) -> Value:
     return relax.op.equal(*operands)
 
 
-def hidden(context: Context, constant: Array) -> Expr:
-    """As a weight, whose value TVM cannot see."""
-    return context.call(context.weights.add(constant), [], constant.shape, constant.dtype.name)
-
-
 @converts("Max", "Min")
 def _extreme(context: Context, node: ir.Node) -> Value:
     pick = relax.op.maximum if node.op_type == "Max" else relax.op.minimum
-    tensors = aligned(context, _inputs(context, node))
-    result = functools.reduce(pick, tensors)
-    for tensor in tensors:
-        if "float" in dtype_of(tensor):  # TVM's comparison would drop a NaN
-            result = relax.op.where(relax.op.isnan(widened(context, tensor)), tensor, result)
-    return result
+    return functools.reduce(pick, aligned(context, _inputs(context, node)))
 
 
 @converts("Pow")
 def _pow(context: Context, node: ir.Node) -> Value:
     (base, exponent), known = aligned(context, _inputs(context, node)), context.value(node, 1)
-    if isinstance(known, np.ndarray) and known.size == 1:
-        if factors := factor_count(len(shape_of(base)), known):
-            return functools.reduce(relax.op.multiply, [base] * factors)
-        # TVM prints a warning for each literal exponent from 3 up.
-        exponent = hidden(context, known)
+    if isinstance(known, np.ndarray) and (factors := factor_count(len(shape_of(base)), known)):
+        return functools.reduce(relax.op.multiply, [base] * factors)
     wide = dtype_of(widened(context, base)) if "float" in dtype_of(base) else "float64"
     power = relax.op.power(cast(context, base, wide), cast(context, exponent, wide))
     return cast(context, context.emit(power), dtype_of(base))

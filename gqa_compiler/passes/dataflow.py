@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from tvm import IRModule, ir, relax
+from tvm import IRModule, ir, relax, tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler import ops
@@ -49,6 +49,9 @@ class Dataflow:
 
     def compute(self, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr) -> Var:
         return self.emit(computed(self._builder, shape, element, *tensors))
+
+    def add_function(self, function: tirx.PrimFunc, name: str) -> ir.GlobalVar:
+        return self._builder.add_func(function, name)
 
     def rewritten(self, rewrite: Callable[[Var, Expr], Expr | None]) -> IRModule:
         """Replaces the values for which `rewrite` returns another, and drops what is unused."""

@@ -92,6 +92,15 @@ def _region(flow: Dataflow, order: dict[Var, int], root: Var) -> tuple[set[Var],
     return region, products
 
 
+def _as_stored(flow: Dataflow, tensor: Expr) -> Expr:
+    """A kernel widens its operands itself."""
+    value = flow.values.get(tensor)
+    if value is None or ops.operator_name(value) != "relax.astype":
+        return tensor
+    is_widening = dtype_of(tensor) == "float32" and dtype_of(value.args[0]) in FLOAT_TYPES
+    return value.args[0] if is_widening else tensor
+
+
 def _fused_call(flow: Dataflow, root: Var, region: set[Var], products: list[Var]) -> Expr:
     product_index = {variable: i for i, variable in enumerate(products)}
     operands: dict[Expr, int] = {}
@@ -103,8 +112,9 @@ def _fused_call(flow: Dataflow, root: Var, region: set[Var], products: list[Var]
             value = flow.values[tensor]
             return (_FUNCTIONS[str(value.op.name)], *map(formula, value.args))
         if _is_scalar(tensor):
-            return ("constant", float(tensor.value.numpy().item()))
-        return ("operand", operands.setdefault(tensor, len(operands)))
+            # As text, because 0.0 equals -0.0, and equal formulas share a kernel.
+            return ("constant", repr(float(tensor.value.numpy().item())))
+        return ("operand", operands.setdefault(_as_stored(flow, tensor), len(operands)))
 
     linear, whole = flow.op(products[0]), formula(root)
     assert isinstance(linear, ops.Linear | ops.QuantizedLinear)

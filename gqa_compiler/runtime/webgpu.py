@@ -59,6 +59,14 @@ class WebGpuModel(GpuModel):
             self._weights = self._upload_weights() if program["weights"] else []
         self.adapter = "{device}, {backend_type}".format_map(self.gpu.device.adapter.info)
 
+    def _exact(self, array: NDArray[Any], what: str) -> NDArray[Any]:
+        """The shaders of format 1 would clamp a large integer."""
+        if self.manifest.format_version == 1 and array.dtype.kind in "iu" and array.itemsize == 8:
+            beyond = array[array != array.astype(np.int32)]
+            if beyond.size:
+                raise GqaError(f"{what} holds {beyond[0]}, outside this artifact's 32 bits.")
+        return array
+
     def _upload_weights(self) -> list[Any]:
         gpu, manifest, ranges = self.gpu, self.manifest, self._program["weights"]
         buffers, start = [gpu.storage(size, "A weight") for _, size in ranges], 0
@@ -96,7 +104,7 @@ class WebGpuModel(GpuModel):
         tensor = self.new_cache(array.shape, array.dtype.name)
         array = np.ascontiguousarray(array, tensors.numpy_dtype(tensor.dtype))  # in our byte order
         with device_errors():
-            self.gpu.write(tensor.buffer, _narrow_enough(array, "The array"))
+            self.gpu.write(tensor.buffer, self._exact(array, "The array"))
         return tensor
 
     def enqueue(self, feeds: Mapping[str, Any], *, inplace: bool = False) -> list[GpuTensor]:
@@ -201,7 +209,7 @@ class WebGpuModel(GpuModel):
             return None
         what = f"Input {self._names[index]!r}"
         buffer = self._pooled("input", index, value.nbytes, what)
-        self.gpu.write(buffer, _narrow_enough(value, what))
+        self.gpu.write(buffer, self._exact(value, what))
         return buffer
 
     def _pooled(self, place: str, index: int, size: int, what: str) -> Any:
@@ -226,11 +234,3 @@ def _error(message: str, values: Sequence[int]) -> GqaError:
     for value in values:
         message = message.replace("{}", str(value), 1)
     return GqaError(message)
-
-
-def _narrow_enough(array: NDArray[Any], what: str) -> NDArray[Any]:
-    if array.dtype.kind in "iu" and array.itemsize == 8:
-        beyond = array[array != array.astype(np.int32)]
-        if beyond.size:
-            raise GqaError(f"{what} holds {beyond[0]}, outside the 32 bits of WebGPU's integers.")
-    return array

@@ -36,6 +36,7 @@ class Backend(Protocol):
     panel: int  # columns in a panel of packed weights
     quantized_panel: int  # and of quantized ones
     most_shard_bytes: int | None  # in one file of weights
+    multiplies_halves: bool  # a product with 16-bit weights needs its input in their type
 
     def kernel(self, op: ops.Op) -> list[PrimFunc]:
         """The function that a call runs, then the functions that it calls."""

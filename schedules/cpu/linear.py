@@ -66,7 +66,7 @@ class LinearKernel:
 
     def __init__(self, op: Product, machine: Machine, knobs: LinearKnobs) -> None:
         self.op, self.knobs, self.simd = op, knobs, Simd(machine.lanes)
-        self.x = Memory.parameter("x", op.dtype)
+        self.x = Memory.parameter("x", op.input_dtype)
         self.weights = [Memory.parameter("weights", op.weight_dtype) for _ in range(op.products)]
         self.operands = [Memory.parameter("operand", dtype) for dtype, _ in op.operands]
         self.rows = size_parameter("rows")
@@ -90,7 +90,7 @@ class LinearKernel:
 
     def prepare_input(self) -> None:
         """Widens it once, rather than at each broadcast."""
-        if self.op.dtype == "float32":
+        if self.op.input_dtype == "float32":
             return
         depth = self.op.depth
         narrow, self.x = self.x, host.heap(self.rows * depth)

@@ -15,9 +15,9 @@ from tvm.tirx.script import builder as T
 
 from gqa_compiler.schedules.emit import Memory, i64
 from gqa_compiler.schedules.gpu.launch import Argument, Launcher, host_function
-from gqa_compiler.schedules.gpu.nest import Nest, statements
+from gqa_compiler.schedules.gpu.nest import Nest
 from gqa_compiler.schedules.gpu.reductions import run_nest
-from gqa_compiler.schedules.loops import lowered_loops
+from gqa_compiler.schedules.loops import lowered_loops, statements
 from gqa_compiler.schedules.services import heap
 
 
@@ -55,7 +55,7 @@ def generic_kernels(
 
 
 def _host_parameter(parameter: Var) -> Argument:
-    """The host only passes addresses on, and LLVM knows no bfloat16."""
+    """The host only passes addresses on."""
     if isinstance(parameter.ty, ir.PointerType):
         return Memory.parameter(parameter.name, "uint8")
     return T.arg(parameter.name, parameter)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tvm import tirx
@@ -14,14 +14,6 @@ from gqa_compiler.schedules.gpu import threads as device
 from gqa_compiler.schedules.gpu.launch import Argument, Launcher
 
 _THREADS = 128
-
-
-def statements(statement: tirx.Stmt) -> Iterator[tirx.Stmt]:
-    if isinstance(statement, tirx.SeqStmt):
-        for part in statement.seq:
-            yield from statements(part)
-    else:
-        yield statement
 
 
 @dataclass(frozen=True)

@@ -3,103 +3,104 @@
 from __future__ import annotations
 
 import functools
-import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tvm_ffi
-from tvm import ir, tirx
+from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
 from gqa_compiler.schedules.emit import branch, i64, let, loop, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.launch import Launcher
-from gqa_compiler.schedules.gpu.nest import Nest, by_threads, statements
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers
+from gqa_compiler.schedules.gpu.nest import Nest, by_threads
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32
+from gqa_compiler.schedules.loops import statements
+from gqa_compiler.schedules.reductions import (
+    LEAST_TERMS,
+    Reduction,
+    long_reduction,
+    with_reductions,
+)
 from gqa_compiler.shapes import symbols_in
+from gqa_compiler.values import operation
 
 _THREADS = 256
-_LEAST_TERMS = 32
 _MOST_RESULTS_PER_TERM = 32  # beyond that, a thread for each result fills the GPU
 _TYPES = ("float32", "float64", "int32", "int64")
 
 
 @dataclass(frozen=True)
-class _Reduction:
-    """Its indices, perhaps a first value, then loops around `result = combine(result, term)`."""
+class _WholeNest:
+    """Its indices, perhaps a first value, then one reduction."""
 
     indices: list[tirx.Bind]
     first: Expr
-    loops: list[tirx.For]
-    store: tirx.BufferStore
-
-    @property
-    def terms(self) -> Expr:
-        return functools.reduce(operator.mul, (i64(own.extent) for own in self.loops))
+    reduction: Reduction
 
 
-def _reduction_in(nest: Nest) -> _Reduction | None:
-    *before, store = statements(nest.body)
-    loops = []
-    while isinstance(store, tirx.For):
-        loops.append(store)
-        store = store.body
-    if not (loops and isinstance(store, tirx.BufferStore)):
+def _whole(nest: Nest) -> _WholeNest | None:
+    *before, last = statements(nest.body)
+    if (found := long_reduction(last)) is None or found.indices or found.dtype not in _TYPES:
         return None
-    result, value = tirx.BufferLoad(store.buffer, store.indices), store.value
-    if not (
-        isinstance(value, tirx.Add | tirx.Max | tirx.Min)
-        and str(value.ty.dtype) in _TYPES
-        and tvm_ffi.structural_equal(value.a, result)
-    ):
-        return None
-    if before and isinstance(last := before[-1], tirx.BufferStore):
-        if not tvm_ffi.structural_equal(tirx.BufferLoad(last.buffer, last.indices), result):
+    first = found.result
+    if before and isinstance(start := before[-1], tirx.BufferStore):
+        if not tvm_ffi.structural_equal(tirx.BufferLoad(start.buffer, start.indices), first):
             return None
-        result = before.pop().value
-    loads: list[ir.TensorLoad] = []
-    tvm_ffi.structural_walk(value.b, [(ir.TensorLoad, loads.append)])
-    sizes = {symbol for own in loops for symbol in symbols_in(own.extent)}
-    place = {symbol for index in store.indices for symbol in symbols_in(index)}
-    is_regular = (
-        all(isinstance(statement, tirx.Bind) for statement in before)
-        and sizes <= set(nest.parameters)
-        and place.isdisjoint(own.loop_var for own in loops)
-        and not any(load.source.same_as(store.buffer) for load in loads)
-    )
-    return _Reduction(before, result, loops, store) if is_regular else None
+        first = before.pop().value
+    sizes = {symbol for own in found.loops for symbol in symbols_in(own.extent)}
+    is_regular = all(isinstance(x, tirx.Bind) for x in before) and sizes <= set(nest.parameters)
+    return _WholeNest(before, first, found) if is_regular else None
 
 
 def run_nest(launch: Launcher, nest: Nest) -> None:
-    found = _reduction_in(nest)
-    if found is None or (isinstance(found.terms, tirx.IntImm) and found.terms.value < _LEAST_TERMS):
-        by_threads(launch, nest)
+    accurate = replace(nest, statement=with_reductions(nest.statement, _compensated))
+    if (whole := _whole(nest)) is None:
+        by_threads(launch, accurate)
         return
-    body = functools.partial(_reduce, nest, found)
+    body, terms = functools.partial(_reduce, nest, whole), whole.reduction.terms
     kernel = threads.kernel(f"{nest.name}_by_blocks", _THREADS, body)
+    kernel = kernel.with_body(with_reductions(kernel.body, _compensated))
     branch(
-        tirx.all(found.terms >= _LEAST_TERMS, nest.count <= found.terms * _MOST_RESULTS_PER_TERM),
+        tirx.all(terms >= LEAST_TERMS, nest.count <= terms * _MOST_RESULTS_PER_TERM),
         lambda: launch(kernel, [nest.count], *nest.arguments),
-        lambda: by_threads(launch, nest),
+        lambda: by_threads(launch, accurate),
     )
 
 
-def _reduce(nest: Nest, found: _Reduction) -> None:
+def _compensated(found: Reduction) -> tirx.Stmt | None:
+    """A second sum collects what rounding drops. A GPU's float64 is slow or absent."""
+    if (found.combine, found.dtype) != ("Add", "float32"):
+        return None
+    add, subtract = (functools.partial(operation, name) for name in ("Add", "Sub"))
+
+    def step(term: Expr, total: Expr, lost: Expr) -> list[Expr]:
+        new = add(total, term)
+        return [new, add(lost, add(subtract(total, new), term))]
+
+    def finish(total: Expr, lost: Expr) -> Expr:
+        is_finite = operation("EQ", subtract(lost, lost), f32(0.0))
+        return tirx.Select(is_finite, add(total, lost), total)
+
+    return found.in_registers([found.result, f32(0.0)], step, finish)
+
+
+def _reduce(nest: Nest, whole: _WholeNest) -> None:
     nest.start()
     nest.bind(i64(BLOCK[0]))
-    for index in found.indices:
+    for index in whole.indices:
         T.add_to_parent(index)
-    value, first = found.store.value, let(found.first)
-    combine, dtype = type(value), str(value.ty.dtype)
+    found, first = whole.reduction, let(whole.first)
+    combine = functools.partial(operation, found.combine)
     # A maximum or a minimum may take the first value any number of times.
-    own = Registers(1, dtype, tirx.const(0, dtype) if combine is tirx.Add else first)
+    own = Registers(1, found.dtype, tirx.const(0, found.dtype) if found.combine == "Add" else first)
     with loop(tirx.ceildiv(found.terms - i64(THREAD), _THREADS)) as turn:
         rest = let(turn * _THREADS + i64(THREAD))
         for inner in reversed(found.loops):
             index = rest if inner is found.loops[0] else rest % i64(inner.extent)
             T.Bind((index + inner.min).astype(str(inner.loop_var.ty.dtype)), var=inner.loop_var)
             rest = rest // i64(inner.extent)
-        own[0] = combine(own[0], value.b)
+        own[0] = combine(own[0], found.term)
     total = threads.across_threads(own[0], combine, _THREADS)
     with when(THREAD == 0):
-        T.buffer_store(found.store.buffer, combine(first, total), list(found.store.indices))
+        T.buffer_store(found.result.source, combine(first, total), list(found.result.indices))

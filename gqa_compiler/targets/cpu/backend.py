@@ -42,6 +42,7 @@ def search_space(arch: str, workload: Workload) -> Space:
 
 class CpuBackend:
     most_shard_bytes: int | None = None
+    multiplies_halves = False
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
         self._choose = choose

@@ -28,6 +28,7 @@ from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.artifact.manifest import ORT_LIBRARY, LibraryInfo
 from gqa_compiler.errors import GqaError, file_errors
 from gqa_compiler.fork_safe import cached_property
+from gqa_compiler.schedules.cpu.values import opened
 from gqa_compiler.system import usable_cores
 from gqa_compiler.targets.cpu import old_glibc
 from gqa_compiler.targets.cpu.processor import Processor
@@ -44,7 +45,7 @@ _INTRINSICS = {"tirx.sqrt": "llvm.sqrt", "tirx.nearbyint": "llvm.nearbyint"}
 
 def _intrinsic(call: tvm.ir.Call) -> tvm.ir.Call:
     name = _INTRINSICS.get(call.op.name)
-    return call if name is None else tirx.call_llvm_pure_intrin(call.ty, name, *call.args)
+    return opened(call) if name is None else tirx.call_llvm_pure_intrin(call.ty, name, *call.args)
 
 
 def _even_odds(branch: tirx.IfThenElse) -> tirx.IfThenElse:

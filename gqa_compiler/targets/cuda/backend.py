@@ -61,6 +61,7 @@ class CudaBackend(GpuBackend):
     panel = 1  # each column of a matrix is contiguous
     quantized_panel = PANEL
     most_shard_bytes: int | None = None
+    multiplies_halves = True  # on tensor cores
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
         super().__init__(TARGET)

@@ -21,6 +21,7 @@ from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.errors import GqaError
 from gqa_compiler.fork_safe import ProcessLock, cached_property
 from gqa_compiler.schedules.cuda.machine import Machine
+from gqa_compiler.schedules.cuda.values import opened
 
 TARGET = Target({"kind": "cuda", "arch": "sm_80", "max_threads_per_block": 1024})
 GLUE = Path(__file__).with_name("glue")
@@ -32,7 +33,7 @@ _DEVICE_KERNEL = int(tvm.ir.CallingConv.DEVICE_KERNEL_LAUNCH)
 
 def _function(call: tvm.ir.Call) -> Expr:
     name = _FUNCTIONS.get(call.op.name)
-    return call if name is None else tirx.call_pure_extern(call.ty, name, *call.args)
+    return opened(call) if name is None else tirx.call_pure_extern(call.ty, name, *call.args)
 
 
 def _division(general: Callable[..., Expr], by_power: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -45,15 +46,7 @@ def _division(general: Callable[..., Expr], by_power: Callable[..., Expr]) -> Ca
     return lowered
 
 
-def _remainder(x: tirx.Mod) -> Expr:
-    """CUDA has none of float16."""
-    if str(x.ty.dtype) != "float16":
-        return x
-    return tirx.Mod(x.a.astype("float32"), x.b.astype("float32")).astype("float16")
-
-
 _FOR_CUDA = [
-    (tirx.Mod, _remainder),
     (tirx.FloorDiv, _division(tirx.Div, lambda a, b: a >> b.bit_length() - 1)),
     (tirx.FloorMod, _division(tirx.Mod, lambda a, b: a & b - 1)),
     (tvm.ir.Call, _function),

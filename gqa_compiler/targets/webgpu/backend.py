@@ -54,6 +54,7 @@ class WebGpuBackend(GpuBackend):
 
     panel = quantized_panel = PANEL
     most_shard_bytes: int | None = 25 << 20  # what static hosts take, and a browser can check
+    multiplies_halves = False
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
         super().__init__(Target("webgpu"))

@@ -88,6 +88,9 @@ class Operands:
         at = let(row * op.width + column)
         runs = {("product", i): [let(x) for x in values] for i, values in enumerate(sums)}
         for i, (other, (_, per_row)) in enumerate(zip(self.others, op.operands, strict=True)):
+            if op.row_factors and other is self.others[-1]:
+                runs["operand", i] = memory.load(other + row, 1) * span
+                continue
             start = at if per_row else expert * op.width + column
             runs["operand", i] = memory.load(other + start, span)
         leaves: list[dict[Formula, Expr]] = [

@@ -35,7 +35,7 @@ class Operands:
     def declare(op: Product) -> Operands:
         return Operands(
             op,
-            Memory.parameter("x", op.dtype),
+            Memory.parameter("x", op.input_dtype),
             [Matrix.parameter(op.depth, op.dtype, form_of(op)) for _ in range(op.products)],
             [Memory.parameter("operand", dtype) for dtype, _ in op.operands],
             size_parameter("rows"),

@@ -2,7 +2,7 @@
 
 import { fail, quoted } from "./errors.js";
 import { roundUp, STORAGE } from "./gpu.js";
-import { byteCount, checkData, checkNarrowEnough } from "./tensor.js";
+import { byteCount, checkData } from "./tensor.js";
 
 export class Requests {
   #gpu;
@@ -116,7 +116,7 @@ export class Requests {
     return isKnown ? known : this.#given(tensor, info);
   }
 
-  #given(tensor, { what, dtype, shape, is_bound }) {
+  #given(tensor, { what, dtype, shape }) {
     const { type, dims, location = "cpu" } = tensor ?? {};
     if (!dims)
       fail(`${what} is no tensor. Use new Tensor(type, data, dims) or Tensor.fromGpuBuffer.`);
@@ -125,7 +125,6 @@ export class Requests {
     if (dims.length !== shape.length) fail(`${what} has rank ${dims.length}, not ${shape.length}.`);
     if (location !== "gpu-buffer") {
       checkData(tensor, what);
-      if (is_bound) checkNarrowEnough(tensor, what);
       return { tensor, what, type, dims, data: tensor.data, buffer: null };
     }
     const buffer = tensor.gpuBuffer;

@@ -7,7 +7,7 @@ import { Files } from "./files.js";
 import { Gpu, requestDevice } from "./gpu.js";
 import { Requests } from "./requests.js";
 import { Submitter } from "./submitter.js";
-import { byteCount, checkData, checkNarrowEnough, Tensor } from "./tensor.js";
+import { byteCount, checkData, Tensor } from "./tensor.js";
 
 export class InferenceSession {
   #gpu;
@@ -127,7 +127,6 @@ export class InferenceSession {
   async toDevice(tensor) {
     const { type, dims, data } = tensor ?? {};
     checkData({ type, dims, data }, "The tensor");
-    checkNarrowEnough({ type, data }, "The tensor");
     return this.#created(type, dims, "The tensor", data);
   }
 

@@ -41,16 +41,6 @@ export function checkData({ type, dims, data }, what) {
   }
 }
 
-export function checkNarrowEnough({ type, data }, what) {
-  if (data.BYTES_PER_ELEMENT !== 8) return;
-  const words = new Int32Array(data.buffer, data.byteOffset, 2 * data.length);
-  for (let i = 0; i < words.length; i += 2) {
-    if (words[i + 1] !== words[i] >> 31 || (type === "uint64" && words[i] < 0)) {
-      fail(`${what} holds ${data[i / 2]}, outside the 32 bits of WebGPU's integers.`);
-    }
-  }
-}
-
 function typedArray(type, list) {
   const Typed = ARRAYS[type] ?? fail(`The tensor has the unknown type ${type}.`);
   if (type.includes("float")) {

@@ -91,12 +91,8 @@ class Array:
             for i in range(0, lanes, cell.lanes):
                 part = f"{value}.{'xyzw'[i : i + cell.lanes]}"
                 yield from self.store(at + i, part, cell.lanes, let)
-        elif self._direct:
+        elif self._direct or cell.bits == 64:
             yield f"{target} = {value};"
-        elif cell.bits == 64:
-            value = let(value)
-            high = f"u32({value} >> 31u)" if cell.is_signed else "0u"
-            yield f"{target} = vec2(u32({value}), {high});"
         elif not self._atomic:
             yield f"{target} = {dialect.packed(value, cell)};"
         else:  # other threads may be writing the rest of the word
@@ -118,10 +114,7 @@ class Array:
             stored = f"{vector('u32', self._words)}({words})"
         elif self._atomic:
             stored = f"atomicLoad(&{stored})"
-        if cell.bits < 64:
-            return self._dialect.unpacked(stored, cell)
-        number = self._dialect.call("saturated", 1, f"vec2<i32>({stored})")
-        return number if cell.is_signed else f"u32({number})"
+        return stored if cell.bits == 64 else self._dialect.unpacked(stored, cell)
 
 
 @dataclass(frozen=True)

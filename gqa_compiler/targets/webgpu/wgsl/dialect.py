@@ -9,16 +9,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gqa_compiler.errors import GqaError
+from gqa_compiler.targets.webgpu.wgsl import pairs
 
 _BITS = {"bool": 8, "float16": 16, "float32": 32} | {
     f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
 
 # Each is written out once for every width that uses it. F, I and U stand for its vector types.
-_FUNCTIONS = {
+_FUNCTIONS = pairs.FUNCTIONS | {
     # A constant expression may not be infinite, and a call is never constant.
     "from_bits": "(x: U) -> F { return bitcast<F>(x); }",
     "is_nan": "(x: F) -> B { return (bitcast<U>(x) & U(0x7fffffffu)) > U(0x7f800000u); }",
+    "are_numbers": "(a: F, b: F) -> B { return !(is_nan#(a) | is_nan#(b)); }",
+    # WGSL lets a driver simplify floats as if they were real numbers. It cannot know that these
+    # bits are 0, so it learns nothing about an operand, not even that it equals the other one.
+    "hide_left": "(x: F) -> F { return bitcast<F>(bitcast<U>(x) ^ U(sizes.blocks >> 31u)); }",
+    "hide_right": "(x: F) -> F { return bitcast<F>(bitcast<U>(x) ^ U(sizes.blocks_x >> 31u)); }",
     "floor_divide": """(a: I, b: I) -> I {
   let q = a / b;
   return q - I((q * b != a) & ((a < I(0)) != (b < I(0))));
@@ -30,13 +36,24 @@ _FUNCTIONS = {
   let rounded = (b + U(0xfffu) + ((b >> U(13u)) & U(1u))) & U(0xffffe000u);
   return select(bitcast<F>(rounded), x, is_nan#(x));
 }""",
+    # Also with float16's range, for a value that is never stored as one.
+    "nearest_half": """(x: F) -> F {
+  let size = select(round_to_half#(abs(x)), round(abs(x) * 0x1p24f) * 0x1p-24f, abs(x) < F(0x1p-14f));
+  let bits = select(bitcast<U>(size), U(0x7f800000u), abs(x) >= F(65520));
+  return select(bitcast<F>(bits | (bitcast<U>(x) & U(0x80000000u))), x, is_nan#(x));
+}""",  # noqa: E501
     # The builtin leaves a base that is not positive undefined.
     "power": """(x: F, y: F) -> F {
-  let of_zero = select(F(0), from_bits#(U(0x7f800000u)), y < F(0));
-  let size = select(pow(abs(x), y), of_zero, x == F(0));
-  let signed = select(select(size, -size, y % F(2) != F(0)), from_bits#(U(0x7fc00000u)), y != floor(y));
-  return select(select(size, signed, x < F(0)), F(1), y == F(0));
-}""",  # noqa: E501
+  let nan = from_bits#(U(0x7fc00000u));
+  let infinity = from_bits#(U(0x7f800000u));
+  let of_zero = select(F(0), infinity, y < F(0));
+  let size = select(select(pow(abs(x), y), of_zero, x == F(0)), F(1), abs(x) == F(1));
+  let is_odd = (y == floor(y)) & (y * 0.5 != floor(y * 0.5));
+  let signed = select(size, -size, is_odd & (bitcast<I>(x) < I(0)));
+  let has_none = !are_numbers#(x, y) | ((x < F(0)) & (x > -infinity) & (y != floor(y)));
+  let is_one = (bitcast<U>(x) == U(0x3f800000u)) | ((bitcast<U>(y) << U(1u)) == U(0u));
+  return select(select(signed, nan, has_none), F(1), is_one);
+}""",
     "remainder": """(x: F, y: F) -> F {
   return select(x % y, x, abs(x) < abs(y));
 }""",
@@ -51,9 +68,6 @@ _FUNCTIONS = {
     "cosine": "(x: F) -> F { return cos(within_a_turn#(x)); }",
     "log1p": "(x: F) -> F { return select(log(1 + x), x - x * x / 2, abs(x) < F(1e-3)); }",
     "log10": "(x: F) -> F { return log2(x) * 0.30102999566; }",
-    "saturated": """(x: vec2<i32>) -> i32 {
-  return select(0x7fffffff ^ (x.y >> 31u), x.x, x.y == (x.x >> 31u));
-}""",
     "unpack_halves": """(x: vec2<u32>) -> vec4<f32> {
   return vec4(unpack2x16float(x.x), unpack2x16float(x.y));
 }""",
@@ -104,7 +118,7 @@ class Kind:
 
 
 class Dialect:
-    """Every integer is held in 32 bits. Without `half`, so is a float16."""
+    """Every index is held in 32 bits. Without `half`, so is a float16."""
 
     def __init__(self, half: bool) -> None:
         self.half, self.met_half = half, False
@@ -117,11 +131,16 @@ class Dialect:
         unsigned = "bool" if kind.element == "bool" else "u32"
         return vector("i32" if kind.is_signed else unsigned, kind.lanes)
 
+    def stored(self, kind: Kind) -> str:
+        """The type of what an array takes and gives."""
+        return pairs.PAIR if kind.bits == 64 else self.type(kind)
+
     def call(self, name: str, lanes: int, *arguments: str) -> str:
         suffix = str(lanes) if lanes > 1 else ""
         if name + suffix not in self.functions:
             types = {"F": "f32", "I": "i32", "U": "u32", "B": "bool"}
             text = re.sub(r"\b[FIUB]\b", lambda m: vector(types[m[0]], lanes), _FUNCTIONS[name])
+            text = re.sub(r"\bP\b", pairs.PAIR, text)
             for needed in re.findall(r"(\w+)#", text):
                 self.call(needed, lanes)
             self.functions[name + suffix] = f"fn {name}{suffix}{text.replace('#', suffix)}"

@@ -14,7 +14,7 @@ from gqa_compiler.targets.webgpu.wgsl.arrays import Array, Local, Position
 from gqa_compiler.targets.webgpu.wgsl.dialect import Dialect, Kind, vector
 
 _OVERFLOWING = {tirx.Add: "+", tirx.Sub: "-", tirx.Mul: "*"}
-_INFIX = {
+INFIX = _OVERFLOWING | {
     tirx.Div: "/", tirx.Mod: "%", tirx.EQ: "==", tirx.NE: "!=", tirx.LT: "<", tirx.LE: "<=",
     tirx.GT: ">", tirx.GE: ">=", tirx.And: "&", tirx.Or: "|", tirx.BitwiseAnd: "&",
     tirx.BitwiseOr: "|",
@@ -68,6 +68,9 @@ class Expressions:
         self._emit(f"let {name} = {bare(value)};")
         return name
 
+    def bind(self, variable: Var, value: Expr) -> None:
+        self.names[variable] = self.let(self.text(value), variable.name)
+
     def position(self, index: Expr) -> Position:
         if isinstance(index, tirx.Ramp):
             assert int(index.stride) == 1
@@ -87,10 +90,8 @@ class Expressions:
         kind = kind_of(x)
         if form in _OVERFLOWING:
             return dialect.wrapped(self._infix(x, _OVERFLOWING[form]), kind)
-        if form is tirx.Mod and kind.is_float:
-            return self.text(tirx.fmod(x.a, x.b))
-        if form in _INFIX:
-            return self._infix(x, _INFIX[form])
+        if form in INFIX:
+            return self._infix(x, INFIX[form])
         match x:
             case tirx.IntImm() | tirx.FloatImm():
                 return dialect.constant(x.value, kind)
@@ -125,7 +126,7 @@ class Expressions:
             case tirx.Shuffle():
                 return self._shuffled(x, kind)
             case tirx.Let():
-                self.names[x.var] = self.let(self.text(x.value), x.var.name)
+                self.bind(x.var, x.value)
                 return self.text(x.body)
         return self._call(x, kind)
 

@@ -17,7 +17,8 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD
 from gqa_compiler.targets.webgpu.wgsl.arrays import GATHERED, Array, Local, Use
 from gqa_compiler.targets.webgpu.wgsl.dialect import Dialect, Kind
-from gqa_compiler.targets.webgpu.wgsl.expressions import Expressions, bare, kind_of
+from gqa_compiler.targets.webgpu.wgsl.expressions import bare, kind_of
+from gqa_compiler.targets.webgpu.wgsl.values import Values
 
 _REPORT = """fn report(code: i32, values: vec4<i32>) {
   if atomicAdd(&fault_record[0], 1) == 0 {
@@ -75,7 +76,7 @@ class _Module:
         self._depth = 1
         self._globals: list[str] = []
         self._faults: dict[int, str] = {}
-        self._x = Expressions(dialect, self._emit)
+        self._x = Values(dialect, self._emit)
         # A buffer that is declared over a parameter stands for that parameter.
         self._owners: dict[Var, Var] = {}
         self._uses: dict[Var, Use] = {}
@@ -203,7 +204,7 @@ class _Module:
             case tirx.AttrStmt():
                 self._statement(statement.body)
             case tirx.Bind():
-                x.names[statement.var] = x.let(x.text(statement.value), statement.var.name)
+                x.bind(statement.var, statement.value)
             case tirx.DeclBuffer():
                 if (owner := self._owners[statement.buffer]) in x.arrays:
                     x.arrays[statement.buffer] = x.arrays[owner]
@@ -238,12 +239,13 @@ class _Module:
             self._globals.append(f"var<workgroup> {array.name}: {cells};")
             return
         local = x.arrays[buffer] = Local(x.fresh("r"), count > 1)
-        held = self._dialect.type(use.kind)
+        held = self._dialect.stored(use.kind)
         self._emit(f"var {local.name}: {f'array<{held}, {count}>' if count > 1 else held};")
 
     def _store(self, store: tirx.BufferStore) -> None:
         x, kind = self._x, kind_of(store.value)
-        value, target = bare(x.text(store.value)), x.arrays[store.buffer]
+        value = bare(x.pair(store.value) if kind.bits == 64 else x.text(store.value))
+        target = x.arrays[store.buffer]
         exact = self._dialect.half or isinstance(store.value, tirx.Cast | ir.TensorLoad)
         if kind.element == "float16" and isinstance(target, Array) and not exact:
             value = self._dialect.converted(value, kind, kind)

@@ -1,0 +1,26 @@
+"""Opens the sealed operations on a graph's values, so that LLVM computes just what they say."""
+
+from __future__ import annotations
+
+from tvm import ir, tirx
+from tvm.ir import Expr
+
+from gqa_compiler import values
+
+
+def opened(call: ir.Call) -> Expr:
+    return values.opened(call, _apply)
+
+
+def _apply(name: str, *operands: Expr) -> Expr:
+    result = values.plain(name, *operands)
+    if "float" in (dtype := values.element_type(result)):
+        # LLVM would skip a product's rounding, by fusing it with the sum that follows.
+        fence = "llvm.arithmetic.fence"
+        return tirx.call_llvm_pure_intrin(result.ty, fence, result) if name == "Mul" else result
+    if name not in ("Add", "Sub", "Mul") or (bits := result.ty.dtype.bits) < 32:
+        return result
+    # TVM promises LLVM that these never overflow. At twice the width that is true, and LLVM
+    # narrows them again without the promise.
+    wide = (tirx.Cast(f"int{2 * bits}", tirx.Cast(f"int{bits}", x)) for x in operands)
+    return tirx.Cast(dtype, values.plain(name, *wide))
