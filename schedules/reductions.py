@@ -37,6 +37,14 @@ class Reduction:
     def dtype(self) -> str:
         return values.element_type(self.result)
 
+    def around(self, body: tirx.Stmt) -> tirx.Stmt:
+        for loop in reversed(self.loops):
+            body = tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, body)
+        return body
+
+    def stored(self, result: Expr) -> tirx.Stmt:
+        return tirx.BufferStore(self.result.source, result, self.result.indices)
+
     def in_registers(
         self,
         first: Sequence[Expr],
@@ -53,10 +61,8 @@ class Reduction:
 
         term, before = ir.Var("term", self.term.ty), [ir.Var("before", x.ty) for x in state]
         named = map(tirx.Bind, [term, *before], [self.term, *state])
-        body = tirx.SeqStmt([*self.indices, *named, *stores(step(term, *before))])
-        for loop in reversed(self.loops):
-            body = tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, body)
-        last = tirx.BufferStore(self.result.source, finish(*state), self.result.indices)
+        body = self.around(tirx.SeqStmt([*self.indices, *named, *stores(step(term, *before))]))
+        last = self.stored(finish(*state))
         return tirx.SeqStmt([tirx.AllocBuffer(registers), *stores(first), body, last])
 
 

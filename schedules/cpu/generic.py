@@ -13,9 +13,10 @@ from tvm.target import Target
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.schedules.cpu import host
+from gqa_compiler.schedules.cpu.reductions import vectorizable
 from gqa_compiler.schedules.emit import i64
 from gqa_compiler.schedules.loops import lowered_loops
-from gqa_compiler.schedules.reductions import Reduction, with_reductions
+from gqa_compiler.schedules.reductions import with_reductions
 
 _RETURN = tirx.Return(tirx.const(0, "int32"))
 
@@ -26,25 +27,7 @@ def generic_kernel(function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> Pri
     body = tvm_ffi.structural_map(
         result.body, [(tirx.For, _announced), (tirx.AllocBuffer, _on_heap)]
     )
-    return result.with_body(tirx.SeqStmt([with_reductions(body, _in_a_register), _RETURN]))
-
-
-def _in_a_register(found: Reduction) -> tirx.Stmt | None:
-    if "float" not in found.dtype:
-        return None
-    if found.combine == "Add":  # float64 adds as fast, and a float32 stops growing at 2**24 ones
-        return found.in_registers(
-            [found.result.astype("float64")],
-            lambda term, total: [tirx.Add(total, term.astype("float64"))],
-            lambda total: total.astype(found.dtype),
-        )
-    # These keep a NaN, and unlike a comparison they can be vectorised.
-    name = {"Max": "llvm.maximum", "Min": "llvm.minimum"}[found.combine]
-    return found.in_registers(
-        [found.result],
-        lambda term, extreme: [tirx.call_llvm_pure_intrin(term.ty, name, extreme, term)],
-        lambda extreme: extreme,
-    )
+    return result.with_body(tirx.SeqStmt([with_reductions(body, vectorizable), _RETURN]))
 
 
 def _announced(loop: tirx.For) -> tirx.Stmt:

@@ -6,6 +6,7 @@ from tvm import ir, tirx
 from tvm.ir import Expr
 
 from gqa_compiler import values
+from gqa_compiler.attention.arithmetic import constant_like
 
 
 def opened(call: ir.Call) -> Expr:
@@ -15,12 +16,19 @@ def opened(call: ir.Call) -> Expr:
 def _apply(name: str, *operands: Expr) -> Expr:
     result = values.plain(name, *operands)
     if "float" in (dtype := values.element_type(result)):
-        # LLVM would skip a product's rounding, by fusing it with the sum that follows.
-        fence = "llvm.arithmetic.fence"
-        return tirx.call_llvm_pure_intrin(result.ty, fence, result) if name == "Mul" else result
+        return _rounded(result) if name == "Mul" else result
     if name not in ("Add", "Sub", "Mul") or (bits := result.ty.dtype.bits) < 32:
         return result
     # TVM promises LLVM that these never overflow. At twice the width that is true, and LLVM
     # narrows them again without the promise.
     wide = (tirx.Cast(f"int{2 * bits}", tirx.Cast(f"int{bits}", x)) for x in operands)
     return tirx.Cast(dtype, values.plain(name, *wide))
+
+
+def _rounded(product: Expr) -> Expr:
+    """LLVM fuses a product with the next sum. So that is a hidden -0, which changes no number.
+
+    A fence around the product itself would keep its loop from being vectorised.
+    """
+    zero = constant_like(product, -0.0)
+    return tirx.Add(product, tirx.call_llvm_pure_intrin(zero.ty, "llvm.arithmetic.fence", zero))

@@ -103,4 +103,4 @@ def _reduce(nest: Nest, whole: _WholeNest) -> None:
         own[0] = combine(own[0], found.term)
     total = threads.across_threads(own[0], combine, _THREADS)
     with when(THREAD == 0):
-        T.buffer_store(found.result.source, combine(first, total), list(found.result.indices))
+        T.add_to_parent(found.stored(combine(first, total)))
