@@ -24,7 +24,12 @@ def computed(
     Unlike with emit_te, it may use any of the graph's symbolic sizes.
     """
     sources = [te.placeholder(tensor.ty.shape.values, dtype_of(tensor)) for tensor in tensors]
-    result = te.compute(list(map(expression, shape)), lambda *i: sealed(element(*sources, *i)))
+
+    def value(*index: Expr) -> Expr:
+        # A formula that reads no tensor makes values of sizes, and they may outgrow any index.
+        return sealed(element(*sources, *index), sizes_too=not tensors)
+
+    result = te.compute([expression(size) for size in shape], value)
     dims = [size for tensor in [*sources, result] for size in tensor.shape]
     bound = {size for size in dims if isinstance(size, Var)} | {axis.var for axis in result.op.axis}
     used = (symbol for part in [*dims, *result.op.body] for symbol in symbols_in(part))

@@ -58,7 +58,7 @@ def operands_of(x: Expr) -> list[Expr]:
     return list(x.args)[1:]
 
 
-def is_value(x: Expr) -> bool:
+def _is_value(x: Expr) -> bool:
     """Whether it depends on more than indices and sizes."""
     found: list[Expr] = []
     tvm_ffi.structural_walk(x, ((ir.TensorLoad, ir.Call), found.append))
@@ -68,9 +68,10 @@ def is_value(x: Expr) -> bool:
     )
 
 
-def sealed(root: Root) -> Root:
+def sealed(root: Root, *, sizes_too: bool = False) -> Root:
     def seal(x: Expr) -> Expr:
-        return operation(type(x).__name__, x.a, x.b) if is_value(x.a) or is_value(x.b) else x
+        is_sealed = sizes_too or _is_value(x.a) or _is_value(x.b)
+        return operation(type(x).__name__, x.a, x.b) if is_sealed else x
 
     kinds = tuple(getattr(tirx, name) for name in _SEALED)
     result: Root = tvm_ffi.structural_map(root, (kinds, seal))

@@ -146,6 +146,8 @@ def test_large_integers_come_from_floats_ranges_and_sizes(build):
     cases = {
         "y = Cast <to = 7> (x)": x.astype(np.int64),
         "size' = Shape(x) y = Mul(size', large)": np.int64([6 * 2**40]),
+        "size' = Shape(x) grown' = Mul(size', step) y = Max(grown', step)": np.int64([6 * step]),
+        "size' = Shape(x) grown' = Mul(size', step) y = Greater(grown', step)": np.array([True]),
         "y = Range(step, large, step)": np.arange(step, 2**40, step),
     }
     for case, got in outputs_of(build, "float[n] x", cases, {"x": x}, large=2**40, step=step):

@@ -97,7 +97,7 @@ class Values(Expressions):
             case tirx.Cast():
                 source = kind_of(x.value)
                 return source.is_float or source.element == "uint32" or self._is_pair(x.value)
-            case tirx.Add() | tirx.Sub() | tirx.Mul():
+            case tirx.Add() | tirx.Sub() | tirx.Mul():  # as on an index that the user gave
                 return self._is_pair(x.a) or self._is_pair(x.b)
         if choice := _choice(x):
             return any(map(self._is_pair, choice[1:]))
