@@ -58,7 +58,7 @@ class _Widener:
         if name is None:
             return None
         if op is not None:
-            if isinstance(op, ops.Product) and _is_half(variable):
+            if isinstance(op, ops.Linear | ops.QuantizedLinear) and _is_half(variable):
                 return self._instead(variable, self._product(op, value))
             if isinstance(op, ops.View) and has_twins:
                 twins = list(map(self._wide, ops.arguments_of(value)))
@@ -117,7 +117,7 @@ class _Widener:
         name = self._flow.add_function(function, name.name_hint)
         return relax.call_tir(name, self._wide(arguments), _wide_type(call.ty))
 
-    def _product(self, op: ops.Product, call: Expr) -> Expr:
+    def _product(self, op: ops.Linear | ops.QuantizedLinear, call: Expr) -> Expr:
         x, *others = ops.arguments_of(call)
         wide = replace(op, output_dtype="float32", wide_input=x in self._twins)
         return ops.call(wide, [self._twins.get(x, x), *others], _wide_type(call.ty))
