@@ -30,6 +30,7 @@ LIMITS = (
     "it must be depthwise and along one axis",
     "B must be a floating-point matrix",
     "its input must be floating-point",
+    "The WebGPU target cannot compute with float64",
     "inputs of float64 are not supported",
 )
 RIGHT, REFUSED, FAILED = "right", "refused by name", "failed"
@@ -49,7 +50,7 @@ def _outcomes(graphs, target):
         try:
             gqa_compiler.compile(model_of(whole, graphs[0].opset), f"{folder}/build", target)
         except gqa_compiler.UnsupportedModelError as error:
-            found = {int(p.name[1:].split("_")[0]): _refusal(p) for p in error.problems[::-1]}
+            found = {int(p.name[1:].split("_")[0]): _refusal(str(p)) for p in error.problems[::-1]}
             rest = [graph for graph in graphs if graph.seed not in found]
             return found | (_outcomes(rest, target) if rest else {})
         model, found = gqa_compiler.load(f"{folder}/build", threads=1), {}
@@ -62,9 +63,9 @@ def _outcomes(graphs, target):
     return {graph.seed: (RIGHT, "") for graph in graphs} | found
 
 
-def _refusal(problem):
-    limit = next((limit for limit in LIMITS if limit in problem.reason), None)
-    return (REFUSED, limit) if limit else (FAILED, str(problem))
+def _refusal(message):
+    limit = next((limit for limit in LIMITS if limit in message), None)
+    return (REFUSED, limit) if limit else (FAILED, message)
 
 
 class Sweep:
@@ -95,9 +96,9 @@ class Sweep:
         except Exception as error:
             reason = "".join(traceback.format_exception_only(error)).strip()[-400:]
         if len(graphs) == 1:
-            return [(graphs[0], FAILED, reason)]
+            return [(graphs[0], *_refusal(reason))]
         halves = self._split(graphs[::2]) + self._split(graphs[1::2])
-        if all(verdict != FAILED for _, verdict, _ in halves):
+        if all(verdict == RIGHT for _, verdict, _ in halves):
             return [(graph, FAILED, f"only among others: {reason}") for graph in graphs]
         return halves
 

@@ -143,7 +143,6 @@ def _power(g, operator, x):
     exponent = g.fresh(dtype, axes, lambda shape, _: g.rng.choice(choices, shape))
     require(not has_computed_zero(x))
     if not is_float(x.dtype):  # through float64, and undefined where it does not fit
-        require("float64" in g.types)
         powers = [a.astype(float) ** b for a, b in zip(x.values, exponent.values, strict=True)]
         require(all((abs(y) < min(np.iinfo(x.dtype).max, 2**53)).all() for y in powers))
     g.add(operator, x, exponent)
