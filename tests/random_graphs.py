@@ -479,8 +479,9 @@ def _quantization(g, operator, x):
     dtype = x.dtype if is_float(x.dtype) else g.pick(floats)
     scale = g.fresh(dtype, axes, lambda shape, _: g.rng.choice([0.25, 1, 3, 0.1], shape))
     zero = g.operand(codes, axes) if codes != "int32" and g.chance(0.8) else None
-    # ONNX Runtime's blocks pass through an int32 before they saturate.
-    require(not options.get("block_size") or (x.within(1e8) and not x.has(lambda v: v * 0 != 0)))
+    # The reference evaluator and ONNX Runtime's blocks pass through an int32 before they saturate.
+    if quantizes and (options.get("block_size") or x.dtype == "int32"):
+        require(x.within(1e8) and not x.has(lambda values: ~np.isfinite(values)))
     g.add(operator, x, scale, zero, **options)
 
 
