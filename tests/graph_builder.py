@@ -32,6 +32,8 @@ ABSOLUTE = GATES | {"Cos", "Erf", "Log", "Sigmoid", "Sin", "Softmax", "Tanh"}
 ROUNDED = SUMS | ABSOLUTE | {"Div", "Exp", "Pow", "Reciprocal", "Sqrt"}
 # A few samples cannot show how far these move.
 NEED_EXACT_OPERANDS = {"DynamicQuantizeLinear", "Equal", "Mod", "NonZero", "TopK"}
+# ONNX Runtime passes float32 between these, so a float16 may overflow on the way.
+STAY_WIDE = {"Add", "Div", "Exp", "Log", "Mul", "Pow", "ReduceMean", "ReduceSum", "Sqrt", "Sub"}
 ULPS = 8
 _SINGLE_STEP = 2.0**-23  # Approximations and norms may work in float32, whatever their type.
 
@@ -198,7 +200,9 @@ class Graph:
         given = [x.name if x else "" for x in inputs]
         node = helper.make_node(op_type, given, names, names[0], domain=domain, **lists)
         operands = list(dict.fromkeys(filter(None, inputs)))
-        require(not any(x.overflows for x in operands))
+        for x in (x for x in operands if x.overflows):
+            producer = next(other for other in self.nodes if x.name in other.output)
+            require({op_type, producer.op_type} <= STAY_WIDE)
         dtypes = self._output_types(node, operands)
         require(set(dtypes) <= set(self.types))
         compute = _evaluator(node, operands, self.opset, by_reference)

@@ -36,10 +36,7 @@ def test_a_float_that_does_not_fit_becomes_what_onnx_runtime_gives_on_x86(build)
     ]
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    ["int32", pytest.param("int64", marks=pytest.mark.targets("cpu", "cuda"))],
-)
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_integers_at_their_limits(build, dtype):
     low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     x = np.array([[low, low, low], [high, high, high - 1], [-7, 0, 0], [9, -1, -1]], dtype)
@@ -68,6 +65,11 @@ def test_a_size_as_a_divisor(build, operator):
     assert [y.item() for y in model.run(None, {"x": np.int64([-(2**63)])})] == [result] * 2
     with pytest.raises(GqaError, match=f"{operator} 'of_data': it divides by zero"):
         model.run(None, {"x": np.int64([1, 2])})
+
+
+def test_float16_may_overflow_between_nodes(build):
+    nodes, x = "square = Mul(x, x)  y = Sqrt(square)", np.float16([300, -6e4])
+    assert fed_and_folded(build, "float16[n]", "float16[] y", nodes, x) == [[300, 6e4]]
 
 
 def test_a_backward_slice_from_before_the_start(build):

@@ -30,6 +30,10 @@ _LEFT_TO_CONVERTERS = {
     "Softmax",
 }  # fmt: skip
 _IN_FLOAT32 = {"CumSum", "Gemm", "MatMul", "Sigmoid", "Sum", "Swish"}  # if given 16-bit floats
+_MAY_OVERFLOW = {
+    "Add", "CumSum", "Div", "Exp", "Gemm", "MatMul", "Mul", "Pow", "Reciprocal", "ReduceSum", "Sub",
+    "Sum",
+}  # fmt: skip
 _LITERAL_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
 
@@ -51,10 +55,14 @@ def fold_constants(context: Context, node: ir.Node) -> list[Value] | None:
         with np.errstate(all="ignore"):
             operands = [arrays[name] if name else None for name in proto.input]
             results = FORMULAS[node.op_type](node, *operands) if node.op_type in FORMULAS else None
-            return [np.asarray(result) for result in results or _evaluated(proto, arrays, opset)]
+            results = [np.asarray(result) for result in results or _evaluated(proto, arrays, opset)]
     except Exception:  # The converter computes the node, or names its fault.
         logging.getLogger(__name__).debug("%s was not folded", context.subject, exc_info=True)
         return None
+    if node.op_type in _MAY_OVERFLOW and results[0].dtype == np.float16:
+        # A run hands the next node a float32, which may not have overflowed.
+        return None if np.isinf(results[0]).any() else list(results)
+    return list(results)
 
 
 def _evaluated(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> list[Array]:

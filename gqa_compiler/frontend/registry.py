@@ -120,7 +120,7 @@ def node_faults(node: ir.Node, opset: int) -> list[str]:
 @functools.cache
 def _input_types(op_type: str, opset: int) -> list[tuple[str, set[str]]]:
     """Each input's type parameter, and the types that it has in this opset or in the newest."""
-    own, newest = (onnx.defs.get_schema(op_type, *version).inputs for version in ([opset], []))
+    own, newest = onnx.defs.get_schema(op_type, opset).inputs, onnx.defs.get_schema(op_type).inputs
     return [(a.type_str, set(a.types) | set(b.types)) for a, b in zip(own, newest, strict=False)]
 
 
