@@ -200,6 +200,7 @@ def _reduction(g, operator, x):
     is_extreme = operator in ("ReduceMax", "ReduceMin")
     is_large = "int" in x.dtype and not x.within(2**20)
     require(operator != "ReduceMean" or not is_large or x.dtype == "int32")
+    require(operator != "ReduceMean" or x.dtype[0] != "u" or all(map(min, x.axes)))
     by_reference = x.has(np.isnan) if is_extreme else is_large and operator == "ReduceSum"
     # It also keeps a negative axis of an empty tensor.
     if axes and x.has(lambda values: values.size == 0):

@@ -20,7 +20,8 @@ _BINARY = (
 class LegalizeOps:
     def transform_module(self, module: IRModule, _: PassContext) -> IRModule:
         own = {f"relax.{name}": _binary for name in _BINARY}
-        return relax.transform.LegalizeOps(own)(module)
+        # A sum of nothing no longer reads its operand, and FuseOps would warn of that.
+        return relax.transform.DeadCodeElimination()(relax.transform.LegalizeOps(own)(module))
 
 
 def _binary(builder: relax.BlockBuilder, call: ir.Call) -> Expr:

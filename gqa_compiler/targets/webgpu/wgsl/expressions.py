@@ -168,6 +168,8 @@ class Expressions:
             if name.removesuffix("f") in _BUILTINS | _OF_SINGLES.keys():  # C's name for float32
                 name = name.removesuffix("f")
         name = _RENAMED.get(name, name)
+        if name in ("exp", "log") and kind.element == "float32":  # or exp(log(x)) would become x
+            return f"{name}({dialect.call('hide_left', kind.lanes, bare(self.text(*arguments)))})"
         if name in _BUILTINS:
             return self._applied(name, *arguments)
         if name in _OF_SINGLES:
