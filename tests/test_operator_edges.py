@@ -72,6 +72,13 @@ def test_float16_may_overflow_between_nodes(build):
     assert fed_and_folded(build, "float16[n]", "float16[] y", nodes, x) == [[300, 6e4]]
 
 
+def test_a_remainder_is_exact_for_any_quotient(build):
+    x = np.float32([1e12, -3e38, 7.5, -0.25, 6e4])
+    by = np.float32([0.7, 300, -2, np.inf, 1e-20])
+    results = fed_and_folded(build, "float[n]", "float[] y", "y = Mod<fmod = 1>(x, by)", x, by=by)
+    assert results == [np.fmod(x, by).tolist()]
+
+
 def test_a_backward_slice_from_before_the_start(build):
     nodes, x = "y = Slice(x, far, far, zero, minus)", np.float32([1, 2, 3])
     constants = {"far": [-9], "zero": [0], "minus": [-1]}

@@ -70,11 +70,11 @@ def _evaluated(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> li
     dtype = inputs[node.input[0]].dtype
     if node.op_type in _IN_FLOAT32 and dtype.name.endswith("float16"):
         wide = {name: x.astype(np.float32) if x.dtype == dtype else x for name, x in inputs.items()}
-        return [np.asarray(result).astype(dtype) for result in _evaluated(node, wide, opset)]
+        return [result.astype(dtype) for result in _evaluated(node, wide, opset)]
     given, made = ([onnx.ValueInfoProto(name=name) for name in x] for x in (inputs, node.output))
     opsets = {"": max(opset, _FIRST_IN_REFERENCE.get(node.op_type, 0))}
     evaluator = ReferenceEvaluator(helper.make_graph([node], "", given, made), opsets=opsets)
-    return list(evaluator.run(None, inputs))
+    return [np.asarray(result) for result in evaluator.run(None, inputs)]
 
 
 def _output_elements(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> int:

@@ -54,8 +54,25 @@ _FUNCTIONS = pairs.FUNCTIONS | {
   let is_one = (bitcast<U>(x) == U(0x3f800000u)) | ((bitcast<U>(y) << U(1u)) == U(0u));
   return select(select(signed, nan, has_none), F(1), is_one);
 }""",
+    "significand": """(bits: U) -> U {
+  return (bits & U(0x7fffffu)) | select(U(0u), U(0x800000u), bits >= U(0x800000u));
+}""",
+    # The builtin rounds the quotient. This is long division, 8 bits at a time.
     "remainder": """(x: F, y: F) -> F {
-  return select(x % y, x, abs(x) < abs(y));
+  let a = bitcast<U>(x) & U(0x7fffffffu);
+  let b = bitcast<U>(y) & U(0x7fffffffu);
+  let exponent = max(b >> U(23u), U(1u));
+  var left = max(a >> U(23u), exponent) - exponent;
+  var rest = significand#(a) % significand#(b);
+  while (any(left > U(0u))) {
+    let shift = min(left, U(8u));
+    rest = (rest << shift) % significand#(b);
+    left -= shift;
+  }
+  let size = bitcast<U>(F(rest) * 0x1p-23f * bitcast<F>(exponent << U(23u)));
+  let bits = select(size, a, a < b) | (bitcast<U>(x) & U(0x80000000u));
+  let has_none = (a >= U(0x7f800000u)) | (b > U(0x7f800000u)) | (b == U(0u));
+  return bitcast<F>(select(bits, U(0x7fc00000u), has_none));
 }""",
     # The builtins are accurate only from -pi to pi, and a rotary angle is as large as a position.
     # A turn is taken off in three parts, of which the first two multiply exactly.
