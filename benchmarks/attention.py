@@ -30,12 +30,12 @@ from markdown_table import print_header, print_row
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.bench.attention_race import race_attention
+from gqa_compiler.peer.ort_peer import ort_version
+from gqa_compiler.peer.steps import phase
 from gqa_compiler.reference.cache_format import CACHES, Tensors, resident_rows
 from gqa_compiler.reference.feeds import Shape, make_feeds, step_shape
-from gqa_compiler.tools.attention_race import race_attention
-from gqa_compiler.tools.ort_peer import ort_version
-from gqa_compiler.tools.reports import phase
-from gqa_compiler.tools.timing import Timing, race
+from gqa_compiler.support.timing import Timing, race
 
 # Query heads, key/value heads, head size.
 GEOMETRIES = {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gqa_compiler.tools.timing import Call
+from gqa_compiler.support.timing import Call
 
 
 class Limits:

@@ -16,7 +16,7 @@ import torch
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cache_format import Tensors
 from gqa_compiler.reference.feeds import Shape
-from gqa_compiler.tools.timing import Call
+from gqa_compiler.support.timing import Call
 
 _MOST_SCORES = 1 << 28  # OpenVINO may hold them all
 _CACHE_GROWTH = 0.02  # of its length, before OpenVINO's cache is set back

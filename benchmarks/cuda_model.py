@@ -14,7 +14,7 @@ from markdown_table import print_header, print_row
 from torch.nn import functional
 
 import gqa_compiler
-from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.demo.tiny_llama import tiny_llama
 
 CONTEXT = 4096
 STEPS = [(1, 128), (1, 2047), (128, 0), (2048, 0)]  # new tokens, and tokens before them

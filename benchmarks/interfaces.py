@@ -23,7 +23,7 @@ from markdown_table import print_header, print_row
 
 import gqa_compiler
 from gqa_compiler.generation.text import TextCodec
-from gqa_compiler.tools.timing import wait_until_idle
+from gqa_compiler.support.timing import wait_until_idle
 
 TOKENS, ROUNDS = 128, 3
 EXAMPLE = Path(__file__).parents[1] / "examples" / "generate.c"

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gqa_compiler.tools.tiny_llama import MICROSOFT, tiny_llama
+from gqa_compiler.demo.tiny_llama import MICROSOFT, tiny_llama
 
 HIDDEN, MLP, VOCAB = 8, 16, 24  # in the small graph that is scaled up
 FULL = {HIDDEN: 4096, MLP: 14336, VOCAB: 128256}

@@ -15,7 +15,7 @@ from markdown_table import print_header, print_row
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
-from gqa_compiler.tuning.agenda import BATCH
+from gqa_compiler.tuning.search.agenda import BATCH
 
 
 def main() -> None:

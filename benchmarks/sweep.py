@@ -20,9 +20,9 @@ from markdown_table import print_header, print_row
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
+from gqa_compiler.peer.steps import phase
 from gqa_compiler.reference.cases import Case, random_cases, random_spec
 from gqa_compiler.reference.compare import Difference
-from gqa_compiler.tools.reports import phase
 
 
 def parse_arguments() -> argparse.Namespace:

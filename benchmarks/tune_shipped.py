@@ -13,8 +13,8 @@ from markdown_table import print_header, print_row
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
-from gqa_compiler.tuning.lookup import shipped_database
 from gqa_compiler.tuning.upkeep import merge
+from gqa_compiler.tuning_db.lookup import shipped_database
 
 
 def main() -> None:

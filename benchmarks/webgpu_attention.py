@@ -23,8 +23,8 @@ from markdown_table import print_header, print_row
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.workloads import label
 from gqa_compiler.reference.feeds import make_feeds, step_shape
-from gqa_compiler.tuning.workloads import label
 
 HERE = Path(__file__).resolve().parent
 GEOMETRIES = ["32,8,128", "32,8,64", "28,4,128"]

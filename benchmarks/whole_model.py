@@ -22,12 +22,12 @@ from markdown_table import print_header, print_row
 
 import gqa_compiler
 from gqa_compiler.generation.text import TextCodec
+from gqa_compiler.peer.hosted_model import repeatable_call, whole_model
+from gqa_compiler.peer.language import LanguageFeeds
+from gqa_compiler.peer.ort_peer import OrtPeer, ort_version
+from gqa_compiler.peer.source_model import SourceModel
 from gqa_compiler.reference.cache_format import Array, Tensors
-from gqa_compiler.tools.hosted_model import repeatable_call, whole_model
-from gqa_compiler.tools.language import LanguageFeeds
-from gqa_compiler.tools.ort_peer import OrtPeer, ort_version
-from gqa_compiler.tools.source_model import SourceModel
-from gqa_compiler.tools.timing import Call, race
+from gqa_compiler.support.timing import Call, race
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -5,16 +5,17 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gqa_compiler.errors import GqaError, GqaWarning, UnsupportedModelError
+from gqa_compiler.support.errors import GqaError, GqaWarning, UnsupportedModelError
+from gqa_compiler.support.version import __version__
 
 if TYPE_CHECKING:
-    from gqa_compiler.compiler import compile
+    from gqa_compiler.compiler.compile import compile
     from gqa_compiler.generation.generator import TextGenerator
     from gqa_compiler.generation.sampling import Sampling
-    from gqa_compiler.runtime.model import Model, load
+    from gqa_compiler.runtime.model import Model
+    from gqa_compiler.targets.registry import load
     from gqa_compiler.tuning.tuner import SearchOptions, tune
 
-__version__ = "0.1.0"
 __all__ = [
     "GqaError",
     "GqaWarning",
@@ -23,6 +24,7 @@ __all__ = [
     "SearchOptions",
     "TextGenerator",
     "UnsupportedModelError",
+    "__version__",
     "compile",
     "load",
     "tune",
@@ -30,8 +32,8 @@ __all__ = [
 
 # Imported on first use, so that a deployment host never loads TVM's compiler.
 _HOMES = {
-    "compile": "compiler",
-    "load": "runtime.model",
+    "compile": "compiler.compile",
+    "load": "targets.registry",
     "tune": "tuning.tuner",
     "SearchOptions": "tuning.tuner",
     "Model": "runtime.model",

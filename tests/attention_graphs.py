@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from gqa_compiler.frontend.source import load_model
+from gqa_compiler.frontend.loader.source import load_model
+from gqa_compiler.frontend.rewrites.pipeline import rewrite_for_compiler, rewrite_for_runtime
 from gqa_compiler.reference.graph import GraphReference
-from gqa_compiler.rewrites.pipeline import rewrite_for_compiler, rewrite_for_runtime
 
 HEADS, KV_HEADS, SIZE, HIDDEN = 4, 2, 16, 24
 LOWEST = float(np.finfo(np.float32).min)

@@ -11,8 +11,8 @@ from browser import launched
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
+from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS
-from gqa_compiler.tools.tiny_llama import tiny_llama
 
 SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 

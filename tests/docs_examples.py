@@ -16,7 +16,7 @@ import pytest
 from browser import node_environment
 from text_files import write_json, write_text_files
 
-from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.demo.tiny_llama import tiny_llama
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -2,8 +2,8 @@
 
 from tvm import relax
 
-from gqa_compiler.passes.dataflow import Dataflow
-from gqa_compiler.shapes import tensor_type
+from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.ir.shapes import tensor_type
 
 
 def module_of(body, *inputs):

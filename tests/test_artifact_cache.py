@@ -13,7 +13,7 @@ from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.cli import main
-from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.demo.tiny_llama import tiny_llama
 
 SPEC = AttentionSpec(16, 1, 16)
 
@@ -98,9 +98,13 @@ def test_compiles_are_identical_and_the_second_builds_nothing(home, tmp_path):
 
 
 def test_compiling_loads_nothing_of_the_search():
-    code = "import sys, gqa_compiler.compiler; print(*sys.modules)"
+    code = "import sys, gqa_compiler.compiler.compile; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"xgboost", "gqa_compiler.tuning.search", "tvm.s_tir.tensor_intrin"} & set(loaded)
+    assert not {
+        "xgboost",
+        "gqa_compiler.tuning.search.metaschedule",
+        "tvm.s_tir.tensor_intrin",
+    } & set(loaded)
 
 
 def test_the_commands_show_and_empty_the_cache(home, capsys):

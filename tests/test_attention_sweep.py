@@ -5,8 +5,9 @@ from typing import Literal, get_args, get_origin, get_type_hints
 
 import pytest
 
-from gqa_compiler.attention.spec import FLOAT_TYPES, AttentionSpec
+from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cases import random_cases, random_spec
+from gqa_compiler.support.dtypes import FLOAT_TYPES
 
 NATIVE_SEEDS = range(34, 54)
 AVX2_SEEDS = range(483, 493)

@@ -15,9 +15,9 @@ import gqa_compiler
 from gqa_compiler import GqaError
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.compiler import analyze
-from gqa_compiler.rewrites.analysis import facts
-from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.frontend.rewrites.analysis import facts
 
 ADD = "(float[n, 100] x) => (float[n, 100] y) { y = Add(x, w) }"
 

@@ -15,10 +15,10 @@ from test_quantized import quantized
 
 import gqa_compiler
 from gqa_compiler import GqaError
-from gqa_compiler.targets.cpu import features, processor
-from gqa_compiler.tools.ort_peer import OrtPeer
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tuning.records import Name
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.peer.ort_peer import OrtPeer
+from gqa_compiler.targets.native import features, processor
+from gqa_compiler.tuning_db.records import Name
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "generate.c"
 PROMPT, NEW_TOKENS = list(range(3, 300, 7)), 6

@@ -5,9 +5,9 @@ from relax_modules import module_of
 from tvm import relax, te
 
 from gqa_compiler import GqaError
+from gqa_compiler.ir.shapes import tensor_type
 from gqa_compiler.passes.check_kernel_types import CheckKernelTypes
-from gqa_compiler.schedules.emit import Memory, function
-from gqa_compiler.shapes import tensor_type
+from gqa_compiler.schedules.common.emit import Memory, function
 
 
 def through_loops(builder, x):

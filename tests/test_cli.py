@@ -12,7 +12,7 @@ from text_files import write_model
 
 import gqa_compiler
 from gqa_compiler.cli import main, terminal
-from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.demo.tiny_llama import tiny_llama
 
 GQAC = [sys.executable, "-m", "gqa_compiler"]
 ODD_NAME = "[bold]x[/red] :smile: \x1b[2J"
@@ -200,7 +200,7 @@ def test_a_damaged_manifest_is_not_taken_for_a_model(gqac, artifact, tmp_path):
 
 
 def test_a_bug_shows_its_traceback_only_on_request(gqac, monkeypatch):
-    monkeypatch.setattr("gqa_compiler.tools.inspection.inspect", lambda path: 1 / 0)
+    monkeypatch.setattr("gqa_compiler.compiler.inspection.inspect", lambda path: 1 / 0)
     assert "internal error: ZeroDivisionError" in gqac("inspect", "x", status=1).err
     with pytest.raises(ZeroDivisionError):
         main(["--traceback", "inspect", "x"])
@@ -208,7 +208,7 @@ def test_a_bug_shows_its_traceback_only_on_request(gqac, monkeypatch):
 
 def test_ctrl_c_ends_with_one_line(gqac, monkeypatch):
     monkeypatch.setattr(
-        "gqa_compiler.tools.inspection.inspect", lambda path: signal.raise_signal(signal.SIGINT)
+        "gqa_compiler.compiler.inspection.inspect", lambda path: signal.raise_signal(signal.SIGINT)
     )
     assert gqac("inspect", "x", status=130).err == "gqac: interrupted\n"
 

@@ -13,17 +13,17 @@ from gqa_compiler import GqaError, SearchOptions
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.reference.cases import random_spec
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES
 from gqa_compiler.schedules.gpu.launch import is_kernel
-from gqa_compiler.targets import search_space
 from gqa_compiler.targets.cuda.toolchain import MODULE_FACTORY, find_nvcc, kernel_source
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.records import Record
+from gqa_compiler.targets.registry import search_space
 from gqa_compiler.tuning.tuner import export_bundle
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.records import Record
 
 FAT_BINARY = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 PTX, MACHINE_CODE = 1, 2

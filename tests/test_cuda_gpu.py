@@ -11,14 +11,14 @@ import gqa_compiler
 from gqa_compiler import GqaError
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.bench.run import bench
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.ir.workloads import Step
 from gqa_compiler.reference.cases import Case, random_cases, random_spec
 from gqa_compiler.reference.compare import compare
 from gqa_compiler.reference.feeds import Shape, make_feeds
-from gqa_compiler.tools.bench import bench
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tools.verify import verify
-from gqa_compiler.tuning.jobs import Job, run_job
-from gqa_compiler.tuning.workloads import Step
+from gqa_compiler.tuning.measure.jobs import Job, run_job
+from gqa_compiler.verify.run import verify
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")
 

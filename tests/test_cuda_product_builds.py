@@ -8,8 +8,8 @@ from test_cuda_products import product_case
 from test_model_families import quantized_experts_model
 from text_models import parse
 
-from gqa_compiler import ops
-from gqa_compiler.block_layout import BlockFormat
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.block_layout import BlockFormat
 from gqa_compiler.schedules.cuda.machine import MACHINES
 from gqa_compiler.schedules.cuda.products.defaults import product_schedule
 from gqa_compiler.schedules.cuda.products.dequantize import PANEL

@@ -14,7 +14,7 @@ import gqa_compiler
 from gqa_compiler.reference.dense_ops import matmul_n_bits
 from gqa_compiler.reference.expert_ops import mixture_of_experts
 from gqa_compiler.reference.graph import GraphReference
-from gqa_compiler.tools.verify import verify
+from gqa_compiler.verify.run import verify
 
 needs_gpu = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")
 

@@ -4,9 +4,9 @@ import pytest
 import tvm_ffi
 from tvm import ir, tirx
 
-from gqa_compiler import ops
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.block_layout import BlockFormat
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.block_layout import BlockFormat
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES

@@ -17,10 +17,10 @@ from text_models import assert_same, llama_feeds, normal, parse
 import gqa_compiler
 from gqa_compiler import GqaError
 from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.peer.ort_peer import OrtPeer
 from gqa_compiler.targets.cpu.backend import CpuBackend
 from gqa_compiler.targets.webgpu.backend import WebGpuBackend
-from gqa_compiler.tools.ort_peer import OrtPeer
-from gqa_compiler.tools.tiny_llama import tiny_llama
 
 X = {"x": np.ones((1, 64), np.float32)}
 

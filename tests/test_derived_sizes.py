@@ -9,8 +9,8 @@ from tvm.ir import Expr
 
 import gqa_compiler
 from gqa_compiler.frontend.importer import import_model
-from gqa_compiler.rewrites.analysis.tensors import Tensors
-from gqa_compiler.weights import WeightTable
+from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
+from gqa_compiler.ir.weights import WeightTable
 
 
 def chain(step, count):

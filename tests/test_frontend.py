@@ -6,7 +6,7 @@ from text_models import assert_same, normal, parse, session
 
 import gqa_compiler
 from gqa_compiler import GqaError, UnsupportedModelError
-from gqa_compiler.compiler import analyze
+from gqa_compiler.compiler.compile import analyze
 
 GQA = "com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{}>"
 ANGLES = np.outer(np.arange(16), 100.0 ** -np.linspace(0, 1, 8)).astype(np.float32)

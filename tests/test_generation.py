@@ -23,8 +23,8 @@ from gqa_compiler import GqaError, TextGenerator
 from gqa_compiler.artifact import companions
 from gqa_compiler.artifact.manifest import Signature, TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.frontend.loader.source import load_model
 from gqa_compiler.frontend.rotary_switch import rotary_limit, rotary_switch
-from gqa_compiler.frontend.source import load_model
 from gqa_compiler.generation.cache import KvCache
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder

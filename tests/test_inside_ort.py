@@ -18,18 +18,18 @@ import gqa_compiler
 from gqa_compiler import GqaError, UnsupportedModelError
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.bench.run import bench
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.frontend.rewrites.fuse import fuse
+from gqa_compiler.peer.hosted_model import whole_model
+from gqa_compiler.peer.ort_peer import OrtPeer
 from gqa_compiler.reference.cache_format import CACHES
 from gqa_compiler.reference.cases import Case, random_cases
 from gqa_compiler.reference.compare import worst
 from gqa_compiler.reference.feeds import Shape, make_feeds
-from gqa_compiler.rewrites.fuse import fuse
-from gqa_compiler.targets.cpu.toolchain import GLUE
-from gqa_compiler.tools.bench import bench
-from gqa_compiler.tools.hosted_model import whole_model
-from gqa_compiler.tools.ort_peer import OrtPeer
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tools.verify import verify
-from gqa_compiler.tools.verify_graph import GraphVerifier
+from gqa_compiler.targets.cpu.backend import GLUE
+from gqa_compiler.verify.graph import GraphVerifier
+from gqa_compiler.verify.run import verify
 
 PLAIN = AttentionSpec(heads=4, kv_heads=2, head_size=16)
 EVERY_INPUT = replace(
@@ -287,9 +287,9 @@ def test_a_bad_attention_node_is_named(tmp_path):
 
 
 def test_verify_and_bench_run_the_model_inside_onnx_runtime(build, ort, monkeypatch):
-    monkeypatch.setattr("gqa_compiler.tools.bench.ROUNDS", 1)
-    monkeypatch.setattr("gqa_compiler.tools.bench.MODEL_STEPS", [(1, 128)])
-    monkeypatch.setattr("gqa_compiler.tools.bench._time_kernel", lambda *_: [])
+    monkeypatch.setattr("gqa_compiler.bench.run.ROUNDS", 1)
+    monkeypatch.setattr("gqa_compiler.bench.run.MODEL_STEPS", [(1, 128)])
+    monkeypatch.setattr("gqa_compiler.bench.run._time_kernel", lambda *_: [])
     model = tiny_llama()
     folder = build(model, attention_only=True)
     report = verify(folder, model)

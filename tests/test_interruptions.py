@@ -20,9 +20,9 @@ import gqa_compiler
 from gqa_compiler import GqaError
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.artifact.staging import scratch_folder
-from gqa_compiler.tuning.database import Database
+from gqa_compiler.ir.workloads import MatMul
 from gqa_compiler.tuning.upkeep import merge
-from gqa_compiler.tuning.workloads import MatMul
+from gqa_compiler.tuning_db.database import Database
 
 X = normal(3, 100)
 CHANGES = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir")  # as audit events

@@ -7,10 +7,10 @@ from onnx import helper
 from text_models import assert_same, llama_feeds, normal, parse, session
 
 import gqa_compiler
+from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.reference.expert_ops import mixture_of_experts
 from gqa_compiler.reference.graph import GraphReference
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tools.verify import verify
+from gqa_compiler.verify.run import verify
 
 WIDTH, INNER = 40, 24
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gqa_compiler import GqaError
-from gqa_compiler.model_files import ModelFiles
+from gqa_compiler.model_files.lookup import ModelFiles
 
 NAMES = ("onnx/model.onnx", "onnx/model.data", "tokenizer.json")
 

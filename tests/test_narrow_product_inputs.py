@@ -3,9 +3,9 @@
 import pytest
 from relax_modules import calls_of, module_of
 
-from gqa_compiler import ops
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.shapes import expression, tensor_type
 from gqa_compiler.passes.narrow_product_inputs import NarrowProductInputs
-from gqa_compiler.shapes import expression, tensor_type
 
 
 def two_products(dtype, *, after_a_norm):

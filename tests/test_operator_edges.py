@@ -6,7 +6,7 @@ from text_models import assert_same, normal, parse, session
 
 import gqa_compiler
 from gqa_compiler import GqaError
-from gqa_compiler.compiler import analyze
+from gqa_compiler.compiler.compile import analyze
 
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
 

@@ -12,14 +12,15 @@ from onnx import helper, numpy_helper
 
 from gqa_compiler import GqaError
 from gqa_compiler.attention.onnx_form import attention_model
-from gqa_compiler.attention.spec import FLOAT_TYPES, AttentionSpec
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.peer.ort_peer import OrtPeer, OrtUnavailableError
 from gqa_compiler.reference.cache_format import CacheFormat
 from gqa_compiler.reference.cases import random_cases, random_spec
 from gqa_compiler.reference.compare import compare
 from gqa_compiler.reference.feeds import Shape, make_feeds
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.reference.oracle import attend
-from gqa_compiler.tools.ort_peer import OrtPeer, OrtUnavailableError
+from gqa_compiler.support.dtypes import FLOAT_TYPES
 
 
 def failures(spec, feeds, outputs, **options):
@@ -114,7 +115,7 @@ def test_comparison_notices_one_wrong_element(output, index, is_specified, error
 def test_cases_and_timing_do_not_import_tvm():
     script = (
         "import sys, gqa_compiler.reference.cases, gqa_compiler.reference.graph,"
-        "gqa_compiler.tools.attention_race; sys.exit(any(m.startswith('tvm') for m in sys.modules))"
+        "gqa_compiler.bench.attention_race; sys.exit(any(m.startswith('tvm') for m in sys.modules))"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

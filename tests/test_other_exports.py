@@ -5,12 +5,12 @@ import pytest
 from text_models import assert_same, normal, parse, session
 
 import gqa_compiler
-from gqa_compiler.compiler import analyze
+from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder
 from gqa_compiler.reference.graph import GraphReference
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tools.verify import verify
+from gqa_compiler.verify.run import verify
 
 
 def assert_matches(build, ort, graph, *calls):

@@ -8,10 +8,10 @@ from onnx import numpy_helper
 from text_models import assert_same, llama_feeds, normal, parse, session, weight_bytes
 
 import gqa_compiler
-from gqa_compiler.pipeline import passes
-from gqa_compiler.targets import make_backend
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tuning.lookup import Lookup
+from gqa_compiler.compiler.pipeline import passes
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.targets.registry import make_backend
+from gqa_compiler.tuning_db.lookup import Lookup
 
 PROMPTS = [[5, 9, 319, 0, 44], [7, 7, 1, 200, 3]]
 

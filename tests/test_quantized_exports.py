@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from text_models import assert_same, normal, parse, session
 
 import gqa_compiler
-from gqa_compiler.compiler import analyze
+from gqa_compiler.compiler.compile import analyze
 
 DEPTH, WIDTH = 300, 37
 KEPT = "its weights stay quantized"

@@ -14,11 +14,11 @@ from text_models import assert_same, normal, parse, session
 
 import gqa_compiler
 from gqa_compiler import GqaError
-from gqa_compiler.block_layout import pack_codes, unpack_codes
-from gqa_compiler.compiler import analyze
+from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.ir.block_layout import pack_codes, unpack_codes
+from gqa_compiler.peer.source_model import read_source
 from gqa_compiler.reference.graph import GraphReference
-from gqa_compiler.tools.source_model import read_source
-from gqa_compiler.tools.verify_graph import GraphVerifier
+from gqa_compiler.verify.graph import GraphVerifier
 
 
 def for_cuda(packed, bits, tiled=True):

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
-from gqa_compiler.rewrites.analysis.facts import Facts
-from gqa_compiler.rewrites.analysis.inequalities import contradictory
-from gqa_compiler.rewrites.analysis.masks import describe_mask
-from gqa_compiler.rewrites.analysis.polynomial import ZERO, Poly, Symbol
-from gqa_compiler.rewrites.analysis.tensors import Tensors
-from gqa_compiler.rewrites.analysis.views import original
+from gqa_compiler.frontend.rewrites.analysis.facts import Facts
+from gqa_compiler.frontend.rewrites.analysis.inequalities import contradictory
+from gqa_compiler.frontend.rewrites.analysis.masks import describe_mask
+from gqa_compiler.frontend.rewrites.analysis.polynomial import ZERO, Poly, Symbol
+from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
+from gqa_compiler.frontend.rewrites.analysis.views import original
 
 SYMBOLS = (Symbol("a"), Symbol("b"), Symbol("c", signed=True))
 MONOMIALS = [(), *((symbol,) for symbol in SYMBOLS), SYMBOLS[:2], SYMBOLS[1:]]

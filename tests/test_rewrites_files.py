@@ -14,8 +14,8 @@ from attention_graphs import (
 )
 
 from gqa_compiler import GqaError
-from gqa_compiler.rewrites import fuse as fuse_module
-from gqa_compiler.rewrites.fuse import fuse
+from gqa_compiler.frontend.rewrites import fuse as fuse_module
+from gqa_compiler.frontend.rewrites.fuse import fuse
 
 pytestmark = pytest.mark.usefixtures("ort")
 

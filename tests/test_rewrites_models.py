@@ -6,7 +6,7 @@ import pytest
 from attention_graphs import Rewritten, assert_close, session
 
 import gqa_compiler
-from gqa_compiler.rewrites.fuse import fuse
+from gqa_compiler.frontend.rewrites.fuse import fuse
 
 pytestmark = pytest.mark.usefixtures("ort")
 

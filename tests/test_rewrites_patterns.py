@@ -18,9 +18,9 @@ from attention_graphs import (
     merged,
 )
 
-from gqa_compiler.frontend.source import load_model
-from gqa_compiler.rewrites.pipeline import rewrite_for_compiler
-from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.frontend.loader.source import load_model
+from gqa_compiler.frontend.rewrites.pipeline import rewrite_for_compiler
 
 pytestmark = pytest.mark.usefixtures("ort")
 every_goal = pytest.mark.parametrize("goal", GOALS)

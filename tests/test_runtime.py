@@ -14,7 +14,7 @@ from text_models import assert_same, llama_feeds, normal, session
 
 import gqa_compiler
 from gqa_compiler import GqaError
-from gqa_compiler.system import cpu_quota
+from gqa_compiler.support.system import cpu_quota
 
 KEY, VALUE = "past_key_values.0.key", "past_key_values.0.value"
 CACHED, CAPACITY = 3, 48
@@ -249,7 +249,7 @@ def test_a_containers_cpu_quota_is_found(tmp_path, groups, files, cores):
 
 
 def test_a_cpu_quota_limits_the_default_threads(llama, monkeypatch):
-    monkeypatch.setattr("gqa_compiler.system.cpu_quota", lambda: 0.5)
+    monkeypatch.setattr("gqa_compiler.support.system.cpu_quota", lambda: 0.5)
     assert gqa_compiler.load(llama[1]).threads == 1
 
 

@@ -14,8 +14,8 @@ from onnx.backend.test.case import node as node_cases
 from text_models import assert_same, normal, parse, session
 
 import gqa_compiler
-from gqa_compiler.compiler import analyze
-from gqa_compiler.frontend.registry import CONVERTERS, MIN_OPSET
+from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.frontend.conversion.registry import CONVERTERS, MIN_OPSET
 
 OPERATORS = {name for (_, name), converter in CONVERTERS.items() if converter.check is None}
 CASES_PER_BUILD = 80

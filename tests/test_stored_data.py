@@ -23,14 +23,14 @@ from gqa_compiler import GqaError, GqaWarning
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.cli import render, render_tuning
+from gqa_compiler.ir.workloads import MatMul
 from gqa_compiler.targets.webgpu.host_files import host_files
-from gqa_compiler.tools.verify import verify
-from gqa_compiler.tuning import bundle
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.judge import Contest
-from gqa_compiler.tuning.lookup import Lookup
+from gqa_compiler.tuning.measure import bundle
+from gqa_compiler.tuning.measure.judge import Contest
 from gqa_compiler.tuning.upkeep import list_records, merge, prune
-from gqa_compiler.tuning.workloads import MatMul
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.lookup import Lookup
+from gqa_compiler.verify.run import verify
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 

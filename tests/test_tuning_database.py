@@ -18,11 +18,11 @@ import pytest
 from mutations import lfs_pointer
 from tuning_records import database, files, record, task_of, unused_ports
 
-from gqa_compiler.errors import GqaError, GqaWarning
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.stores import open_store
+from gqa_compiler.ir.workloads import MatMul
+from gqa_compiler.support.errors import GqaError, GqaWarning
 from gqa_compiler.tuning.upkeep import list_records, merge, prune
-from gqa_compiler.tuning.workloads import MatMul
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.stores import open_store
 
 A, B, C = (record(gain=gain, key_tile=tile) for gain, tile in [(1.5, 32), (3, 128), (2, 64)])
 OTHER = record(task_of("decode", MatMul(64, 32, "float32")))

@@ -3,11 +3,11 @@
 import pytest
 import tvm_ffi
 
-from gqa_compiler import ops
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.targets import make_backend, search_space
-from gqa_compiler.tuning.lookup import Lookup, shipped_database
+from gqa_compiler.ir import ops
+from gqa_compiler.targets.registry import make_backend, search_space
 from gqa_compiler.tuning.upkeep import status
+from gqa_compiler.tuning_db.lookup import Lookup, shipped_database
 
 ARCH = "znver5"
 HEADS = {

@@ -11,13 +11,13 @@ from tuning_records import SPEC, database, record, space_of, task_of
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
-from gqa_compiler.errors import GqaWarning
+from gqa_compiler.ir.workloads import MatMul
 from gqa_compiler.reference.cases import Case, random_cases, random_spec
 from gqa_compiler.reference.feeds import step_shape
-from gqa_compiler.tuning import lookup
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.lookup import Lookup
-from gqa_compiler.tuning.workloads import MatMul
+from gqa_compiler.support.errors import GqaWarning
+from gqa_compiler.tuning_db import lookup
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.lookup import Lookup
 
 
 def random_winner(task, rng):

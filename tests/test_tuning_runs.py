@@ -15,14 +15,14 @@ from tuning_records import SPEC, task_of, unused_ports
 
 from gqa_compiler.artifact.manifest import FileInfo, Manifest
 from gqa_compiler.attention.onnx_form import attention_model
-from gqa_compiler.errors import GqaError
-from gqa_compiler.tuning import bundle
-from gqa_compiler.tuning.candidates import Build, build
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.jobs import Job, LocalRunner, run_job
+from gqa_compiler.ir.workloads import MatMul
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.tuning.measure import bundle
+from gqa_compiler.tuning.measure.jobs import Job, LocalRunner, run_job
+from gqa_compiler.tuning.measure.worker import CallFailedError
+from gqa_compiler.tuning.search.candidates import Build, build
 from gqa_compiler.tuning.tuner import SearchOptions, export_bundle, tune
-from gqa_compiler.tuning.worker import CallFailedError
-from gqa_compiler.tuning.workloads import MatMul
+from gqa_compiler.tuning_db.database import Database
 
 GQAC = [sys.executable, "-m", "gqa_compiler"]
 OPTIONS = SearchOptions(buckets=["decode-1k"], seed=0)

@@ -8,17 +8,17 @@ import pytest
 from tuning_records import record, space_of, task_of
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.errors import GqaError
-from gqa_compiler.targets import make_backend
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tuning.agenda import Item, named, workloads_of
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.jobs import Outcome
-from gqa_compiler.tuning.judge import FINAL_ROUNDS, Judge
-from gqa_compiler.tuning.lookup import Lookup
-from gqa_compiler.tuning.search import propose
-from gqa_compiler.tuning.worker import CallFailedError
-from gqa_compiler.tuning.workloads import MatMul
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.ir.workloads import MatMul
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.targets.registry import make_backend
+from gqa_compiler.tuning.measure.jobs import Outcome
+from gqa_compiler.tuning.measure.judge import FINAL_ROUNDS, Judge
+from gqa_compiler.tuning.measure.worker import CallFailedError
+from gqa_compiler.tuning.search.agenda import Item, named, workloads_of
+from gqa_compiler.tuning.search.metaschedule import propose
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.lookup import Lookup
 
 LLAMA = AttentionSpec(32, 8, 128)
 

@@ -16,10 +16,10 @@ from onnx import TensorProto, helper, numpy_helper
 from gqa_compiler import GqaError, Model
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.tools.bench import bench
-from gqa_compiler.tools.timing import race
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tools.verify import verify
+from gqa_compiler.bench.run import bench
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.support.timing import race
+from gqa_compiler.verify.run import verify
 
 BENCHMARKS = Path(__file__).resolve().parents[1] / "benchmarks"
 # ONNX Runtime refuses both the type and the norm.

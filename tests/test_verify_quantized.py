@@ -8,15 +8,16 @@ from test_model_families import quantized_experts_model
 from text_models import normal
 
 from gqa_compiler import load
-from gqa_compiler.block_layout import pack_codes
-from gqa_compiler.frontend import norms, quantized
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.frontend.converters import block_quantized as quantized
+from gqa_compiler.frontend.converters import rms_norm as norms
+from gqa_compiler.ir.block_layout import pack_codes
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.reference.rounding import RoundingNoise
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tools.verify import verify
-from gqa_compiler.tools.verify_graph import GraphVerifier
-from gqa_compiler.tools.verify_products import ProductVerifier
-from gqa_compiler.tools.verify_unrounded import UnroundedVerifier
+from gqa_compiler.verify.graph import GraphVerifier
+from gqa_compiler.verify.products import ProductVerifier
+from gqa_compiler.verify.run import verify
+from gqa_compiler.verify.unrounded import UnroundedVerifier
 
 
 def as_n_bits(x, weights, y):

@@ -18,15 +18,15 @@ from gqa_compiler.attention.spec import MAX_HEAD_SIZE, AttentionSpec
 from gqa_compiler.reference.cache_format import CACHES
 from gqa_compiler.reference.cases import Case, random_cases, random_spec
 from gqa_compiler.reference.feeds import Shape, make_feeds
-from gqa_compiler.runtime.dispatch_values import evaluate
+from gqa_compiler.runtime.webgpu_values import evaluate
 from gqa_compiler.schedules.webgpu import spaces
 from gqa_compiler.schedules.webgpu.attention.defaults import default_schedule, workgroup_bytes
 from gqa_compiler.schedules.webgpu.attention.driver import attention
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, WORKGROUP_BYTES
 from gqa_compiler.targets.webgpu.backend import ARCHS
-from gqa_compiler.tuning import candidates
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.lookup import Lookup
+from gqa_compiler.tuning.search import candidates
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.lookup import Lookup
 
 SEEDS, CASES_PER_SPEC = range(34, 54), 8
 LLAMA = AttentionSpec(8, 2, 64, "float16", rotary_size=64)

@@ -14,7 +14,7 @@ from text_models import session
 
 import gqa_compiler
 from gqa_compiler.artifact.manifest import Manifest
-from gqa_compiler.compiler import analyze
+from gqa_compiler.compiler.compile import analyze
 from gqa_compiler.generation.generator import TextGenerator
 from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.feeds import Shape

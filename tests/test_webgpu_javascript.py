@@ -15,7 +15,7 @@ from browser import JS
 from text_models import normal, parse
 
 import gqa_compiler.targets.webgpu
-from gqa_compiler.runtime.dispatch_values import OPERATORS, evaluate
+from gqa_compiler.runtime.webgpu_values import OPERATORS, evaluate
 
 TABLE, MATRIX = normal(50, 32), normal(32, 32)
 

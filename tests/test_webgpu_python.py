@@ -11,10 +11,10 @@ from text_models import assert_same, llama_feeds, normal, parse, session
 import gqa_compiler
 from gqa_compiler import GqaError
 from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.bench.run import bench
 from gqa_compiler.cli import render
-from gqa_compiler.tools.bench import bench
-from gqa_compiler.tools.tiny_llama import tiny_llama
-from gqa_compiler.tools.verify import verify
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.verify.run import verify
 
 
 @pytest.fixture(scope="module")

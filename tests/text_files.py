@@ -5,7 +5,7 @@ import json
 import onnx
 from tokenizers import Tokenizer
 
-from gqa_compiler.tools.tiny_llama import tiny_llama
+from gqa_compiler.demo.tiny_llama import tiny_llama
 
 START, END, VOCAB, CONTEXT = 256, 257, 258, 256
 TEMPLATE = """{% for message in messages %}

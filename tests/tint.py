@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gqa_compiler.runtime.dispatch_values import OPERATORS
+from gqa_compiler.runtime.webgpu_values import OPERATORS
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS
 
 SCRIPT = Path(__file__).parent / "js" / "tint.js"

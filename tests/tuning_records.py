@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.targets import search_space
-from gqa_compiler.targets.cpu.processor import find_processor
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.records import Record
+from gqa_compiler.targets.native.processor import find_processor
+from gqa_compiler.targets.registry import search_space
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.records import Record
 
 SPEC = AttentionSpec(4, 2, 16)
 ARCH = find_processor(None).name

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from gqa_compiler.errors import file_errors
+from gqa_compiler.support.errors import file_errors
 
 MAX_BYTES = 1 << 30
 # An entry, or one that is being written. Nothing else in the folder is ever removed.

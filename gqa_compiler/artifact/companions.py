@@ -12,9 +12,9 @@ import re
 from pathlib import Path
 
 from gqa_compiler.artifact.manifest import FileInfo, Manifest
-from gqa_compiler.errors import GqaError
-from gqa_compiler.model_files import COMPANION_FILES
-from gqa_compiler.settings_files import read_bytes
+from gqa_compiler.model_files.lookup import COMPANION_FILES
+from gqa_compiler.model_files.settings import read_bytes
+from gqa_compiler.support.errors import GqaError
 
 RECORD_NAME = re.compile(r"build-[0-9a-f]{16}\.sha256")
 

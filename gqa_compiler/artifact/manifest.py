@@ -13,9 +13,9 @@ from typing import Any
 from gqa_compiler.artifact import swap
 from gqa_compiler.artifact.migration import from_format_1
 from gqa_compiler.artifact.typed_json import restored
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.errors import GqaError, file_errors, refuse_lfs_pointer
+from gqa_compiler.support.buckets import Bucket
+from gqa_compiler.support.errors import GqaError, file_errors, refuse_lfs_pointer
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 2

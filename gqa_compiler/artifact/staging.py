@@ -15,7 +15,7 @@ from filelock import FileLock
 from gqa_compiler.artifact import swap
 from gqa_compiler.artifact.companions import RECORD_NAME
 from gqa_compiler.artifact.manifest import FILE_NAME, PRODUCER, WEIGHTS_NAME, FileInfo
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.errors import GqaError
 
 _EDITABLE = (".jinja", ".json")
 _SCRATCH_PREFIX = ".gqac-scratch-"

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gqa_compiler.errors import file_errors
-from gqa_compiler.system import locked_folder
+from gqa_compiler.support.errors import file_errors
+from gqa_compiler.support.system import locked_folder
 
 NEW = "new"  # in a change: the folder of the files to put in place
 _OLD = "old"  # an empty file for each one that only goes away

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from gqa_compiler.artifact.manifest import FileInfo
-from gqa_compiler.ops import Stored
-from gqa_compiler.weights import WeightTable
+from gqa_compiler.ir.ops import Stored
+from gqa_compiler.ir.weights import WeightTable
 
 ALIGNMENT = 256
 _UNLIMITED, _CHUNK_BYTES = 1 << 62, 1 << 20
@@ -24,7 +24,7 @@ class Shard:
     offset: int
     size: int
     sha256: str
-    checksum: int  # the quick one that targets/glue/weights.c computes
+    checksum: int  # the quick one that targets/native/glue/weights.c computes
 
     @property
     def name(self) -> str:

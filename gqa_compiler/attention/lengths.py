@@ -9,17 +9,9 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.support.faults import Fault
 
 Sizes = Mapping[str, Expr]  # by the names in AttentionSpec.size_names
-
-
-@dataclass(frozen=True)
-class Fault:
-    """A condition that must stop the call. Each {} in the message takes one of the values."""
-
-    condition: Expr
-    message: str
-    values: tuple[Expr, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from typing import TypeAlias
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention.lengths import Fault, Lengths, Sizes
+from gqa_compiler.attention.lengths import Lengths, Sizes
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.support.faults import Fault
 
 Channel: TypeAlias = Expr | int
 

@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.dtypes import FLOAT_TYPES
+from gqa_compiler.support.errors import GqaError
 
 MAX_HEADS = 1024
 MAX_HEAD_SIZE = 2048
-FLOAT_TYPES = ("float32", "float16", "bfloat16")
 CODE_TYPES = {"int8": "int8", "int4": "uint8", "fp8": "float8_e4m3fn"}
 
 # The operator's inputs and outputs, in order.

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from gqa_compiler.cli import cache_commands, terminal, tuning_commands
 from gqa_compiler.cli.commands import GlobalOptions, app
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.errors import GqaError
 
 app.add_typer(tuning_commands.db, name="db")
 app.add_typer(tuning_commands.rpc, name="rpc")

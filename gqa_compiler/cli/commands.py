@@ -16,8 +16,8 @@ from typer import Argument, Option
 
 import gqa_compiler
 from gqa_compiler.cli import render, terminal
-from gqa_compiler.errors import GqaError
 from gqa_compiler.generation.defaults import MAX_TOKENS, PREFILL_CHUNK
+from gqa_compiler.support.errors import GqaError
 
 app = typer.Typer(
     add_completion=False,
@@ -86,7 +86,7 @@ def show_report(report: Any, as_json: bool, show: Callable[[Any], None]) -> None
 @app.command()
 def demo(threads: Threads = None, as_json: Json = False) -> None:
     """Build a small model, compile it, check it and time it."""
-    from gqa_compiler.tools.demo import demo
+    from gqa_compiler.demo.run import demo
 
     with terminal.progress() as progress:
         report = demo(threads=threads, progress=progress)
@@ -100,7 +100,7 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """List a model's nodes, or an artifact's schedules."""
-    from gqa_compiler.tools.inspection import ModelReport, inspect
+    from gqa_compiler.compiler.inspection import ModelReport, inspect
 
     report = inspect(path)
     show_report(
@@ -156,7 +156,7 @@ def verify(
     folder: Artifact, model: Source = None, threads: Threads = None, as_json: Json = False
 ) -> None:
     """Compare an artifact with the reference, in prefill and decode."""
-    from gqa_compiler.tools.verify import verify
+    from gqa_compiler.verify.run import verify
 
     with terminal.progress() as progress:
         report = verify(folder, model, threads=threads, progress=progress)
@@ -169,7 +169,7 @@ def bench(
     folder: Artifact, model: Source = None, threads: Threads = None, as_json: Json = False
 ) -> None:
     """Time an artifact, beside ONNX Runtime if that is installed."""
-    from gqa_compiler.tools.bench import bench
+    from gqa_compiler.bench.run import bench
 
     with terminal.progress() as progress:
         report = bench(folder, model, threads=threads, progress=progress)
@@ -208,7 +208,7 @@ def generate(
     as_json: Json = False,
 ) -> None:
     """Stream text from a compiled language model."""
-    from gqa_compiler.settings_files import read_text
+    from gqa_compiler.model_files.settings import read_text
 
     if prompt is None and prompt_file is not None:
         prompt = read_text(prompt_file)
@@ -253,7 +253,7 @@ def fuse(
     as_json: Json = False,
 ) -> None:
     """Rewrite multi-head attention as GQA, ONNX to ONNX."""
-    from gqa_compiler.rewrites.fuse import fuse
+    from gqa_compiler.frontend.rewrites.fuse import fuse
 
     with terminal.progress() as progress:
         progress(f"Rewriting {model}")

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING
 
 from gqa_compiler.artifact.manifest import ORT_LIBRARY
 from gqa_compiler.cli.terminal import line, note, table
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.errors import GqaError
 
 if TYPE_CHECKING:
     from gqa_compiler.artifact.manifest import BucketInfo, Manifest, TensorInfo
     from gqa_compiler.attention.spec import AttentionSpec
+    from gqa_compiler.bench.report import BenchReport, Measurement
+    from gqa_compiler.compiler.inspection import ModelReport
+    from gqa_compiler.demo.run import DemoReport
     from gqa_compiler.generation.stream import Completion
-    from gqa_compiler.tools.demo import DemoReport
-    from gqa_compiler.tools.inspection import ModelReport
-    from gqa_compiler.tools.reports import BenchReport, Measurement, VerifyReport
+    from gqa_compiler.verify.report import VerifyReport
 
 _NO_NODES = "for float16 nodes that ONNX Runtime runs as float32"
 STOP_REASONS = {

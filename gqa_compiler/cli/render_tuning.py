@@ -9,13 +9,13 @@ from gqa_compiler.cli.render import count, settings
 from gqa_compiler.cli.terminal import line, table
 
 if TYPE_CHECKING:
-    from gqa_compiler.tuning.records import Record
-    from gqa_compiler.tuning.report import TuneReport
+    from gqa_compiler.tuning.measure.report import TuneReport
     from gqa_compiler.tuning.upkeep import Change, Listing
+    from gqa_compiler.tuning_db.records import Record
 
 
 def tuned(report: TuneReport) -> None:
-    from gqa_compiler.tuning.workloads import describe
+    from gqa_compiler.ir.workloads import describe
 
     rows = [
         (
@@ -40,7 +40,7 @@ def exported(candidates: int, bundle: Path) -> None:
 
 
 def listing(report: Listing) -> None:
-    from gqa_compiler.tuning.workloads import describe
+    from gqa_compiler.ir.workloads import describe
 
     rows = [
         (

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.errors import GqaError
 
 # Everything that a terminal acts on, except tabs and line feeds.
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -10,12 +10,12 @@ from typer import Argument, Option
 
 from gqa_compiler.cli import render_tuning, terminal
 from gqa_compiler.cli.commands import Arch, Json, ModelPath, Target, Threads, app, show_report
-from gqa_compiler.errors import GqaError
-from gqa_compiler.tuning.limits import DEFAULT_TRIALS, LOOPBACK, TIMEOUT_SECONDS, TRACKER_PORT
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.tuning.defaults import DEFAULT_TRIALS, LOOPBACK, TIMEOUT_SECONDS, TRACKER_PORT
 
 if TYPE_CHECKING:
-    from gqa_compiler.tools.reports import Progress
-    from gqa_compiler.tuning.report import TuneReport
+    from gqa_compiler.support.progress import Progress
+    from gqa_compiler.tuning.measure.report import TuneReport
 
 db = typer.Typer(no_args_is_help=True, help="Read and share tuning records.")
 rpc = typer.Typer(no_args_is_help=True, help="Measure for `gqac tune --rpc`.")
@@ -110,7 +110,7 @@ def measure(
     as_json: Json = False,
 ) -> None:
     """Run a bundle's candidates on this machine. Needs no compiler."""
-    from gqa_compiler.tuning.bundle import measure
+    from gqa_compiler.tuning.measure.bundle import measure
 
     run = partial(measure, bundle, output, threads=threads, timeout=timeout)
     _measure_and_show(lambda say: run(progress=say), report, as_json)
@@ -119,7 +119,7 @@ def measure(
 def _measure_and_show(
     run: Callable[["Progress"], "TuneReport"], page: Path | None, as_json: bool
 ) -> None:
-    from gqa_compiler.tuning.report import check_writable, draw
+    from gqa_compiler.tuning.measure.report import check_writable, draw
 
     if page:
         check_writable(page)
@@ -142,7 +142,7 @@ def tracker(
     port: Annotated[int, Option(min=1, max=65535, metavar="N")] = TRACKER_PORT,
 ) -> None:
     """Hand out servers to tuners."""
-    from gqa_compiler.tuning.rpc_server import run_tracker
+    from gqa_compiler.tuning.measure.rpc_server import run_tracker
 
     run_tracker(host, port, terminal.line)
 
@@ -157,7 +157,7 @@ def server(
     ] = None,
 ) -> None:
     """Measure candidates on this machine."""
-    from gqa_compiler.tuning.rpc_server import run_server
+    from gqa_compiler.tuning.measure.rpc_server import run_server
 
     run_server(tracker, key, host, port, terminal.line)
 

@@ -1,1 +1,1 @@
-"""Reads ONNX files and converts them to Relax."""
+"""From an ONNX file to a Relax module: load it, rewrite its graph, then convert each node."""

@@ -12,16 +12,17 @@ from tvm.ir import Expr, Var
 from gqa_compiler.attention.node_form import Attribute, NodeForm
 from gqa_compiler.attention.onnx_form import QK_OUTPUT_MODES
 from gqa_compiler.attention.spec import INPUTS, OUTPUTS, AttentionSpec
-from gqa_compiler.errors import GqaError, Problem, UnsupportedModelError
-from gqa_compiler.frontend.attention import DEFAULTS, read_spec
-from gqa_compiler.frontend.declarations import numpy_name
-from gqa_compiler.frontend.operand_axes import axis_roles
-from gqa_compiler.frontend.registry import attribute_values, node_faults
-from gqa_compiler.rewrites.analysis.nodes import operator
-from gqa_compiler.rewrites.analysis.tensors import Tensors
-from gqa_compiler.rewrites.pipeline import DEFAULT_OPSET
-from gqa_compiler.rewrites.rewriter import GQA
-from gqa_compiler.shapes import tensor_type
+from gqa_compiler.frontend.conversion.declarations import numpy_name
+from gqa_compiler.frontend.conversion.nodes import attribute_values
+from gqa_compiler.frontend.conversion.operand_axes import axis_roles
+from gqa_compiler.frontend.conversion.registry import node_faults
+from gqa_compiler.frontend.converters.attention import DEFAULTS, read_spec
+from gqa_compiler.frontend.rewrites.analysis.nodes import operator
+from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
+from gqa_compiler.frontend.rewrites.pipeline import DEFAULT_OPSET
+from gqa_compiler.frontend.rewrites.rewriter import GQA
+from gqa_compiler.ir.shapes import tensor_type
+from gqa_compiler.support.errors import GqaError, Problem, UnsupportedModelError
 
 _OWN_EPSILONS = ("q_norm_epsilon", "k_norm_epsilon")  # left out, each is qk_norm_epsilon
 

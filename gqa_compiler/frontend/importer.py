@@ -12,35 +12,21 @@ from tvm.ir import Expr
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.errors import BELIEVED, CHECK, GqaError, Problem
-from gqa_compiler.frontend import (  # noqa: F401 (each registers its converters)
-    activations,
-    attention,
-    bnb4,
-    branches,
-    convolution,
-    experts,
-    gather,
-    indexing,
-    layer_norm,
-    linear_quantization,
-    norms,
-    quantized,
-    reductions,
-    reshaping,
-    selection,
-    slicing,
-    standard,
-)
-from gqa_compiler.frontend.constants import fold_constants
-from gqa_compiler.frontend.context import Context, Sizes, Value
-from gqa_compiler.frontend.declarations import Declarations, declared
-from gqa_compiler.frontend.division import refuse_zero_divisor
-from gqa_compiler.frontend.registry import CONVERTERS, is_needed, node_faults, type_faults, wired
-from gqa_compiler.frontend.sizes import fold_sizes, sizes_of
-from gqa_compiler.program import Program
-from gqa_compiler.shapes import dtype_of, expression, shape_of
-from gqa_compiler.weights import WeightTable
+from gqa_compiler.frontend import converters
+from gqa_compiler.frontend.conversion.constants import fold_constants
+from gqa_compiler.frontend.conversion.context import Context, Sizes, Value
+from gqa_compiler.frontend.conversion.declarations import Declarations, declared
+from gqa_compiler.frontend.conversion.nodes import is_needed, wired
+from gqa_compiler.frontend.conversion.registry import CONVERTERS, node_faults, type_faults
+from gqa_compiler.frontend.conversion.sizes import fold_sizes, sizes_of
+from gqa_compiler.frontend.converters.division import refuse_zero_divisor
+from gqa_compiler.ir.program import Program
+from gqa_compiler.ir.shapes import dtype_of, expression, shape_of
+from gqa_compiler.ir.weights import WeightTable
+from gqa_compiler.support.discovery import import_all
+from gqa_compiler.support.errors import BELIEVED, CHECK, GqaError, Problem
+
+import_all(converters.__name__)
 
 MAX_INNER_RANK = 16  # GQA_MAX_RANK in gqa_model.h
 MISFIT = "these inputs and attributes do not fit the operator:"

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import TensorInfo
-from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime.model import DeviceCache, GpuModel, Model
+from gqa_compiler.support.errors import GqaError
 
 if TYPE_CHECKING:
     from gqa_compiler.generation.config import ModelConfig

@@ -14,9 +14,9 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from gqa_compiler.errors import GqaError
 from gqa_compiler.generation.control_tokens import END, START
-from gqa_compiler.settings_files import SettingsFiles
+from gqa_compiler.model_files.settings import SettingsFiles
+from gqa_compiler.support.errors import GqaError
 
 Message = Mapping[str, Any]
 _FILE = "chat_template.jinja"

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gqa_compiler.settings_files import JsonFile, SettingsFiles, provider_options
+from gqa_compiler.model_files.settings import JsonFile, SettingsFiles, provider_options
 
 if TYPE_CHECKING:
     from gqa_compiler.runtime.model import Model

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.errors import GqaError
 
 START, END = "\U000f0000", "\U000f0001"  # for private use
 _DISGUISE = "~"  # one character, which no filter escapes

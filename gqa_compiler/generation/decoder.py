@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gqa_compiler.errors import GqaError
-from gqa_compiler.fork_safe import ProcessLock
 from gqa_compiler.generation.cache import KvCache
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.support.fork_safe import ProcessLock
+from gqa_compiler.support.progress import Progress
 
 if TYPE_CHECKING:
     from gqa_compiler.generation.config import ModelConfig
     from gqa_compiler.runtime.model import Model
 
 Tokens = NDArray[np.int64]
-Progress = Callable[[str], None]
 
 
 class Decoder:

@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from gqa_compiler.errors import GqaError
-from gqa_compiler.fork_safe import cached_property
 from gqa_compiler.generation.chat import Message
 from gqa_compiler.generation.config import ModelConfig
-from gqa_compiler.generation.decoder import Decoder, Progress
+from gqa_compiler.generation.decoder import Decoder
 from gqa_compiler.generation.defaults import MAX_TOKENS, PREFILL_CHUNK
 from gqa_compiler.generation.sampling import Sampling
 from gqa_compiler.generation.stream import Completion, TextStream
 from gqa_compiler.generation.text import TextCodec
 from gqa_compiler.generation.tokenizer import TOKENIZER_FILE
-from gqa_compiler.runtime.model import Model, load
+from gqa_compiler.runtime.model import Model
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.support.fork_safe import cached_property
+from gqa_compiler.support.progress import Progress
+from gqa_compiler.targets.registry import load
 
 GREEDY = Sampling()
 _JOINED_TABLES = (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.errors import GqaError
 
 
 @dataclass(frozen=True)

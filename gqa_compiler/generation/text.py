@@ -10,12 +10,12 @@ from pathlib import Path
 from tokenizers.decoders import DecodeStream
 
 from gqa_compiler.artifact import companions
-from gqa_compiler.errors import GqaError
-from gqa_compiler.fork_safe import cached_property
 from gqa_compiler.generation.chat import ChatTemplate, Message
 from gqa_compiler.generation.control_tokens import ControlTokens
 from gqa_compiler.generation.tokenizer import TOKENIZER_FILE, end_token_text, load_tokenizer
-from gqa_compiler.settings_files import SettingsFiles
+from gqa_compiler.model_files.settings import SettingsFiles
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.support.fork_safe import cached_property
 
 
 class TextCodec:

@@ -6,8 +6,8 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
-from gqa_compiler.errors import GqaError
-from gqa_compiler.settings_files import JsonFile, SettingsFiles
+from gqa_compiler.model_files.settings import JsonFile, SettingsFiles
+from gqa_compiler.support.errors import GqaError
 
 TOKENIZER_FILE = "tokenizer.json"
 _STANDARD = tuple(f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tvm import IRModule, relax, tirx
 
-from gqa_compiler.program import Program
+from gqa_compiler.ir.program import Program
 
 _OPAQUE = 8
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from tvm import IRModule, ir, relax, tirx
 from tvm.ir.transform import PassContext, module_pass
 
-from gqa_compiler import ops
-from gqa_compiler.errors import GqaError
-from gqa_compiler.passes.dataflow import Dataflow
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.support.errors import GqaError
 
 
 @module_pass(opt_level=0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tvm import IRModule, relax
 from tvm.ir.transform import PassContext
 
-from gqa_compiler.program import Program
+from gqa_compiler.ir.program import Program
 
 # A kernel has a fixed number of scratch buffers, and each operator may need one.
 _MOST_OPERATORS = 8

@@ -6,8 +6,8 @@ from tvm import IRModule, ir, relax, topi
 from tvm.ir import Expr
 from tvm.ir.transform import PassContext, module_pass
 
-from gqa_compiler import values
-from gqa_compiler.shapes import dtype_of, shape_of
+from gqa_compiler.ir import values
+from gqa_compiler.ir.shapes import dtype_of, shape_of
 
 # TVM would write a scalar operand of these into the formula, and then drop the x of x * 0.
 _BINARY = (

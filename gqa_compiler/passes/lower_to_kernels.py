@@ -5,11 +5,11 @@ from __future__ import annotations
 from tvm import IRModule, ir, relax, tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler import ops
-from gqa_compiler.passes.dataflow import Dataflow
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.ir.program import Program
 from gqa_compiler.passes.named_sizes import with_named_sizes
-from gqa_compiler.program import Program
-from gqa_compiler.targets.backend import Backend
+from gqa_compiler.targets.common.backend import Backend
 
 
 def lower_to_kernels(program: Program, backend: Backend) -> IRModule:

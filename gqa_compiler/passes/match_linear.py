@@ -5,11 +5,11 @@ from __future__ import annotations
 from tvm import IRModule
 from tvm.ir import Expr, Var
 
-from gqa_compiler import ops
-from gqa_compiler.attention.spec import FLOAT_TYPES
-from gqa_compiler.passes.dataflow import Dataflow
-from gqa_compiler.program import Program
-from gqa_compiler.shapes import dtype_of, expression, product, shape_of
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.ir.program import Program
+from gqa_compiler.ir.shapes import dtype_of, expression, product, shape_of
+from gqa_compiler.support.dtypes import FLOAT_TYPES
 
 
 def match_linear(program: Program) -> IRModule:

@@ -9,7 +9,7 @@ from tvm import ir, tirx
 from tvm.ir import Expr, Var
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.shapes import symbols_in
+from gqa_compiler.ir.shapes import symbols_in
 
 _CHOICES = (tirx.Min, tirx.Max, tirx.Select)
 _MOST_CHOICES = 4  # in a formula that TVM may see

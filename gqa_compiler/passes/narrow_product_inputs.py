@@ -9,9 +9,9 @@ from tvm import IRModule, relax
 from tvm.ir import Expr, Var
 from tvm.ir.transform import PassContext, module_pass
 
-from gqa_compiler import ops
-from gqa_compiler.passes.dataflow import Dataflow
-from gqa_compiler.shapes import shape_of, tensor_type
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.ir.shapes import shape_of, tensor_type
 
 _PEAK = 2.0**15  # of a row of float16, once it is scaled
 _LEAST, _MOST = 2.0**-100, 2.0**113  # the factors of a row of zeros, and of one with an infinity

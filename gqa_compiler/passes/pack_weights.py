@@ -8,11 +8,11 @@ from typing import Any
 from tvm import IRModule
 from tvm.ir import Expr, Var
 
-from gqa_compiler import ops
-from gqa_compiler.passes.dataflow import Dataflow
-from gqa_compiler.program import Program
-from gqa_compiler.shapes import dtype_of, tensor_type
-from gqa_compiler.targets.backend import Backend
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.ir.program import Program
+from gqa_compiler.ir.shapes import dtype_of, tensor_type
+from gqa_compiler.targets.common.backend import Backend
 
 
 def pack_weights(program: Program, backend: Backend) -> IRModule:

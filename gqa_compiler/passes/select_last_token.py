@@ -5,10 +5,10 @@ from __future__ import annotations
 from tvm import IRModule, relax, te, tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler import ops
-from gqa_compiler.passes.dataflow import Dataflow
-from gqa_compiler.program import Program
-from gqa_compiler.shapes import dtype_of, expression, shape_of, tensor_type
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.ir.program import Program
+from gqa_compiler.ir.shapes import dtype_of, expression, shape_of, tensor_type
 
 LOGITS = "logits"
 

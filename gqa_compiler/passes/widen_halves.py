@@ -14,10 +14,10 @@ from tvm import IRModule, ir, relax
 from tvm.ir import Expr, Var
 from tvm.ir.transform import PassContext, module_pass
 
-from gqa_compiler import ops
-from gqa_compiler.passes.dataflow import Dataflow, operands
-from gqa_compiler.shapes import dtype_of, tensor_type
-from gqa_compiler.values import HALVES, with_type_replaced
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.dataflow import Dataflow, operands
+from gqa_compiler.ir.shapes import dtype_of, tensor_type
+from gqa_compiler.ir.values import HALVES, with_type_replaced
 
 # These round nothing, or only as their converter chose to.
 _MOVING = ("relax.call_tir", "relax.concat", "relax.permute_dims", "relax.where")

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gqa_compiler.attention.spec import FLOAT_TYPES, AttentionSpec
+from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cache_format import CACHES, Array, Tensors
 from gqa_compiler.reference.compare import Difference, compare, difference
 from gqa_compiler.reference.feeds import Shape, make_feeds
+from gqa_compiler.support.dtypes import FLOAT_TYPES
 
 COMMON_HEAD_SIZES = (16, 32, 64, 96, 128, 256)
 RARE_HEAD_SIZES = (1, 2, 7, 8, 20, 33, 40, 72, 80, 130)

@@ -12,10 +12,10 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from gqa_compiler.errors import GqaError
 from gqa_compiler.reference import attention_ops, dense_ops, expert_ops
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.reference.quantized_nodes import EXPERTS, close_call, rounded_block
+from gqa_compiler.support.errors import GqaError
 
 Operator = Callable[..., Array | tuple[Array, ...]]
 

@@ -15,11 +15,11 @@ import tvm_ffi
 from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import Manifest, TensorInfo
-from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import library, tensors
 from gqa_compiler.runtime.library import IN_PLACE, RAW_BITS
 from gqa_compiler.runtime.model import DeviceCache, GpuModel
 from gqa_compiler.runtime.native import NativeModel
+from gqa_compiler.support.errors import GqaError
 
 _ON_GPU = (tvm_ffi.DLDeviceType.kDLCUDA, tvm_ffi.DLDeviceType.kDLCUDAManaged)
 _UNSYNCHRONIZED = -1  # as DLPack's stream

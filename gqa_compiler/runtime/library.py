@@ -1,4 +1,4 @@
-"""Opens an artifact's shared library. targets/glue/python.c is the other side."""
+"""Opens an artifact's shared library. targets/native/glue/python.c is the other side."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from pathlib import Path
 
 import tvm_ffi
 
-from gqa_compiler import system
 from gqa_compiler.artifact.manifest import Manifest
-from gqa_compiler.errors import GqaError, file_errors
+from gqa_compiler.support import system
+from gqa_compiler.support.errors import GqaError, file_errors
 
 MAX_RANK = 16
 OK, FAILED, MISMATCH = 0, 1, 2

@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
-from inspect import signature
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from gqa_compiler.artifact import companions, swap
+from gqa_compiler.artifact import companions
 from gqa_compiler.artifact.manifest import Manifest, Signature, TensorInfo
-from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import tensors
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
-from gqa_compiler.system import usable_cores
+from gqa_compiler.support.errors import GqaError
 
-MAX_THREADS = 1024
-# By target. Each is imported on first use, because it needs libraries that the others do not.
-_CLASSES = {
-    "cpu": ("native", "NativeModel"),
-    "cuda": ("cuda", "CudaModel"),
-    "webgpu": ("webgpu", "WebGpuModel"),
-}
 _ONNX_TYPES = {"float32": "float", "float64": "double", "float8_e4m3fn": "float8e4m3fn"}
 
 
@@ -42,40 +31,6 @@ class NodeArg:
     def of(info: TensorInfo) -> NodeArg:
         element = _ONNX_TYPES.get(info.dtype, info.dtype)
         return NodeArg(info.name, list(info.declared_shape), f"tensor({element})")
-
-
-def load(
-    folder: str | os.PathLike[str],
-    threads: int | None = None,
-    *,
-    device: Any = None,
-    share_weights: bool = False,
-) -> Model:
-    """Opens an artifact. By default it runs on every core that this process may use.
-
-    A WebGPU artifact runs on `device`, a wgpu.GPUDevice, or else on the fastest adapter.
-    With share_weights, a CPU maps the weights, whose files must then not be written.
-    """
-    if threads is None:
-        threads = min(usable_cores(), MAX_THREADS)
-    if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
-        raise GqaError(f"threads is {threads!r}, not a whole number from 1 to {MAX_THREADS}.")
-    path = Path(os.path.realpath(folder))
-    options = {"share_weights": True} if share_weights else {}
-    if device is not None:
-        options["device"] = device
-    with swap.reading(path):
-        return _open(path, Manifest.read(path), int(threads), options)
-
-
-def _open(path: Path, manifest: Manifest, threads: int, options: Mapping[str, Any]) -> Model:
-    if manifest.target not in _CLASSES:
-        raise GqaError(f"{path} is for the target {manifest.target!r}, which this release lacks.")
-    module, name = _CLASSES[manifest.target]
-    kind = getattr(import_module(f"{__package__}.{module}"), name)
-    for option in options.keys() - signature(kind).parameters.keys():
-        raise GqaError(f"An artifact for the target {manifest.target!r} takes no {option}.")
-    return kind(path, manifest, threads, **options)
 
 
 class Model(ABC):

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from gqa_compiler.artifact.manifest import Manifest
-from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import library, tensors
 from gqa_compiler.runtime.library import FAILED, IN_PLACE, OK, RAW_BITS
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.runtime.output_memory import OutputMemory
+from gqa_compiler.support.errors import GqaError
 
 _Allocator = Callable[[], Any]
 

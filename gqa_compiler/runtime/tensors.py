@@ -11,7 +11,7 @@ import tvm_ffi
 from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import TensorInfo
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.errors import GqaError
 
 # NumPy knows these only through ml_dtypes, and cannot export them with DLPack.
 _RAW_BITS = {"bfloat16": np.uint16, "float8_e4m3fn": np.uint8}

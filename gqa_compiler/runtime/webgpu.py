@@ -12,10 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import Manifest, TensorInfo
-from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime import tensors
-from gqa_compiler.runtime.dispatch_values import evaluate
-from gqa_compiler.runtime.dispatcher import Dispatcher, shader_file
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 from gqa_compiler.runtime.model import GpuModel
 from gqa_compiler.runtime.webgpu_device import (
@@ -26,6 +23,9 @@ from gqa_compiler.runtime.webgpu_device import (
     default_device,
     device_errors,
 )
+from gqa_compiler.runtime.webgpu_dispatcher import Dispatcher, shader_file
+from gqa_compiler.runtime.webgpu_values import evaluate
+from gqa_compiler.support.errors import GqaError
 
 _FAULT_WORDS = 6  # a count, a code and four values
 

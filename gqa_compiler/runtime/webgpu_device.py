@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gqa_compiler.errors import GqaError
 from gqa_compiler.runtime.model import DeviceCache
 from gqa_compiler.runtime.tensors import numpy_dtype
+from gqa_compiler.support.errors import GqaError
 
 try:
     import wgpu as wgpu

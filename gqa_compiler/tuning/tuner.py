@@ -13,24 +13,24 @@ from random import Random
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from gqa_compiler.errors import GqaError, file_errors
-from gqa_compiler.frontend.source import ModelLike
-from gqa_compiler.targets import make_backend, search_space
-from gqa_compiler.tools.reports import Progress
-from gqa_compiler.tuning import bundle
-from gqa_compiler.tuning.agenda import BATCH, Item, named, workloads_of
-from gqa_compiler.tuning.candidates import Candidates
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.jobs import LocalRunner, Runner
-from gqa_compiler.tuning.judge import Judge
-from gqa_compiler.tuning.limits import DEFAULT_TRIALS, TIMEOUT_SECONDS
-from gqa_compiler.tuning.lookup import Lookup
-from gqa_compiler.tuning.records import Knobs
-from gqa_compiler.tuning.report import TuneReport
-from gqa_compiler.tuning.search import Strategy
-from gqa_compiler.tuning.stores import Location
-from gqa_compiler.tuning.worker import CallFailedError
-from gqa_compiler.tuning.workloads import MatMul
+from gqa_compiler.frontend.loader.source import ModelLike
+from gqa_compiler.ir.workloads import MatMul
+from gqa_compiler.support.errors import GqaError, file_errors
+from gqa_compiler.support.progress import Progress
+from gqa_compiler.targets.registry import make_backend, search_space
+from gqa_compiler.tuning.defaults import DEFAULT_TRIALS, TIMEOUT_SECONDS
+from gqa_compiler.tuning.measure import bundle
+from gqa_compiler.tuning.measure.jobs import LocalRunner, Runner
+from gqa_compiler.tuning.measure.judge import Judge
+from gqa_compiler.tuning.measure.report import TuneReport
+from gqa_compiler.tuning.measure.worker import CallFailedError
+from gqa_compiler.tuning.search.agenda import BATCH, Item, named, workloads_of
+from gqa_compiler.tuning.search.candidates import Candidates
+from gqa_compiler.tuning.search.metaschedule import Strategy
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.lookup import Lookup
+from gqa_compiler.tuning_db.records import Knobs
+from gqa_compiler.tuning_db.stores import Location
 
 _TRIALS_PER_FINAL = 3  # a final takes about as long as this many trials
 
@@ -171,6 +171,6 @@ def _batches(
 def _runner(rpc: str | None, key: str, timeout: float, say: Progress) -> Runner:
     if rpc is None:
         return LocalRunner(timeout)
-    from gqa_compiler.tuning.rpc_client import RpcRunner
+    from gqa_compiler.tuning.measure.rpc_client import RpcRunner
 
     return RpcRunner(rpc, key, timeout, say)

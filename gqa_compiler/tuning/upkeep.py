@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeAlias
 
-from gqa_compiler.attention.buckets import Bucket
-from gqa_compiler.errors import GqaError
-from gqa_compiler.tuning.database import Database
-from gqa_compiler.tuning.records import Key, Record, best_first
-from gqa_compiler.tuning.space import Task
-from gqa_compiler.tuning.stores import Location
-from gqa_compiler.tuning.workloads import Workload
+from gqa_compiler.ir.workloads import Workload
+from gqa_compiler.support.buckets import Bucket
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.records import Key, Record, best_first
+from gqa_compiler.tuning_db.space import Task
+from gqa_compiler.tuning_db.stores import Location
 
 # "unknown" is a target, an architecture or a schedule version that this release does not have.
 Status: TypeAlias = Literal["current", "stale", "invalid", "unknown"]
@@ -106,7 +106,9 @@ def status(record: Record) -> Status:
 
 @cache
 def _tasks(target: str, arch: str, workload: Workload) -> dict[Bucket, Task]:
-    from gqa_compiler.targets import search_space  # imports TVM, which merging does not need
+    from gqa_compiler.targets.registry import (
+        search_space,  # imports TVM, which merging does not need
+    )
 
     try:
         space = search_space(target, arch, workload)

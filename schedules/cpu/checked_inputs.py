@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import CheckIndices, CheckPadding, Lookup, QuantizedLookup
-from gqa_compiler.schedules.block_reader import dequantize_word
-from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.ir.ops import CheckIndices, CheckPadding, Lookup, QuantizedLookup
+from gqa_compiler.schedules.common.block_reader import dequantize_word
+from gqa_compiler.schedules.common.emit import (
     Index,
     Memory,
     function,
@@ -21,7 +20,7 @@ from gqa_compiler.schedules.emit import (
     size_parameter,
     when,
 )
-from gqa_compiler.schedules.input_rules import (
+from gqa_compiler.schedules.common.input_rules import (
     OUTSIDE_AXIS,
     OUTSIDE_TABLE,
     index_fault,
@@ -29,6 +28,7 @@ from gqa_compiler.schedules.input_rules import (
     padding_matters,
     wrapped,
 )
+from gqa_compiler.schedules.cpu import host
 
 
 def _require_inside(indices: Memory, count: Expr, size: Index, message: str) -> None:

@@ -6,12 +6,9 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Experts, Product
-from gqa_compiler.schedules import routing
-from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.machine import Machine
-from gqa_compiler.schedules.cpu.simd import Simd
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.ir.ops import Experts, Product
+from gqa_compiler.schedules.common import routing
+from gqa_compiler.schedules.common.emit import (
     Memory,
     Variable,
     blocks,
@@ -23,7 +20,10 @@ from gqa_compiler.schedules.emit import (
     size_parameter,
     when,
 )
-from gqa_compiler.schedules.floats import widen
+from gqa_compiler.schedules.common.floats import widen
+from gqa_compiler.schedules.cpu import host
+from gqa_compiler.schedules.cpu.machine import Machine
+from gqa_compiler.schedules.cpu.simd import Simd
 
 
 def experts(

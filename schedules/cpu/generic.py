@@ -12,11 +12,11 @@ from tvm.ir import Expr, Var
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
+from gqa_compiler.schedules.common.emit import i64
+from gqa_compiler.schedules.common.loops import lowered_loops
+from gqa_compiler.schedules.common.reductions import with_reductions
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.reductions import vectorizable
-from gqa_compiler.schedules.emit import i64
-from gqa_compiler.schedules.loops import lowered_loops
-from gqa_compiler.schedules.reductions import with_reductions
 
 _RETURN = tirx.Return(tirx.const(0, "int32"))
 

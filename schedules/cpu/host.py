@@ -12,11 +12,20 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
+from gqa_compiler.schedules.common.emit import (
+    Index,
+    Memory,
+    call,
+    i64,
+    leave,
+    let,
+    pointer_type,
+    when,
+)
+from gqa_compiler.schedules.common.services import allocation as allocation
+from gqa_compiler.schedules.common.services import heap as heap
+from gqa_compiler.schedules.common.services import require as require
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE
-from gqa_compiler.schedules.emit import Index, Memory, call, i64, leave, let, pointer_type, when
-from gqa_compiler.schedules.services import allocation as allocation
-from gqa_compiler.schedules.services import heap as heap
-from gqa_compiler.schedules.services import require as require
 
 # Elements of plain copying or arithmetic that are worth handing to another thread.
 TASK_ELEMENTS = 1 << 14

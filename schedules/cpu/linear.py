@@ -11,11 +11,8 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Formula, Linear, Product
-from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
-from gqa_compiler.schedules.cpu.simd import Simd
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.ir.ops import Formula, Linear, Product
+from gqa_compiler.schedules.common.emit import (
     Memory,
     Variable,
     branch,
@@ -27,7 +24,10 @@ from gqa_compiler.schedules.emit import (
     unrolled,
     when,
 )
-from gqa_compiler.schedules.formulas import evaluate
+from gqa_compiler.schedules.common.epilogue import evaluate
+from gqa_compiler.schedules.cpu import host
+from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
+from gqa_compiler.schedules.cpu.simd import Simd
 
 
 @dataclass(frozen=True)

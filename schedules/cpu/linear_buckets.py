@@ -10,8 +10,8 @@ from tvm.ir import Var
 from tvm.tirx import PrimFunc
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.attention.buckets import Bucket
-from gqa_compiler.schedules.emit import call, function, kernel_name, leave, when
+from gqa_compiler.schedules.common.emit import call, function, kernel_name, leave, when
+from gqa_compiler.support.buckets import Bucket
 
 
 def by_rows(choices: Sequence[tuple[Bucket, PrimFunc]]) -> list[PrimFunc]:

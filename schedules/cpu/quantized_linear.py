@@ -13,13 +13,10 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.arithmetic import retyped
-from gqa_compiler.block_layout import WORD_BYTES
-from gqa_compiler.ops import QuantizedLinear
-from gqa_compiler.schedules.block_reader import Block
-from gqa_compiler.schedules.cpu import host, integer_dot
-from gqa_compiler.schedules.cpu.linear import LinearKernel, LinearKnobs, Strip
-from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.ir.block_layout import WORD_BYTES
+from gqa_compiler.ir.ops import QuantizedLinear
+from gqa_compiler.schedules.common.block_reader import Block
+from gqa_compiler.schedules.common.emit import (
     Index,
     Memory,
     Variable,
@@ -30,6 +27,9 @@ from gqa_compiler.schedules.emit import (
     let,
     loop,
 )
+from gqa_compiler.schedules.cpu import host, integer_dot
+from gqa_compiler.schedules.cpu.linear import LinearKernel, LinearKnobs, Strip
+from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
 
 _LARGEST_CODE = 127.0
 

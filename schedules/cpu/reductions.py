@@ -9,8 +9,8 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler.schedules.emit import i64
-from gqa_compiler.schedules.reductions import Reduction
+from gqa_compiler.schedules.common.emit import i64
+from gqa_compiler.schedules.common.reductions import Reduction
 
 _LANES = 8
 _MOST_PLAIN_TERMS = 64  # of a sum that is left as it is

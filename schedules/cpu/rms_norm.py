@@ -6,11 +6,8 @@ from tvm import tirx
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.norm import inverse_rms
-from gqa_compiler.ops import RmsNorm
-from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.machine import Machine
-from gqa_compiler.schedules.cpu.simd import Simd
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.ir.ops import RmsNorm
+from gqa_compiler.schedules.common.emit import (
     Index,
     Memory,
     Variable,
@@ -20,6 +17,9 @@ from gqa_compiler.schedules.emit import (
     let,
     size_parameter,
 )
+from gqa_compiler.schedules.cpu import host
+from gqa_compiler.schedules.cpu.machine import Machine
+from gqa_compiler.schedules.cpu.simd import Simd
 
 
 def rms_norm(op: RmsNorm, machine: Machine) -> PrimFunc:

@@ -10,8 +10,8 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import LOG2_E, clamp, constant_like, lanes_of, retyped
-from gqa_compiler.schedules.emit import Index, Memory, Variable, branch, let, loop
-from gqa_compiler.schedules.floats import narrow, widen
+from gqa_compiler.schedules.common.emit import Index, Memory, Variable, branch, let, loop
+from gqa_compiler.schedules.common.floats import narrow, widen
 
 # (2**f - 1) / f on [-1/2, 1/2], highest power first. 2**f is then right to 2e-7.
 _EXP2_SLOPE = (

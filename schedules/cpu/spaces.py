@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.workloads import MatMul, Workload
 from gqa_compiler.schedules.cpu.attention.decode import DecodeKnobs
 from gqa_compiler.schedules.cpu.attention.defaults import default_schedule, most_row_vectors
 from gqa_compiler.schedules.cpu.attention.prefill import PrefillKnobs
 from gqa_compiler.schedules.cpu.linear import LinearKnobs, panel_width
 from gqa_compiler.schedules.cpu.machine import Machine
-from gqa_compiler.tuning.records import Knobs
-from gqa_compiler.tuning.space import Choices, KnobClasses, Space, including
-from gqa_compiler.tuning.workloads import MatMul, Workload
+from gqa_compiler.support.buckets import Bucket
+from gqa_compiler.tuning_db.records import Knobs
+from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space, including
 
 ATTENTION_VERSION = 2
 MATMUL_VERSION = 1

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tvm import ir, tirx
 from tvm.ir import Expr
 
-from gqa_compiler import values
 from gqa_compiler.attention.arithmetic import constant_like
+from gqa_compiler.ir import values
 
 
 def opened(call: ir.Call) -> Expr:

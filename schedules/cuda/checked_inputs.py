@@ -8,10 +8,10 @@ import numpy as np
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Lookup
-from gqa_compiler.schedules import input_rules
+from gqa_compiler.ir.ops import Lookup
+from gqa_compiler.schedules.common import input_rules
+from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, size_parameter
 from gqa_compiler.schedules.cuda import memory
-from gqa_compiler.schedules.emit import Memory, i64, kernel_name, size_parameter
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.checked_inputs import checked_index
 from gqa_compiler.schedules.gpu.launch import one_kernel

@@ -10,8 +10,8 @@ from tvm.script import tirx as script
 from tvm.tirx import PrimFunc
 from tvm.tirx.script import builder as T
 
+from gqa_compiler.schedules.common.emit import Index, let
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
-from gqa_compiler.schedules.emit import Index, let
 from gqa_compiler.schedules.gpu import threads as any_gpu
 from gqa_compiler.schedules.gpu.threads import THREAD, Registers, builtin, u32
 

@@ -13,9 +13,9 @@ from tvm.ir import Expr
 from tvm.script import tirx as script
 from tvm.tirx.script import builder as T
 
+from gqa_compiler.schedules.common.emit import Index, Memory, let
 from gqa_compiler.schedules.cuda.device import ptx
 from gqa_compiler.schedules.cuda.memory import PTX_TYPES, VECTOR_BYTES
-from gqa_compiler.schedules.emit import Index, Memory, let
 from gqa_compiler.schedules.gpu.threads import Registers, builtin, i32, u32
 
 WARPGROUP = 128  # threads

@@ -9,10 +9,10 @@ from typing import TypeVar
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention.buckets import Bucket
-from gqa_compiler.schedules.buckets import first_bucket
+from gqa_compiler.schedules.common.buckets import first_bucket
+from gqa_compiler.schedules.common.emit import Index, Memory, call, i64, let, when
 from gqa_compiler.schedules.cuda.machine import Machine
-from gqa_compiler.schedules.emit import Index, Memory, call, i64, let, when
+from gqa_compiler.support.buckets import Bucket
 
 _Choice = TypeVar("_Choice")
 

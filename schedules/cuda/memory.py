@@ -14,8 +14,8 @@ from tvm.ir import Expr
 from tvm.script import tirx as script
 from tvm.tirx.script import builder as T
 
+from gqa_compiler.schedules.common.emit import Index, Memory, let
 from gqa_compiler.schedules.cuda.device import ptx, ptx_result
-from gqa_compiler.schedules.emit import Index, Memory, let
 from gqa_compiler.schedules.gpu.threads import Registers, builtin, i32, u32
 
 VECTOR_BYTES = 16

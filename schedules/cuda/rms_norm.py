@@ -9,11 +9,11 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.norm import inverse_rms
-from gqa_compiler.ops import RmsNorm
+from gqa_compiler.ir.ops import RmsNorm
+from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
-from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.gpu.parameters import norm_parameters

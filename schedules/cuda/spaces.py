@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from functools import partial
 
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda.attention import defaults, plain, warpgroup_shared
 from gqa_compiler.schedules.cuda.attention.plain import PlainKnobs
 from gqa_compiler.schedules.cuda.attention.tiled_layout import Layout, TiledKnobs
 from gqa_compiler.schedules.cuda.attention.warpgroup_shared import WarpgroupKnobs
 from gqa_compiler.schedules.cuda.machine import Machine
-from gqa_compiler.tuning.records import Knobs
-from gqa_compiler.tuning.space import Choices, KnobClasses, Space, including
+from gqa_compiler.support.buckets import Bucket
+from gqa_compiler.tuning_db.records import Knobs
+from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space, including
 
 ATTENTION_VERSION = 1
 

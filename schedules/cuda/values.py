@@ -5,7 +5,7 @@ from __future__ import annotations
 from tvm import ir, tirx
 from tvm.ir import Expr
 
-from gqa_compiler import values
+from gqa_compiler.ir import values
 
 _ROUNDED_PRODUCTS = {"float32": "__fmul_rn", "float64": "__dmul_rn"}  # never fused with a sum
 

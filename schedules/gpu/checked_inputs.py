@@ -6,11 +6,10 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention.lengths import Fault
-from gqa_compiler.ops import CheckIndices, CheckPadding, QuantizedLookup
-from gqa_compiler.schedules import input_rules
-from gqa_compiler.schedules.block_reader import dequantize_word
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.ir.ops import CheckIndices, CheckPadding, QuantizedLookup
+from gqa_compiler.schedules.common import input_rules
+from gqa_compiler.schedules.common.block_reader import dequantize_word
+from gqa_compiler.schedules.common.emit import (
     Index,
     Memory,
     choose,
@@ -20,10 +19,11 @@ from gqa_compiler.schedules.emit import (
     size_parameter,
     when,
 )
+from gqa_compiler.schedules.common.services import require
 from gqa_compiler.schedules.gpu import threads as device
 from gqa_compiler.schedules.gpu.launch import Argument, one_kernel
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD
-from gqa_compiler.schedules.services import require
+from gqa_compiler.support.faults import Fault
 
 _THREADS = 256
 

@@ -6,10 +6,10 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.arithmetic import Arithmetic
-from gqa_compiler.ops import Experts
-from gqa_compiler.schedules import routing
-from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, when
-from gqa_compiler.schedules.floats import narrow, widen
+from gqa_compiler.ir.ops import Experts
+from gqa_compiler.schedules.common import routing
+from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, let, when
+from gqa_compiler.schedules.common.floats import narrow, widen
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32, i32
 

@@ -13,12 +13,12 @@ from tvm.target import Target
 from tvm.tirx import PrimFunc
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.schedules.emit import Memory, i64
+from gqa_compiler.schedules.common.emit import Memory, i64
+from gqa_compiler.schedules.common.loops import lowered_loops, statements
+from gqa_compiler.schedules.common.services import heap
 from gqa_compiler.schedules.gpu.launch import Argument, Launcher, host_function
 from gqa_compiler.schedules.gpu.nest import Nest
 from gqa_compiler.schedules.gpu.reductions import run_nest
-from gqa_compiler.schedules.loops import lowered_loops, statements
-from gqa_compiler.schedules.services import heap
 
 
 def _anonymous(function: PrimFunc) -> PrimFunc:

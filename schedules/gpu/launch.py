@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.schedules.emit import Index, Memory, call, function, i64
+from gqa_compiler.schedules.common.emit import Index, Memory, call, function, i64
 from gqa_compiler.schedules.gpu import threads as device
 
 Argument = Memory | Index

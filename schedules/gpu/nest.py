@@ -9,7 +9,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.schedules.emit import i64, when
+from gqa_compiler.schedules.common.emit import i64, when
 from gqa_compiler.schedules.gpu import threads as device
 from gqa_compiler.schedules.gpu.launch import Argument, Launcher
 

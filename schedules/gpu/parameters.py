@@ -1,4 +1,4 @@
-"""Declares the parameters of a call, in the order that gqa_compiler/ops.py gives."""
+"""Declares the parameters of a call, in the order that gqa_compiler/ir/ops.py gives."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from typing import Any
 
 from tvm.ir import Expr
 
-from gqa_compiler.ops import Experts, Product, RmsNorm
-from gqa_compiler.schedules.emit import Memory, size_parameter
+from gqa_compiler.ir.ops import Experts, Product, RmsNorm
+from gqa_compiler.schedules.common.emit import Memory, size_parameter
 
 Layer = list[list[Memory]]  # each product's weights, then each one's bias
 

@@ -10,20 +10,20 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.schedules.emit import branch, i64, let, loop, when
-from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.launch import Launcher
-from gqa_compiler.schedules.gpu.nest import Nest, by_threads
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32
-from gqa_compiler.schedules.loops import statements
-from gqa_compiler.schedules.reductions import (
+from gqa_compiler.ir.shapes import symbols_in
+from gqa_compiler.ir.values import operation
+from gqa_compiler.schedules.common.emit import branch, i64, let, loop, when
+from gqa_compiler.schedules.common.loops import statements
+from gqa_compiler.schedules.common.reductions import (
     LEAST_TERMS,
     Reduction,
     long_reduction,
     with_reductions,
 )
-from gqa_compiler.shapes import symbols_in
-from gqa_compiler.values import operation
+from gqa_compiler.schedules.gpu import threads
+from gqa_compiler.schedules.gpu.launch import Launcher
+from gqa_compiler.schedules.gpu.nest import Nest, by_threads
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32
 
 _THREADS = 256
 _MOST_RESULTS_PER_TERM = 32  # beyond that, a thread for each result fills the GPU

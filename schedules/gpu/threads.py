@@ -13,9 +13,9 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.tirx import PrimFunc
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.attention.lengths import Fault
-from gqa_compiler.schedules.emit import Index, let, pointer_type, when
-from gqa_compiler.schedules.services import fault_report
+from gqa_compiler.schedules.common.emit import Index, let, pointer_type, when
+from gqa_compiler.schedules.common.services import fault_report
+from gqa_compiler.support.faults import Fault
 
 THREAD = Var("thread", "int32")
 BLOCK = tuple(Var(f"block_{axis}", "int32") for axis in "xyz")

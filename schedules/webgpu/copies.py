@@ -8,7 +8,7 @@ from itertools import pairwise
 from tvm import tirx
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.schedules.emit import Memory, let, size_parameter, when
+from gqa_compiler.schedules.common.emit import Memory, let, size_parameter, when
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, kernel
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, STORAGE_BUFFERS
 

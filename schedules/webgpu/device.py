@@ -8,8 +8,8 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import clamp, constant_like, lanes_of
-from gqa_compiler.schedules.emit import Index, Memory, let, when
-from gqa_compiler.schedules.floats import narrow, widen
+from gqa_compiler.schedules.common.emit import Index, Memory, let, when
+from gqa_compiler.schedules.common.floats import narrow, widen
 from gqa_compiler.schedules.gpu.threads import THREAD, builtin
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS
 

@@ -10,12 +10,12 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Lookup, QuantizedLookup
-from gqa_compiler.schedules.emit import Memory, kernel_name, let, size_parameter, when
+from gqa_compiler.ir.ops import Lookup, QuantizedLookup
+from gqa_compiler.schedules.common.emit import Memory, kernel_name, let, size_parameter, when
+from gqa_compiler.schedules.common.input_rules import OUTSIDE_TABLE
 from gqa_compiler.schedules.gpu.checked_inputs import checked_index
 from gqa_compiler.schedules.gpu.launch import one_kernel
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, strided
-from gqa_compiler.schedules.input_rules import OUTSIDE_TABLE
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.products.matrix import LANES, Matrix, run_steps
 

@@ -9,8 +9,8 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.norm import inverse_rms
-from gqa_compiler.ops import RmsNorm
-from gqa_compiler.schedules.emit import Memory, Variable, kernel_name, let
+from gqa_compiler.ir.ops import RmsNorm
+from gqa_compiler.schedules.common.emit import Memory, Variable, kernel_name, let
 from gqa_compiler.schedules.gpu.launch import one_kernel
 from gqa_compiler.schedules.gpu.parameters import norm_parameters
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, across_threads, f32, strided

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.webgpu.attention import defaults
 from gqa_compiler.schedules.webgpu.attention.rows import LANES, head_pieces, piece_vectors
 from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, StreamingLayout
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs
-from gqa_compiler.tuning.records import Knobs
-from gqa_compiler.tuning.space import Choices, KnobClasses, Space, including
+from gqa_compiler.support.buckets import Bucket
+from gqa_compiler.tuning_db.records import Knobs
+from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space, including
 
 ATTENTION_VERSION = 1
 

@@ -10,14 +10,14 @@ from typing import Any
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
-from gqa_compiler import ops
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
 from gqa_compiler.artifact.weights_file import Shard
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.node_form import NodeForm
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.plan import Plan
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.plan import Plan
+from gqa_compiler.ir.workloads import Workload
 from gqa_compiler.schedules.cpu import checked_inputs, spaces
 from gqa_compiler.schedules.cpu.attention.cache_update import AppendKnobs
 from gqa_compiler.schedules.cpu.attention.driver import attention
@@ -27,13 +27,15 @@ from gqa_compiler.schedules.cpu.linear import linear, panel_width
 from gqa_compiler.schedules.cpu.linear_buckets import by_rows
 from gqa_compiler.schedules.cpu.quantized_linear import quantized_linear
 from gqa_compiler.schedules.cpu.rms_norm import rms_norm
-from gqa_compiler.targets.cpu.features import feature_source
+from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.targets.cpu.ort.node_source import node_source
-from gqa_compiler.targets.cpu.processor import find_processor
-from gqa_compiler.targets.cpu.toolchain import GLUE, CCompiler, kernel_object
-from gqa_compiler.targets.program_source import program_source
-from gqa_compiler.tuning.space import Chooser, Space
-from gqa_compiler.tuning.workloads import Workload
+from gqa_compiler.targets.native.features import feature_source
+from gqa_compiler.targets.native.processor import find_processor
+from gqa_compiler.targets.native.program_source import program_source
+from gqa_compiler.targets.native.toolchain import CCompiler, kernel_object
+from gqa_compiler.tuning_db.space import Chooser, Space
+
+GLUE = Path(__file__).with_name("glue")
 
 
 def search_space(arch: str, workload: Workload) -> Space:
@@ -49,7 +51,7 @@ class CpuBackend:
         self._processor = find_processor(arch)
         self._machine = self._processor.machine
         self._cache = ArtifactCache()
-        self._compiler = CCompiler(self._processor, self._cache)
+        self._compiler = CCompiler(self._processor, self._cache, GLUE)
         self._kernels: dict[ops.Op, list[PrimFunc]] = {}
         self.arch = arch or self._processor.name
         self.panel = self.quantized_panel = panel_width(self._machine)

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from tvm.tirx import PrimFunc
 
-from gqa_compiler import ops
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
 from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.errors import GqaError
-from gqa_compiler.plan import Plan
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.plan import Plan
+from gqa_compiler.ir.workloads import Workload
 from gqa_compiler.schedules.cuda import checked_inputs, spaces
 from gqa_compiler.schedules.cuda.attention.defaults import Schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
@@ -30,15 +30,15 @@ from gqa_compiler.schedules.cuda.products.experts import experts
 from gqa_compiler.schedules.cuda.rms_norm import rms_norm
 from gqa_compiler.schedules.gpu.checked_inputs import quantized_lookup
 from gqa_compiler.schedules.gpu.launch import is_kernel
-from gqa_compiler.system import usable_cores
-from gqa_compiler.targets.cpu.processor import find_processor
-from gqa_compiler.targets.cpu.toolchain import CCompiler, kernel_object
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.support.system import usable_cores
+from gqa_compiler.targets.common.gpu_backend import GpuBackend
 from gqa_compiler.targets.cuda.kernel_table import kernel_table
 from gqa_compiler.targets.cuda.toolchain import GLUE, TARGET, Nvcc, kernel_source
-from gqa_compiler.targets.gpu_backend import GpuBackend
-from gqa_compiler.targets.program_source import program_source
-from gqa_compiler.tuning.space import Chooser, Space
-from gqa_compiler.tuning.workloads import Workload
+from gqa_compiler.targets.native.processor import find_processor
+from gqa_compiler.targets.native.program_source import program_source
+from gqa_compiler.targets.native.toolchain import CCompiler, kernel_object
+from gqa_compiler.tuning_db.space import Chooser, Space
 
 
 def _find_machines(arch: str | None) -> list[Machine]:

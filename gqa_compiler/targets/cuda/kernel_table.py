@@ -9,7 +9,7 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.schedules.gpu.launch import stub_name
-from gqa_compiler.targets.program_source import c_string
+from gqa_compiler.targets.native.program_source import c_string
 
 
 def kernel_table(

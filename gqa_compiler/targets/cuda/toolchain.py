@@ -18,10 +18,10 @@ from tvm.ir import Expr
 from tvm.target import Target
 
 from gqa_compiler.artifact.cache import ArtifactCache
-from gqa_compiler.errors import GqaError
-from gqa_compiler.fork_safe import ProcessLock, cached_property
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.schedules.cuda.values import opened
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.support.fork_safe import ProcessLock, cached_property
 
 TARGET = Target({"kind": "cuda", "arch": "sm_80", "max_threads_per_block": 1024})
 GLUE = Path(__file__).with_name("glue")

@@ -10,12 +10,12 @@ from pathlib import Path
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
-from gqa_compiler import ops
 from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
 from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.errors import GqaError
-from gqa_compiler.plan import Plan
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.plan import Plan
+from gqa_compiler.ir.workloads import Workload
 from gqa_compiler.schedules.webgpu import spaces
 from gqa_compiler.schedules.webgpu.attention.driver import attention
 from gqa_compiler.schedules.webgpu.lookup import lookup
@@ -24,12 +24,12 @@ from gqa_compiler.schedules.webgpu.products.driver import product
 from gqa_compiler.schedules.webgpu.products.experts import experts
 from gqa_compiler.schedules.webgpu.products.matrix import PANEL
 from gqa_compiler.schedules.webgpu.rms_norm import rms_norm
-from gqa_compiler.targets.gpu_backend import GpuBackend
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.targets.common.gpu_backend import GpuBackend
 from gqa_compiler.targets.webgpu.dispatch_plan import ProgramTracer, weight_offsets
 from gqa_compiler.targets.webgpu.host_files import host_files
 from gqa_compiler.targets.webgpu.shader_set import ShaderSet
-from gqa_compiler.tuning.space import Chooser, Space
-from gqa_compiler.tuning.workloads import Workload
+from gqa_compiler.tuning_db.space import Chooser, Space
 
 PLAN_FILE = "plan.json"
 ARCHS = ("any", "nvidia", "h100", "amd", "apple", "intel", "qualcomm", "arm")

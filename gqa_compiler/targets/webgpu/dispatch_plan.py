@@ -15,13 +15,13 @@ from tvm import ir, tirx
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.errors import GqaError
-from gqa_compiler.plan import Buffer, Plan, Step
+from gqa_compiler.ir.plan import Buffer, Plan, Step
+from gqa_compiler.ir.shapes import MAX_SIZE, Size
 from gqa_compiler.schedules.gpu.launch import stub_name
 from gqa_compiler.schedules.webgpu import copies
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, STORAGE_BUFFERS
-from gqa_compiler.shapes import MAX_SIZE, Size
-from gqa_compiler.targets.sizes import RunTimeSizes
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.targets.common.sizes import RunTimeSizes
 from gqa_compiler.targets.webgpu.shader_set import ShaderSet
 from gqa_compiler.targets.webgpu.terms import (
     Term,

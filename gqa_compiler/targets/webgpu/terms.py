@@ -8,9 +8,9 @@ from typing import Any
 from tvm import ir, tirx
 from tvm.ir import Var
 
-from gqa_compiler.errors import GqaError
-from gqa_compiler.runtime.dispatch_values import OPERATORS
-from gqa_compiler.shapes import Size
+from gqa_compiler.ir.shapes import Size
+from gqa_compiler.runtime.webgpu_values import OPERATORS
+from gqa_compiler.support.errors import GqaError
 
 # A constant; an operator and the terms that it takes; or something that the host knows, such as
 # ("axis", input, axis) or ("limit", name).

@@ -8,9 +8,9 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.lengths import is_borrowed, stored_before
+from gqa_compiler.schedules.common.emit import let, loop, when
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.operands import Cache
-from gqa_compiler.schedules.emit import let, loop, when
 
 
 @dataclass(frozen=True)

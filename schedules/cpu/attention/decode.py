@@ -15,10 +15,10 @@ from tvm.ir import Expr
 from gqa_compiler.attention import score
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
+from gqa_compiler.schedules.common.emit import Index, Memory, Variable, blocks, let, loop, when
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.tasks import Result, Task
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
-from gqa_compiler.schedules.emit import Index, Memory, Variable, blocks, let, loop, when
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cpu.attention.decode import DecodeKnobs
 from gqa_compiler.schedules.cpu.attention.prefill import PrefillKnobs
 from gqa_compiler.schedules.cpu.machine import Machine
+from gqa_compiler.support.buckets import Bucket
 
 Knobs = DecodeKnobs | PrefillKnobs
 

@@ -11,22 +11,9 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention import lengths as length_rules
 from gqa_compiler.attention import mask, rotary
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.buckets import first_bucket
-from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.attention import tasks
-from gqa_compiler.schedules.cpu.attention.cache_update import (
-    AppendKnobs,
-    announce_shifts,
-    append,
-    carry_over,
-)
-from gqa_compiler.schedules.cpu.attention.defaults import Knobs
-from gqa_compiler.schedules.cpu.attention.operands import Cache, Operands
-from gqa_compiler.schedules.cpu.attention.qk_output import write_qk_output
-from gqa_compiler.schedules.cpu.machine import Machine
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.schedules.common.buckets import first_bucket
+from gqa_compiler.schedules.common.emit import (
     Memory,
     Variable,
     call,
@@ -39,6 +26,19 @@ from gqa_compiler.schedules.emit import (
     size_parameter,
     when,
 )
+from gqa_compiler.schedules.cpu import host
+from gqa_compiler.schedules.cpu.attention import tasks
+from gqa_compiler.schedules.cpu.attention.cache_update import (
+    AppendKnobs,
+    announce_shifts,
+    append,
+    carry_over,
+)
+from gqa_compiler.schedules.cpu.attention.defaults import Knobs
+from gqa_compiler.schedules.cpu.attention.operands import Cache, Operands
+from gqa_compiler.schedules.cpu.attention.qk_output import write_qk_output
+from gqa_compiler.schedules.cpu.machine import Machine
+from gqa_compiler.support.buckets import Bucket
 
 _SUBJECT = "GroupQueryAttention"
 

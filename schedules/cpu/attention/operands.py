@@ -12,10 +12,10 @@ from gqa_compiler.attention.arithmetic import constant_like, retyped
 from gqa_compiler.attention.lengths import Lengths, oldest_position
 from gqa_compiler.attention.softmax import Softmax
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import Index, Memory, choose, i64, let, size_parameter
+from gqa_compiler.schedules.common.floats import widen
 from gqa_compiler.schedules.cpu.machine import Machine
 from gqa_compiler.schedules.cpu.simd import Simd, resized
-from gqa_compiler.schedules.emit import Index, Memory, choose, i64, let, size_parameter
-from gqa_compiler.schedules.floats import widen
 
 
 class Operands:

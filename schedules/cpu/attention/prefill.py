@@ -16,10 +16,7 @@ from tvm.ir import Expr
 from gqa_compiler.attention import score
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
-from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.attention.tasks import Result, Task
-from gqa_compiler.schedules.cpu.machine import Machine
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.schedules.common.emit import (
     Index,
     Memory,
     Variable,
@@ -30,7 +27,10 @@ from gqa_compiler.schedules.emit import (
     unrolled,
     when,
 )
-from gqa_compiler.schedules.floats import widen
+from gqa_compiler.schedules.common.floats import widen
+from gqa_compiler.schedules.cpu import host
+from gqa_compiler.schedules.cpu.attention.tasks import Result, Task
+from gqa_compiler.schedules.cpu.machine import Machine
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention import mask, score
 from gqa_compiler.attention.softmax import State
+from gqa_compiler.schedules.common.emit import Memory, Variable, choose, let, loop, when
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.operands import Operands
-from gqa_compiler.schedules.emit import Memory, Variable, choose, let, loop, when
 
 
 def write_qk_output(operands: Operands, recorded: Memory) -> None:

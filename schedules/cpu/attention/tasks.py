@@ -18,9 +18,18 @@ from gqa_compiler.attention import mask, score
 from gqa_compiler.attention.lengths import Lengths
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
+from gqa_compiler.schedules.common.emit import (
+    Index,
+    Memory,
+    Variable,
+    branch,
+    choose,
+    let,
+    loop,
+    when,
+)
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.operands import Cache, Operands
-from gqa_compiler.schedules.emit import Index, Memory, Variable, branch, choose, let, loop, when
 
 _SMALLEST_SPLIT = 64  # keys
 _TASK_PRODUCTS = 1 << 15  # rows x keys x channels that are worth a task

@@ -13,11 +13,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention import quantization
 from gqa_compiler.attention.lengths import is_borrowed
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.cuda import device, memory
-from gqa_compiler.schedules.cuda.attention import heads
-from gqa_compiler.schedules.cuda.attention.operands import Operands, span
-from gqa_compiler.schedules.cuda.device import ARITHMETIC
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.schedules.common.emit import (
     Memory,
     branch,
     i64,
@@ -27,6 +23,10 @@ from gqa_compiler.schedules.emit import (
     size_parameter,
     when,
 )
+from gqa_compiler.schedules.cuda import device, memory
+from gqa_compiler.schedules.cuda.attention import heads
+from gqa_compiler.schedules.cuda.attention.operands import Operands, span
+from gqa_compiler.schedules.cuda.device import ARITHMETIC
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention import spoiled
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, cache_bits, row_bytes

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda.attention import warpgroup_shared
 from gqa_compiler.schedules.cuda.attention.plain import PlainKnobs
@@ -13,6 +12,7 @@ from gqa_compiler.schedules.cuda.attention.tiled_layout import Layout, TiledKnob
 from gqa_compiler.schedules.cuda.attention.warpgroup_shared import WarpgroupKnobs
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.schedules.gpu.attention.operands import row_bytes
+from gqa_compiler.support.buckets import Bucket
 
 Knobs = PlainKnobs | TiledKnobs | WarpgroupKnobs
 Schedule = Sequence[tuple[Bucket, Knobs]]

@@ -12,6 +12,8 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention import lengths as length_rules
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import choose, kernel_name, let, when
+from gqa_compiler.schedules.common.services import heap
 from gqa_compiler.schedules.cuda import launch
 from gqa_compiler.schedules.cuda.attention import cache_update, merge
 from gqa_compiler.schedules.cuda.attention.defaults import Knobs, Schedule
@@ -21,12 +23,10 @@ from gqa_compiler.schedules.cuda.attention.tiled_layout import TiledKnobs
 from gqa_compiler.schedules.cuda.attention.warpgroup import warpgroup
 from gqa_compiler.schedules.cuda.attention.warpgroup_shared import WarpgroupKnobs
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
-from gqa_compiler.schedules.emit import choose, kernel_name, let, when
 from gqa_compiler.schedules.gpu.attention.driver import Call
 from gqa_compiler.schedules.gpu.attention.heads import place
 from gqa_compiler.schedules.gpu.attention.operands import Cache, row_bytes
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
-from gqa_compiler.schedules.services import heap
 
 _COPY_BYTES = 1 << 15  # for one block
 _LEAST_STEP_KEYS, _SHORT_KEYS = 128, 256  # of a split

@@ -12,11 +12,11 @@ from tvm.ir import Expr
 from gqa_compiler.attention import norm, quantization, score
 from gqa_compiler.attention.lengths import Lengths, is_borrowed
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import Memory, let, when
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention.operands import Operands, span
 from gqa_compiler.schedules.cuda.device import LANE
 from gqa_compiler.schedules.cuda.machine import WARP
-from gqa_compiler.schedules.emit import Memory, let, when
 from gqa_compiler.schedules.gpu.attention.heads import angles, new_head, rotated
 from gqa_compiler.schedules.gpu.attention.operands import Entry, Query
 from gqa_compiler.schedules.gpu.threads import THREAD, f32, i32

@@ -12,12 +12,12 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention.lengths import Lengths
 from gqa_compiler.attention.softmax import Softmax, State
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import kernel_name, let, size_parameter, when
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention.operands import Operands
 from gqa_compiler.schedules.cuda.attention.splits import Splits
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
-from gqa_compiler.schedules.emit import kernel_name, let, size_parameter, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import Entry, Query
 from gqa_compiler.schedules.gpu.threads import BLOCK, Registers, f32, i32

@@ -12,10 +12,10 @@ from gqa_compiler.attention import lengths as length_rules
 from gqa_compiler.attention import quantization, score
 from gqa_compiler.attention.softmax import Softmax, State
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import Index, Memory, let
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.device import ARITHMETIC, LANE
 from gqa_compiler.schedules.cuda.machine import WARP
-from gqa_compiler.schedules.emit import Index, Memory, let
 from gqa_compiler.schedules.gpu.attention.operands import Cache, CheckedOperands, Entry, Query
 from gqa_compiler.schedules.gpu.threads import f32
 

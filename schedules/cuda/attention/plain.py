@@ -16,13 +16,13 @@ from gqa_compiler.attention import mask, quantization, score
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import Operands, span
 from gqa_compiler.schedules.cuda.attention.splits import Split, Splits
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
-from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import Cache, cache_bits
 from gqa_compiler.schedules.gpu.threads import Registers, f32, i32

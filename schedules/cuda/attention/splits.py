@@ -14,9 +14,9 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
+from gqa_compiler.schedules.common.emit import Index, Memory, branch, let, size_parameter, when
 from gqa_compiler.schedules.cuda import memory
 from gqa_compiler.schedules.cuda.attention.operands import Operands
-from gqa_compiler.schedules.emit import Index, Memory, branch, let, size_parameter, when
 from gqa_compiler.schedules.gpu.attention.operands import Query
 from gqa_compiler.schedules.gpu.threads import BLOCK, i32
 

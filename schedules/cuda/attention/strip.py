@@ -12,10 +12,10 @@ from gqa_compiler.attention import mask, score
 from gqa_compiler.attention.arithmetic import LOG2_E
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import HIDDEN_SCORE, State
+from gqa_compiler.schedules.common.emit import let, when
 from gqa_compiler.schedules.cuda import device, matrix
 from gqa_compiler.schedules.cuda.attention.operands import Operands
 from gqa_compiler.schedules.cuda.attention.splits import Split
-from gqa_compiler.schedules.emit import let, when
 from gqa_compiler.schedules.gpu.attention.operands import Entry, Query
 from gqa_compiler.schedules.gpu.threads import Registers, f32, i32, u32
 

@@ -9,6 +9,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.lengths import is_borrowed
 from gqa_compiler.attention.mask import Interval
+from gqa_compiler.schedules.common.emit import Index, i64, let, when
 from gqa_compiler.schedules.cuda import memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.cache_update import append_head
@@ -22,7 +23,6 @@ from gqa_compiler.schedules.cuda.attention.tiled_layout import (
 from gqa_compiler.schedules.cuda.device import LANE
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
-from gqa_compiler.schedules.emit import Index, i64, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, row_bytes
 from gqa_compiler.schedules.gpu.threads import THREAD, i32

@@ -18,6 +18,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention import quantization
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import Index, branch, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, matrix, memory
 from gqa_compiler.schedules.cuda.attention import heads, merge
 from gqa_compiler.schedules.cuda.attention.operands import Operands
@@ -33,7 +34,6 @@ from gqa_compiler.schedules.cuda.attention.tiled_layout import (
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
 from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
-from gqa_compiler.schedules.emit import Index, branch, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Entry
 from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, i32, u32

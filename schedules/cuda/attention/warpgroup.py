@@ -15,6 +15,7 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import branch, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, hopper, matrix, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import Operands
@@ -28,7 +29,6 @@ from gqa_compiler.schedules.cuda.attention.warpgroup_shared import (
 from gqa_compiler.schedules.cuda.device import LANE, ptx
 from gqa_compiler.schedules.cuda.hopper import PANEL_ROW_BYTES, WARPGROUP, WARPGROUP_ROWS, Tile
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
-from gqa_compiler.schedules.emit import branch, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, i32, u32
 

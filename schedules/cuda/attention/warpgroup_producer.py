@@ -12,6 +12,7 @@ from functools import partial
 from tvm import tirx
 from tvm.ir import Expr
 
+from gqa_compiler.schedules.common.emit import Index, branch, i64, let, when
 from gqa_compiler.schedules.cuda import device, hopper, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.strip import RowBlock
@@ -19,7 +20,6 @@ from gqa_compiler.schedules.cuda.attention.warpgroup_shared import HELPERS, Shar
 from gqa_compiler.schedules.cuda.device import ptx
 from gqa_compiler.schedules.cuda.hopper import PANEL_COLUMNS
 from gqa_compiler.schedules.cuda.machine import WARP
-from gqa_compiler.schedules.emit import Index, branch, i64, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.heads import place
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Query

@@ -11,6 +11,7 @@ from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import Index, let, size_parameter, when
 from gqa_compiler.schedules.cuda import hopper, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import Operands
@@ -25,7 +26,6 @@ from gqa_compiler.schedules.cuda.hopper import (
     Ring,
 )
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
-from gqa_compiler.schedules.emit import Index, let, size_parameter, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32, i32
 

@@ -8,8 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from gqa_compiler.attention.buckets import Bucket
-from gqa_compiler.ops import Product, QuantizedLinear
+from gqa_compiler.ir.ops import Product, QuantizedLinear
 from gqa_compiler.schedules.cuda import matrix
 from gqa_compiler.schedules.cuda.hopper import PANEL_ROW_BYTES
 from gqa_compiler.schedules.cuda.machine import Machine
@@ -18,6 +17,7 @@ from gqa_compiler.schedules.cuda.products.plain import PlainKnobs
 from gqa_compiler.schedules.cuda.products.streaming import StreamingKnobs, run_length
 from gqa_compiler.schedules.cuda.products.tiling import Tiling
 from gqa_compiler.schedules.cuda.products.warpgroup import WarpgroupKnobs, fits_warpgroups
+from gqa_compiler.support.buckets import Bucket
 
 Tiled = PipelinedKnobs | WarpgroupKnobs
 Knobs = PlainKnobs | StreamingKnobs | Tiled

@@ -12,10 +12,10 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.block_layout import BlockFormat
+from gqa_compiler.ir.block_layout import BlockFormat
+from gqa_compiler.schedules.common.emit import Index, let
 from gqa_compiler.schedules.cuda import memory
 from gqa_compiler.schedules.cuda.device import ptx_result
-from gqa_compiler.schedules.emit import Index, let
 from gqa_compiler.schedules.gpu.threads import u32
 
 PANEL = 32  # columns

@@ -9,7 +9,9 @@ from functools import partial
 from tvm import tirx
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Product, QuantizedLinear
+from gqa_compiler.ir.ops import Product, QuantizedLinear
+from gqa_compiler.schedules.common.emit import Memory, choose, i64, kernel_name, let, when
+from gqa_compiler.schedules.common.services import heap
 from gqa_compiler.schedules.cuda import device, launch, memory
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.schedules.cuda.products.defaults import Knobs, Schedule
@@ -20,11 +22,9 @@ from gqa_compiler.schedules.cuda.products.splits import ADDING_THREADS, add_spli
 from gqa_compiler.schedules.cuda.products.streaming import StreamingKnobs, run_length, streaming
 from gqa_compiler.schedules.cuda.products.tiling import Tiling
 from gqa_compiler.schedules.cuda.products.warpgroup import WarpgroupKnobs, warpgroup
-from gqa_compiler.schedules.emit import Memory, choose, i64, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32
-from gqa_compiler.schedules.services import heap
 
 _PADDING_THREADS = 256
 

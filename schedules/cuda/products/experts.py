@@ -14,23 +14,23 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention.buckets import Bucket
-from gqa_compiler.attention.lengths import Fault
-from gqa_compiler.errors import GqaError
-from gqa_compiler.ops import Experts
+from gqa_compiler.ir.ops import Experts
+from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, let, size_parameter
+from gqa_compiler.schedules.common.services import heap, require
 from gqa_compiler.schedules.cuda import device, launch, memory
 from gqa_compiler.schedules.cuda.device import ARITHMETIC, ptx_result
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.schedules.cuda.products.defaults import Knobs, default_knobs
 from gqa_compiler.schedules.cuda.products.driver import multiply
 from gqa_compiler.schedules.cuda.products.operands import Operands, Stack
-from gqa_compiler.schedules.emit import Memory, i64, kernel_name, let, size_parameter
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.experts import THREADS, combine, pick
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.gpu.parameters import experts_parameters
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, i32, u32
-from gqa_compiler.schedules.services import heap, require
+from gqa_compiler.support.buckets import Bucket
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.support.faults import Fault
 
 MAX_EXPERTS = 8192  # their counts are in shared memory
 MAX_CHOICES = 1 << 30  # slots are counted in 32 bits

@@ -7,16 +7,13 @@ from __future__ import annotations
 
 from tvm.ir import Expr
 
-from gqa_compiler.block_layout import WORD_BYTES, code_shift
-from gqa_compiler.ops import QuantizedLinear
+from gqa_compiler.ir.block_layout import WORD_BYTES, code_shift
+from gqa_compiler.ir.ops import QuantizedLinear
+from gqa_compiler.schedules.common.emit import Index, let
 from gqa_compiler.schedules.cuda import hopper, matrix, memory
 from gqa_compiler.schedules.cuda.device import LANE
 from gqa_compiler.schedules.cuda.products.dequantize import Scaling, picked_bytes
 from gqa_compiler.schedules.cuda.products.tiling import STEP_BYTES, Tiling
-from gqa_compiler.schedules.emit import (
-    Index,
-    let,
-)
 from gqa_compiler.schedules.gpu.threads import u32
 
 

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.ops import Formula, Product
+from gqa_compiler.ir.ops import Formula, Product
+from gqa_compiler.schedules.common.emit import Index, Memory, i64, let, size_parameter, when
+from gqa_compiler.schedules.common.epilogue import evaluate
 from gqa_compiler.schedules.cuda import matrix, memory
 from gqa_compiler.schedules.cuda.device import ARITHMETIC
-from gqa_compiler.schedules.emit import Index, Memory, i64, let, size_parameter, when
-from gqa_compiler.schedules.formulas import evaluate
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.launch import Argument
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, i32

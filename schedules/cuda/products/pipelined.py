@@ -16,7 +16,8 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Product, QuantizedLinear
+from gqa_compiler.ir.ops import Product, QuantizedLinear
+from gqa_compiler.schedules.common.emit import Index, Memory, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, hopper, matrix, memory
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.hopper import PANEL_ROW_BYTES
@@ -26,7 +27,6 @@ from gqa_compiler.schedules.cuda.products.left_operand import LeftOperand
 from gqa_compiler.schedules.cuda.products.operands import Operands, Stack, Tile
 from gqa_compiler.schedules.cuda.products.splits import Split
 from gqa_compiler.schedules.cuda.products.tiling import STEP_BYTES, TileKnobs, Tiling
-from gqa_compiler.schedules.emit import Index, Memory, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, i32, u32
 

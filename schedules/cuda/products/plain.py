@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from tvm import tirx
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Product
+from gqa_compiler.ir.ops import Product
+from gqa_compiler.schedules.common.emit import kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.cuda.products.operands import Operands, Stack, Tile
-from gqa_compiler.schedules.emit import kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import Registers, f32
 

@@ -8,11 +8,8 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Product
-from gqa_compiler.schedules.cuda import device, memory
-from gqa_compiler.schedules.cuda.products.operands import Operands, Tile
-from gqa_compiler.schedules.cuda.products.tiling import Tiling
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.ir.ops import Product
+from gqa_compiler.schedules.common.emit import (
     Memory,
     branch,
     i64,
@@ -21,6 +18,9 @@ from gqa_compiler.schedules.emit import (
     size_parameter,
     when,
 )
+from gqa_compiler.schedules.cuda import device, memory
+from gqa_compiler.schedules.cuda.products.operands import Operands, Tile
+from gqa_compiler.schedules.cuda.products.tiling import Tiling
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32, i32
 

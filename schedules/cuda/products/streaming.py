@@ -16,14 +16,14 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.block_layout import WORD_BYTES, code_shift
-from gqa_compiler.ops import Product, QuantizedLinear
+from gqa_compiler.ir.block_layout import WORD_BYTES, code_shift
+from gqa_compiler.ir.ops import Product, QuantizedLinear
+from gqa_compiler.schedules.common.emit import Index, Memory, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, matrix, memory
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.cuda.products.dequantize import Scaling, picked_bytes
 from gqa_compiler.schedules.cuda.products.operands import Operands, Stack, Sums, Tile
-from gqa_compiler.schedules.emit import Index, Memory, kernel_name, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import Registers, f32, u32
 

@@ -11,12 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from tvm.ir import Expr
 
-from gqa_compiler.ops import Product, QuantizedLinear
+from gqa_compiler.ir.ops import Product, QuantizedLinear
+from gqa_compiler.schedules.common.emit import Index
 from gqa_compiler.schedules.cuda import matrix
 from gqa_compiler.schedules.cuda.products.operands import Sums
-from gqa_compiler.schedules.emit import (
-    Index,
-)
 
 STEP_BYTES = 32  # of a row, in one instruction of the tensor cores
 _STAGE_ALIGNMENT = 1024  # the swizzle's period

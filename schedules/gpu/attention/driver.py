@@ -9,13 +9,13 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention import lengths as length_rules
 from gqa_compiler.attention import rotary
-from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import choose, i64, let, when
+from gqa_compiler.schedules.common.emit import choose, i64, let, when
+from gqa_compiler.schedules.common.services import heap, require
 from gqa_compiler.schedules.gpu.attention import spoiled
 from gqa_compiler.schedules.gpu.attention.operands import SUBJECT, Cache, Parameters
 from gqa_compiler.schedules.gpu.launch import Launcher
-from gqa_compiler.schedules.services import heap, require
+from gqa_compiler.support.faults import Fault
 
 MAX_BATCH = 65535  # a grid's last axis
 MAX_ROWS = 1 << 29  # of the queries or of a cache: kernels count them in 32 bits

@@ -10,7 +10,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention import rotary
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import Memory, i64, let
+from gqa_compiler.schedules.common.emit import Memory, i64, let
 from gqa_compiler.schedules.gpu.attention.operands import CheckedOperands, Query
 from gqa_compiler.schedules.gpu.threads import f32, i32
 

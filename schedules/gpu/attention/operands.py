@@ -11,11 +11,12 @@ from tvm.ir import Expr
 from gqa_compiler.attention import lengths as length_rules
 from gqa_compiler.attention import rotary, score
 from gqa_compiler.attention.arithmetic import constant_like
-from gqa_compiler.attention.lengths import Fault, Lengths
+from gqa_compiler.attention.lengths import Lengths
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import Memory, i64, let, size_parameter, when
+from gqa_compiler.schedules.common.emit import Memory, i64, let, size_parameter, when
 from gqa_compiler.schedules.gpu.launch import Argument
 from gqa_compiler.schedules.gpu.threads import i32, report
+from gqa_compiler.support.faults import Fault
 
 SUBJECT = "GroupQueryAttention"
 

@@ -13,12 +13,12 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention.lengths import Fault
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import Memory, i64, kernel_name, size_parameter, when
+from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, size_parameter, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import SUBJECT, Entry, row_bytes
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD
+from gqa_compiler.support.faults import Fault
 
 _MARK = bytes.fromhex("a7ffc5ff 93ffe1ff bbff8dff d9fff3ff")  # NaN in every float type
 _MESSAGE = "a failed call has spoiled the window cache of batch entry {}; start its sequence again"

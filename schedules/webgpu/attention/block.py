@@ -9,7 +9,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import Index, Variable, let
+from gqa_compiler.schedules.common.emit import Index, Variable, let
 from gqa_compiler.schedules.gpu.attention.operands import Query
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32, i32
 from gqa_compiler.schedules.webgpu import device

@@ -12,7 +12,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention.arithmetic import constant_like
 from gqa_compiler.attention.lengths import is_borrowed
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import Memory, kernel_name, let, size_parameter, when
+from gqa_compiler.schedules.common.emit import Memory, kernel_name, let, size_parameter, when
 from gqa_compiler.schedules.gpu.attention import spoiled
 from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, row_bytes
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, i32, loop

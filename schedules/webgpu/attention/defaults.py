@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import product
 from typing import TypeVar
 
-from gqa_compiler.attention.buckets import Bucket
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.webgpu.attention.rows import (
     VECTOR_BYTES,
@@ -16,6 +15,7 @@ from gqa_compiler.schedules.webgpu.attention.rows import (
 from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, StreamingLayout
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs, TiledLayout
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, WORKGROUP_BYTES
+from gqa_compiler.support.buckets import Bucket
 
 Knobs = StreamingKnobs | TiledKnobs
 Schedule = Sequence[tuple[Bucket, Knobs]]

@@ -10,12 +10,12 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.buckets import first_bucket
-from gqa_compiler.schedules.emit import Memory, branch, choose, kernel_name, let, when
+from gqa_compiler.schedules.common.buckets import first_bucket
+from gqa_compiler.schedules.common.emit import Memory, branch, choose, kernel_name, let, when
+from gqa_compiler.schedules.common.services import heap
 from gqa_compiler.schedules.gpu.attention.driver import Call
 from gqa_compiler.schedules.gpu.attention.operands import Cache
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
-from gqa_compiler.schedules.services import heap
 from gqa_compiler.schedules.webgpu import device, limits
 from gqa_compiler.schedules.webgpu.attention import cache_update, merge
 from gqa_compiler.schedules.webgpu.attention.defaults import (

@@ -12,7 +12,7 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.softmax import Softmax, State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import (
+from gqa_compiler.schedules.common.emit import (
     Index,
     Memory,
     Variable,

@@ -13,7 +13,7 @@ from gqa_compiler.attention import mask, norm, quantization, score
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import Softmax, State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import Memory, Variable, let
+from gqa_compiler.schedules.common.emit import Memory, Variable, let
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention import heads
 from gqa_compiler.schedules.gpu.attention.operands import Cache, CheckedOperands, Entry, Query

@@ -14,12 +14,13 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention import quantization
 from gqa_compiler.attention.arithmetic import constant_like, lanes_of
-from gqa_compiler.attention.spec import FLOAT_TYPES, AttentionSpec
-from gqa_compiler.schedules.emit import Index, Memory, let, pointer_type, when
-from gqa_compiler.schedules.floats import narrow, widen
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.emit import Index, Memory, let, pointer_type, when
+from gqa_compiler.schedules.common.floats import narrow, widen
 from gqa_compiler.schedules.gpu.attention.operands import element_bits
 from gqa_compiler.schedules.gpu.threads import u32
 from gqa_compiler.schedules.webgpu.device import joined, lanes, splat
+from gqa_compiler.support.dtypes import FLOAT_TYPES
 
 LANES = 4
 VECTOR = f"float32x{LANES}"

@@ -11,7 +11,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention import score
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import Variable, kernel_name, let, when
+from gqa_compiler.schedules.common.emit import Variable, kernel_name, let, when
 from gqa_compiler.schedules.gpu.attention.operands import Query
 from gqa_compiler.schedules.gpu.threads import (
     BLOCK,

@@ -15,7 +15,7 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.lengths import is_borrowed
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import kernel_name, let, when
+from gqa_compiler.schedules.common.emit import kernel_name, let, when
 from gqa_compiler.schedules.gpu.attention.operands import Query
 from gqa_compiler.schedules.gpu.threads import THREAD, Shared, strided, sync_block
 from gqa_compiler.schedules.webgpu import device, limits

@@ -17,7 +17,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention import mask
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.emit import Index, Variable, branch, kernel_name, let, when
+from gqa_compiler.schedules.common.emit import Index, Variable, branch, kernel_name, let, when
 from gqa_compiler.schedules.gpu.threads import THREAD, Shared, i32, loop, strided, sync_block
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.attention.block import Block, WeightedSums, paired, zero

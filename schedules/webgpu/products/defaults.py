@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from gqa_compiler.attention.buckets import Bucket
-from gqa_compiler.ops import Product
+from gqa_compiler.ir.ops import Product
 from gqa_compiler.schedules.webgpu.products.matrix import run_steps
 from gqa_compiler.schedules.webgpu.products.operands import form_of
 from gqa_compiler.schedules.webgpu.products.streaming import StreamingKnobs
 from gqa_compiler.schedules.webgpu.products.tiled import TiledKnobs
+from gqa_compiler.support.buckets import Bucket
 
 Knobs = StreamingKnobs | TiledKnobs
 Schedule = list[tuple[Bucket, Knobs]]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Product
-from gqa_compiler.schedules.buckets import first_bucket
-from gqa_compiler.schedules.emit import kernel_name
+from gqa_compiler.ir.ops import Product
+from gqa_compiler.schedules.common.buckets import first_bucket
+from gqa_compiler.schedules.common.emit import kernel_name
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.webgpu.products.defaults import Knobs, Schedule
 from gqa_compiler.schedules.webgpu.products.operands import Operands

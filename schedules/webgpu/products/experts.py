@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ops import Experts
-from gqa_compiler.schedules.emit import kernel_name, let
+from gqa_compiler.ir.ops import Experts
+from gqa_compiler.schedules.common.emit import kernel_name, let
+from gqa_compiler.schedules.common.services import heap
 from gqa_compiler.schedules.gpu.experts import THREADS, combine, pick
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.gpu.parameters import experts_parameters
-from gqa_compiler.schedules.services import heap
 from gqa_compiler.schedules.webgpu.device import ARITHMETIC
 from gqa_compiler.schedules.webgpu.products.defaults import one_row
 from gqa_compiler.schedules.webgpu.products.streaming import streaming

@@ -8,9 +8,9 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import constant_like
-from gqa_compiler.block_layout import WORD_BYTES, BlockFormat
-from gqa_compiler.schedules.block_reader import Block
-from gqa_compiler.schedules.emit import Index, Memory, let, pointer_type
+from gqa_compiler.ir.block_layout import WORD_BYTES, BlockFormat
+from gqa_compiler.schedules.common.block_reader import Block
+from gqa_compiler.schedules.common.emit import Index, Memory, let, pointer_type
 from gqa_compiler.schedules.webgpu import device
 
 PANEL = 16

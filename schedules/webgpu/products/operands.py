@@ -9,10 +9,10 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import constant_like
-from gqa_compiler.block_layout import WORD_BYTES, BlockFormat
-from gqa_compiler.ops import Formula, Product, QuantizedLinear
-from gqa_compiler.schedules.emit import Index, Memory, let, size_parameter, when
-from gqa_compiler.schedules.formulas import evaluate
+from gqa_compiler.ir.block_layout import WORD_BYTES, BlockFormat
+from gqa_compiler.ir.ops import Formula, Product, QuantizedLinear
+from gqa_compiler.schedules.common.emit import Index, Memory, let, size_parameter, when
+from gqa_compiler.schedules.common.epilogue import evaluate
 from gqa_compiler.schedules.gpu.launch import Argument
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.products.matrix import LANES, Matrix

@@ -10,7 +10,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 from gqa_compiler.attention.node_form import Attribute, NodeForm
 from gqa_compiler.attention.spec import INPUTS, OUTPUTS, AttentionSpec
-from gqa_compiler.targets.program_source import c_list, c_string
+from gqa_compiler.targets.native.program_source import c_list, c_string
 
 _KINDS = {int: "integer", float: "real", str: "text"}
 

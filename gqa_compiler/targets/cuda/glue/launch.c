@@ -1,4 +1,4 @@
-/* The functions that schedules/cuda/launch.py and schedules/services.py call. */
+/* The functions that schedules/cuda/launch.py and schedules/common/services.py call. */
 #include "launch.h"
 
 #include <stdlib.h>

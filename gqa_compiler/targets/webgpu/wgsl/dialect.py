@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.errors import GqaError
 from gqa_compiler.targets.webgpu.wgsl import pairs
 
 _BITS = {"bool": 8, "float16": 16, "float32": 32} | {

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler.errors import GqaError
+from gqa_compiler.support.errors import GqaError
 from gqa_compiler.targets.webgpu.wgsl.arrays import Array, Local, Position
 from gqa_compiler.targets.webgpu.wgsl.dialect import Dialect, Kind, vector
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler import values
 from gqa_compiler.attention.arithmetic import retyped
+from gqa_compiler.ir import values
 from gqa_compiler.targets.webgpu.wgsl.dialect import Dialect, Kind
 from gqa_compiler.targets.webgpu.wgsl.expressions import INFIX, Expressions, bare, kind_of
 from gqa_compiler.targets.webgpu.wgsl.pairs import PAIR

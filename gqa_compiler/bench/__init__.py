@@ -1,0 +1,1 @@
+"""`gqac bench`: times an artifact beside ONNX Runtime."""

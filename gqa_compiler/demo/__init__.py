@@ -1,0 +1,1 @@
+"""`gqac demo`, and the small model that it builds."""

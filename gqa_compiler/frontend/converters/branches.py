@@ -1,0 +1,62 @@
+"""If, as Phi-3's long RoPE uses it: the length picks one of two sets of constants."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+from tvm import tirx
+
+from gqa_compiler.frontend.conversion.constants import constant_of
+from gqa_compiler.frontend.conversion.context import Context, Value
+from gqa_compiler.frontend.conversion.nodes import interface_faults
+from gqa_compiler.frontend.conversion.registry import converts
+from gqa_compiler.frontend.conversion.sizes import sizes_of
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.shapes import expression, simplified
+from gqa_compiler.ir.weights import Array
+from gqa_compiler.support.errors import GqaError
+
+_BRANCHES = ("then_branch", "else_branch")
+
+
+def _check(node: ir.Node) -> list[str]:
+    graphs = dict.fromkeys(_BRANCHES, ir.AttributeType.GRAPH)
+    missing = [
+        f"attribute {name!r} is missing" for name in _BRANCHES if name not in node.attributes
+    ]
+    return missing + interface_faults(node, graphs, 1, [0], range(len(node.outputs)))
+
+
+def _constant(context: Context, value: ir.Value) -> Array:
+    producer = value.producer()
+    if isinstance(known := context.values.get(value), np.ndarray):
+        return known
+    if value.const_value is not None:
+        return value.const_value.numpy()
+    if producer is not None and producer.op_type == "Constant":
+        return constant_of(producer)
+    if producer is not None and producer.op_type == "Identity" and producer.inputs[0] is not None:
+        return _constant(context, producer.inputs[0])
+    raise GqaError(f"its branches may only give constants, and {value.name!r} is computed")
+
+
+@converts("If", check=_check)
+def _if(context: Context, node: ir.Node) -> list[Value]:
+    (condition,) = sizes_of(context, node, 0, "its condition")
+    branches = (node.attributes[name].as_graph().outputs for name in _BRANCHES)
+    pairs = [[_constant(context, value) for value in pair] for pair in zip(*branches, strict=True)]
+    if isinstance(condition, int):
+        return [first if condition else second for first, second in pairs]
+    return [_chosen(context, condition, *pair) for pair in pairs]
+
+
+def _chosen(context: Context, condition: tirx.Expr, first: Array, second: Array) -> Value:
+    if (first.dtype, first.ndim) != (second.dtype, second.ndim):
+        raise GqaError("its branches give different types or ranks")
+    picked, dtype = tirx.NE(condition, expression(0)), first.dtype.name
+    shape = [
+        a if a == b else simplified(tirx.Select(picked, expression(a), expression(b)))
+        for a, b in zip(first.shape, second.shape, strict=True)
+    ]
+    options = [context.call(context.weights.add(x), [], x.shape, dtype) for x in (first, second)]
+    return context.call(ops.Choice(), [condition, *options], shape, dtype)

@@ -1,0 +1,57 @@
+"""GatherElements and GatherND. As with Gather, an index that is out of range stops the run."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+from tvm import te
+from tvm.ir import Expr
+
+from gqa_compiler.frontend.conversion.context import Context, Value
+from gqa_compiler.frontend.conversion.registry import converts
+from gqa_compiler.frontend.converters.gather import checked_indices
+from gqa_compiler.ir.shapes import expression, shape_of
+from gqa_compiler.support.errors import GqaError
+
+
+@converts("GatherElements")
+def _gather_elements(context: Context, node: ir.Node) -> Value:
+    data, indices = context.tensor(node, 0), context.tensor(node, 1)
+    held, wanted = shape_of(data), shape_of(indices)
+    if len(held) != len(wanted):
+        raise GqaError(f"the indices have rank {len(wanted)}, not {len(held)}")
+    axis = np.lib.array_utils.normalize_axis_index(node.attributes.get_int("axis", 0), len(held))
+    for other, (size, count) in enumerate(zip(held, wanted, strict=True)):
+        if other != axis:
+            message = "the indices have size {} on an axis where the data have {}"
+            context.refuse(expression(count) > expression(size), message, count, size)
+
+    def element(source: te.Tensor, picks: te.Tensor, *index: Expr) -> Expr:
+        return source(*index[:axis], picks(*index), *index[axis + 1 :])
+
+    return context.compute(wanted, element, data, checked_indices(context, indices, held[axis]))
+
+
+@converts("GatherND")
+def _gather_nd(context: Context, node: ir.Node) -> Value:
+    data, indices = context.tensor(node, 0), context.tensor(node, 1)
+    held, (*outer, depth) = shape_of(data), shape_of(indices)
+    shared = node.attributes.get_int("batch_dims", 0)
+    if not (
+        0 <= shared <= len(outer) and isinstance(depth, int) and 0 < depth <= len(held) - shared
+    ):
+        raise GqaError("the last axis of the indices must be static, and fit the data's rank")
+    for count, size in zip(outer[:shared], held, strict=False):
+        context.require_equal(count, size, "the indices have a batch of {}, not {}")
+
+    def coordinate(k: int) -> Expr:
+        column = context.compute(outer, lambda source, *index: source(*index, k), indices)
+        return checked_indices(context, column, held[shared + k])
+
+    def element(source: te.Tensor, *others: Expr) -> Expr:
+        columns, index = others[:depth], others[depth:]
+        picked = (column(*index[: len(outer)]) for column in columns)
+        return source(*index[:shared], *picked, *index[len(outer) :])
+
+    shape = [*outer, *held[shared + depth :]]
+    return context.compute(shape, element, data, *map(coordinate, range(depth)))

@@ -1,0 +1,153 @@
+"""Operators that combine the elements along some axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+from tvm import relax, te, tirx
+from tvm.ir import Expr
+
+from gqa_compiler.frontend.conversion.context import Context, Value
+from gqa_compiler.frontend.conversion.registry import converts
+from gqa_compiler.frontend.conversion.sizes import as_sizes
+from gqa_compiler.frontend.converters.reshaping import axes_of
+from gqa_compiler.frontend.converters.standard import cast, widened
+from gqa_compiler.ir.shapes import dtype_of, expression, product, shape_of
+from gqa_compiler.support.errors import GqaError
+
+_CHUNK = 32  # elements of a running sum
+
+
+def _reduced_axes(context: Context, node: ir.Node) -> list[int]:
+    axes, rank = axes_of(context, node, 1), len(shape_of(context.tensor(node, 0)))
+    if not axes:
+        return [] if node.attributes.get_int("noop_with_empty_axes") else list(range(rank))
+    return sorted({int(np.lib.array_utils.normalize_axis_index(axis, rank)) for axis in axes})
+
+
+@converts("ReduceSum", "ReduceMean")
+def _sum(context: Context, node: ir.Node) -> Value:
+    data, axes = context.tensor(node, 0), _reduced_axes(context, node)
+    if not axes:
+        return data
+    keeps = bool(node.attributes.get_int("keepdims", 1))
+    if node.op_type == "ReduceSum":
+        result = context.emit(relax.op.sum(widened(context, data), axes, keeps))
+    else:
+        result = mean(context, widened(context, data), axes, keeps)
+    return cast(context, result, dtype_of(data))
+
+
+def mean(context: Context, data: Expr, axes: list[int], keeps_axes: bool) -> Expr:
+    """As in ONNX Runtime, the mean of nothing is 0."""
+    op, dtype, shape = relax.op, dtype_of(data), shape_of(data)
+    size = as_sizes(tirx.max(expression(product(shape[axis] for axis in axes)), 1))
+    if "float" in dtype:
+        count = cast(context, context.materialized(size), dtype)
+        return context.emit(op.divide(op.sum(data, axes, keeps_axes), count))
+    # Each element is divided first, so that no sum overflows.
+    wide = "uint64" if dtype.startswith("u") else "int64"
+    data, count = (cast(context, x, wide) for x in (data, context.materialized(size)))
+    whole, rest = (
+        context.emit(op.sum(part(data, count), axes, keeps_axes)) for part in (op.divide, op.mod)
+    )
+    whole = context.emit(op.add(whole, op.divide(rest, count)))
+    if wide == "uint64":
+        return whole
+
+    def towards_zero(wholes: te.Tensor, rests: te.Tensor, *index: Expr) -> Expr:
+        x, left = wholes(*index), rests(*index)
+        return x + tirx.all(x < 0, left > 0).astype(wide) - tirx.all(x > 0, left < 0).astype(wide)
+
+    return context.compute(shape_of(whole), towards_zero, whole, context.emit(op.mod(rest, count)))
+
+
+@converts("ReduceMax", "ReduceMin")
+def _extreme(context: Context, node: ir.Node) -> Value:
+    """TVM's own start from the largest finite number, so they never give an infinity."""
+    data, reduced = context.tensor(node, 0), _reduced_axes(context, node)
+    if not reduced:
+        return data
+    shape, source = shape_of(data), widened(context, data)
+    if dtype_of(data) == "bool":
+        source = cast(context, data, "uint8")
+    is_max, dtype = node.op_type == "ReduceMax", dtype_of(source)
+    if "float" in dtype:
+        start = tirx.const(-math.inf if is_max else math.inf, dtype)
+    elif dtype_of(data) == "bool":
+        start = tirx.const(int(not is_max), dtype)
+    else:
+        start = tirx.min_value(dtype) if is_max else tirx.max_value(dtype)
+    pick = tirx.Max if is_max else tirx.Min
+    reducer = te.comm_reducer(lambda a, b: pick(a, b), lambda _: start)
+
+    def extreme(x: te.Tensor) -> te.Tensor:
+        across = {axis: te.reduce_axis((0, x.shape[axis]), f"k{axis}") for axis in reduced}
+
+        def element(*kept: Expr) -> Expr:
+            rest = iter(kept)
+            index = [across[axis] if axis in across else next(rest) for axis in range(len(shape))]
+            return reducer(x(*index), axis=list(across.values()))
+
+        return te.compute([n for axis, n in enumerate(x.shape) if axis not in across], element)
+
+    result = cast(context, context.builder.emit_te(extreme, source), dtype_of(data))
+    if not node.attributes.get_int("keepdims", 1):
+        return result
+    return context.view(result, [1 if axis in reduced else n for axis, n in enumerate(shape)])
+
+
+@converts("Softmax")
+def _softmax(context: Context, node: ir.Node) -> Value:
+    data = context.tensor(node, 0)
+    shape, source = shape_of(data), widened(context, data)
+    given = node.attributes.get_int("axis", -1 if context.opset >= 13 else 1)
+    axis = int(np.lib.array_utils.normalize_axis_index(given, len(shape)))
+    if context.opset < 13:  # It then covered all the axes from this one on.
+        source = context.view(source, [*shape[:axis], product(shape[axis:])])
+    result = context.emit(relax.op.nn.softmax(source, axis))
+    return context.view(cast(context, result, dtype_of(data)), shape)
+
+
+@converts("CumSum")
+def _running_sum(context: Context, node: ir.Node) -> Value:
+    """Sums whole chunks first, so that no element waits for the one before it."""
+    data, given = context.tensor(node, 0), context.constant(node, 1)
+    if given is None or given.size != 1:
+        raise GqaError("its axis must be one number")
+    axis = int(np.lib.array_utils.normalize_axis_index(given.item(), len(shape_of(data))))
+    exclusive, reverse = (node.attributes.get_int(n, 0) != 0 for n in ("exclusive", "reverse"))
+
+    def running_sum(x: te.Tensor) -> te.Tensor:
+        length, zero = x.shape[axis], tirx.const(0, str(x.dtype))
+        chunks = tirx.ceildiv(length, expression(_CHUNK))
+
+        def at(index: Sequence[Expr], position: Expr) -> list[Expr]:
+            return [*index[:axis], position, *index[axis + 1 :]]
+
+        def step(position: Expr) -> Expr:
+            return length - 1 - position if reverse else position
+
+        def in_chunk(index: Sequence[Expr], chunk: Expr, end: Expr) -> Expr:
+            k = te.reduce_axis((0, expression(_CHUNK)))
+            position = chunk * _CHUNK + k
+            value = tirx.if_then_else(position < end, x(*at(index, step(position))), zero)
+            return te.sum(value, axis=k)
+
+        def before_chunk(*index: Expr) -> Expr:
+            k = te.reduce_axis((0, chunks))
+            return te.sum(tirx.Select(k.var < index[axis], totals(*at(index, k)), zero), axis=k)
+
+        def own_chunk(*index: Expr) -> Expr:
+            position = step(index[axis])
+            return in_chunk(index, position // _CHUNK, position + int(not exclusive))
+
+        totals = te.compute(at(list(x.shape), chunks), lambda *i: in_chunk(i, i[axis], length))
+        earlier, own = te.compute(totals.shape, before_chunk), te.compute(x.shape, own_chunk)
+        return te.compute(x.shape, lambda *i: earlier(*at(i, step(i[axis]) // _CHUNK)) + own(*i))
+
+    result = context.builder.emit_te(running_sum, widened(context, data))
+    return cast(context, result, dtype_of(data))

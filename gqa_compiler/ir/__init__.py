@@ -1,0 +1,1 @@
+"""The compiler's representations: Relax operators, sizes, weights and the plan."""

@@ -1,0 +1,166 @@
+"""A lowered graph as a list of kernel calls over planned memory, for any target to export."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import tvm_ffi
+from tvm import ir, relax, tirx
+from tvm.ir import Expr, Var
+
+from gqa_compiler.artifact.manifest import Signature, TensorInfo
+from gqa_compiler.artifact.weights_file import WeightsFile
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.ir.program import Interface, Program
+from gqa_compiler.ir.shapes import Size, dtype_of, expression, product, shape_of
+from gqa_compiler.support.errors import GqaError
+
+
+@dataclass
+class Buffer:
+    """index: of the input, output or workspace slot; for a weight, its offset in the file."""
+
+    place: Literal["input", "output", "weights", "workspace"]
+    index: Size = 0
+    size: Size = 0  # bytes
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: str | None  # None copies: the arguments are target, source and bytes
+    arguments: list[Buffer | Expr]
+
+
+@dataclass
+class Plan:
+    interface: Interface
+    input_shapes: list[list[Size]]
+    output_shapes: list[list[Size]]
+    steps: list[Step] = field(default_factory=list)
+    slots: list[list[Size]] = field(default_factory=list)  # the sizes that each slot must hold
+
+    def signature(self) -> Signature:
+        interface = self.interface
+
+        def derived(infos: list[TensorInfo], shapes: list[list[Size]]) -> list[TensorInfo]:
+            result = []
+            for info, shape in zip(infos, shapes, strict=True):
+                names = info.shape if len(info.shape) == len(shape) else [None] * len(shape)
+                sizes = [
+                    n if isinstance(n, int) else interface.derived.get(n, name)
+                    for n, name in zip(shape, names, strict=True)
+                ]
+                result.append(replace(info, shape=sizes))
+            return result
+
+        return Signature(
+            derived(interface.inputs, self.input_shapes),
+            derived(interface.outputs, self.output_shapes),
+            interface.caches,
+            interface.growing,
+            interface.last_token is not None,
+        )
+
+
+def make_plan(program: Program, weights: WeightsFile) -> Plan:
+    flow = Dataflow(program.module)
+    inputs = list(flow.function.params)
+    plan = Plan(
+        program.interface, [shape_of(x) for x in inputs], [shape_of(x) for x in flow.outputs]
+    )
+    # A tuple is a list of buffers.
+    known: dict[Var, Buffer | list[Buffer]] = {x: Buffer("input", i) for i, x in enumerate(inputs)}
+
+    def resolve(value: Expr) -> Buffer | list[Buffer]:
+        op = ops.op_of(value)
+        if isinstance(value, ir.GenericConst):
+            op = program.weights.add(value.value.numpy())
+        if isinstance(op, ops.Stored):
+            return Buffer("weights", weights.offset(op))
+        if isinstance(op, ops.Choice):
+            first_is_picked, *options = ops.arguments_of(value)
+            offsets = (expression(tensor(option).index) for option in options)
+            return Buffer("weights", tirx.Select(tirx.NE(first_is_picked, expression(0)), *offsets))
+        if isinstance(op, ops.View):
+            return resolve(ops.arguments_of(value)[0])
+        if isinstance(value, Var):
+            return known[value]
+        if isinstance(value, ir.Tuple):
+            return [tensor(item) for item in value.fields]
+        if isinstance(value, ir.TupleGetItem):
+            items = resolve(value.tuple_value)
+            assert isinstance(items, list)
+            return items[value.index]
+        return run_kernel(value)
+
+    def tensor(value: Expr) -> Buffer:
+        buffer = resolve(value)
+        assert isinstance(buffer, Buffer)
+        return buffer
+
+    def run_kernel(call: Expr) -> Buffer | list[Buffer]:
+        if (kernel := ops.callee(call)) is None:
+            raise GqaError(f"No kernel can be generated for {ops.operator_name(call)}.")
+        arguments = [
+            tensor(x) if isinstance(x.ty, relax.TensorType) else x for x in call.args[1].fields
+        ]
+        several = isinstance(call.ty, ir.TupleType)
+        results = [
+            Buffer("workspace", size=_bytes(ty))
+            for ty in (call.ty.fields if several else [call.ty])
+        ]
+        plan.steps.append(Step(kernel, [*arguments, *results]))
+        return results if several else results[0]
+
+    for variable, value in flow.values.items():
+        known[variable] = resolve(value)
+    for index, output in enumerate(flow.outputs):
+        if (info := program.interface.outputs[index]).dtype != dtype_of(output):
+            raise GqaError(
+                f"The output {info.name!r} is {info.dtype}, but its kernel writes "
+                f"{dtype_of(output)}. This is a fault in the compiler."
+            )
+        buffer = tensor(output)
+        if buffer.place == "workspace":
+            buffer.place, buffer.index = "output", index
+        else:
+            plan.steps.append(
+                Step(None, [Buffer("output", index), buffer, expression(_bytes(output.ty))])
+            )
+    _assign_slots(plan)
+    return plan
+
+
+def _bytes(tensor: relax.TensorType) -> Size:
+    return product([np.dtype(str(tensor.dtype)).itemsize, *tensor.shape.values])
+
+
+def _assign_slots(plan: Plan) -> None:
+    """A slot is reused once its buffer has been read for the last time."""
+    uses = [
+        [x for x in step.arguments if isinstance(x, Buffer) and x.place == "workspace"]
+        for step in plan.steps
+    ]
+    last_use = {id(buffer): i for i, buffers in enumerate(uses) for buffer in buffers}
+    live: dict[int, Buffer] = {}
+    for i, buffers in enumerate(uses):
+        for buffer in buffers:
+            if id(buffer) not in live:
+                buffer.index = _take_slot(plan.slots, {b.index for b in live.values()}, buffer.size)
+                live[id(buffer)] = buffer
+        live = {key: buffer for key, buffer in live.items() if last_use[key] > i}
+
+
+def _take_slot(slots: list[list[Size]], taken: set[int], size: Size) -> int:
+    free = [index for index in range(len(slots)) if index not in taken]
+    for index in free:
+        if any(tvm_ffi.structural_equal(size, held) for held in slots[index]):
+            return index
+    if not free:
+        slots.append([])
+    index = free[0] if free else len(slots) - 1
+    slots[index].append(size)
+    return index

@@ -1,0 +1,66 @@
+"""A model on its way through the compiler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import tvm_ffi
+from tvm import IRModule, tirx
+from tvm.ir import Expr, Var
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.artifact.manifest import TensorInfo
+from gqa_compiler.ir.shapes import MAX_SIZE
+from gqa_compiler.ir.weights import WeightTable
+from gqa_compiler.support.faults import Fault
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A fault that the inputs' sizes are checked for before anything runs."""
+
+    subject: str
+    fault: Fault
+
+
+def too_large(symbol: Var) -> Fault:
+    return Fault(tirx.any(symbol > MAX_SIZE, symbol < -MAX_SIZE), "{} is too large", (symbol,))
+
+
+@dataclass
+class Interface:
+    """What the Relax function `main` cannot say about how it is called."""
+
+    inputs: list[TensorInfo] = field(default_factory=list)  # main's first parameters
+    outputs: list[TensorInfo] = field(default_factory=list)
+    # Symbols that are read from an input's data: the input's index and the element's.
+    elements: dict[Var, tuple[int, int]] = field(default_factory=dict)
+    # Symbols that stand for long formulas, each of which uses only earlier symbols.
+    formulas: dict[Var, Expr] = field(default_factory=dict)
+    # 1 unless the presents are written into their pasts.
+    copies_cache: Var = field(default_factory=lambda: Var("copies_cache", "int64"))
+    # Symbols that the file leaves open, but that can have only one value.
+    derived: dict[Var, int] = field(default_factory=dict)
+    requirements: list[Requirement] = field(default_factory=list)
+    caches: dict[str, str] = field(default_factory=dict)  # as in Signature
+    growing: list[str] = field(default_factory=list)
+    last_token: Var | None = None  # 1 asks for the last position's logits only
+
+    def require(self, requirement: Requirement) -> None:
+        condition = requirement.fault.condition
+        if not any(
+            tvm_ffi.structural_equal(condition, r.fault.condition) for r in self.requirements
+        ):
+            self.requirements.append(requirement)
+
+
+@dataclass(frozen=True)
+class Program:
+    module: IRModule
+    interface: Interface
+    weights: WeightTable
+
+    @property
+    def kernels(self) -> dict[str, PrimFunc]:
+        functions = self.module.functions.items()
+        return {name.name_hint: body for name, body in functions if isinstance(body, PrimFunc)}

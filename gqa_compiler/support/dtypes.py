@@ -1,0 +1,3 @@
+"""Element types, by their NumPy names."""
+
+FLOAT_TYPES = ("float32", "float16", "bfloat16")

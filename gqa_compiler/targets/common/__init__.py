@@ -1,0 +1,1 @@
+"""What every target implements, and what their exports share."""

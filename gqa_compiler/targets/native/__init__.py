@@ -1,0 +1,1 @@
+"""Builds shared libraries, for the CPU and for CUDA's host code."""

@@ -1,0 +1,101 @@
+"""From an --arch name to LLVM's target, the kernels' Machine and the instructions required."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass, replace
+
+from tvm.target import Target, codegen
+
+from gqa_compiler.schedules.cpu.machine import Machine
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.targets.native.features import FEATURES, HIDDEN, Feature, host_features
+
+_TRIPLES = {"x86_64": "x86_64-unknown-linux-gnu", "aarch64": "aarch64-unknown-linux-gnu"}
+# The x86 levels, widest first: the features that mark each, and its vectors.
+_X86_LEVELS = {
+    "x86-64-v4": (("avx512f", "avx512bw", "avx512dq", "avx512vl"), Machine(16, 32, "pmaddubs")),
+    "x86-64-v3": (("avx2", "fma", "bmi2"), Machine(8, 16, "pmaddubs")),
+    "x86-64": ((), Machine(lanes=4, registers=16)),
+}
+_NEON = Machine(lanes=4, registers=32)
+# What kernels gain from beyond a level. With the rest, a name would be too long for a record.
+_USEFUL = {
+    "sse4.2", "avx", "f16c", "avxvnni", "avx512vnni", "avx512vbmi", "avx512bf16", "avx512fp16",
+    "dotprod", "fullfp16", "fp16fml", "i8mm", "bf16",
+}  # fmt: skip
+_BASELINES = {"x86_64": list(_X86_LEVELS), "aarch64": ["aarch64"]}
+
+
+@dataclass(frozen=True)
+class Processor:
+    name: str  # as --arch takes it
+    family: str
+    machine: Machine
+    features: tuple[Feature, ...]
+
+    @property
+    def target(self) -> Target:
+        return _target(self.family, self.name)
+
+
+def _target(family: str, name: str | None = None) -> Target:
+    settings: dict[str, object] = {"kind": "llvm", "mtriple": _TRIPLES[family]}
+    if name:
+        base, *added = name.split("+")
+        settings["mcpu"] = "generic" if base == "aarch64" else base
+        settings |= {"mattr": [f"+{feature}" for feature in added]} if added else {}
+    return Target(settings)
+
+
+def find_processor(arch: str | None) -> Processor:
+    """None is this machine's processor."""
+    host = platform.machine()
+    if platform.system() != "Linux" or host not in _TRIPLES:
+        raise GqaError(
+            f"Compiling needs Linux on {' or '.join(_TRIPLES)}, not {platform.system()} on {host}."
+        )
+    return _named(arch, host) if arch else _this_machine(host)
+
+
+def _this_machine(host: str) -> Processor:
+    present = host_features(host)
+
+    def runs(processor: Processor) -> bool:
+        return all(feature in present or feature.flag == HIDDEN for feature in processor.features)
+
+    level = next(p for name in _BASELINES[host] if runs(p := _named(name, host)))
+    added = [f.name for f in present if f.name in _USEFUL and f not in level.features]
+    described = _named("+".join([level.name, *added]), host)
+    # LLVM knows no processor newer than itself. A virtual machine may hide features, or its model.
+    if (name := str(codegen.llvm_get_system_cpu())) == "generic":
+        return described
+    named = _named(name, host)
+    return named if runs(named) and named.machine == described.machine else described
+
+
+def _named(name: str, host: str) -> Processor:
+    base, *added = name.split("+")
+    family = "aarch64" if base == "aarch64" else _family(base, host)
+    known = [feature.name for feature in FEATURES[family]]
+    if unknown := [feature for feature in added if feature not in known]:
+        raise GqaError(f"Unknown feature {unknown[0]!r} in {name!r}. Use {', '.join(known)}.")
+    has = set(codegen.llvm_get_cpu_features(_target(family, name)))
+    features = tuple(feature for feature in FEATURES[family] if feature.name in has)
+    if family == "aarch64":
+        machine = replace(_NEON, integer_dot="sdot" if "dotprod" in has else "none")
+        return Processor(name, family, machine, features)
+    machine = next(machine for marks, machine in _X86_LEVELS.values() if has.issuperset(marks))
+    if has & {"avx512vnni", "avxvnni"}:
+        machine = replace(machine, integer_dot="vnni")
+    return Processor(name, family, machine, features)
+
+
+def _family(name: str, host: str) -> str:
+    for family in sorted(_TRIPLES, key=lambda family: family != host):
+        if name in codegen.llvm_get_cpu_archlist(_target(family)):
+            return family
+    raise GqaError(
+        f"Unknown architecture {name!r}. Use x86-64-v3, x86-64-v4, aarch64, or a processor's "
+        "name in LLVM such as znver4 or neoverse-v2."
+    )

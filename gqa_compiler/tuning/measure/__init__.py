@@ -1,0 +1,1 @@
+"""Checks and times candidates, here or on another host. Needs no compiler."""

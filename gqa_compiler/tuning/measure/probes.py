@@ -1,0 +1,73 @@
+"""The inputs that a candidate is timed on, and the check that it must pass first."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.workloads import MatMul, Step, Workload
+from gqa_compiler.reference.cache_format import CACHES, Array, Tensors
+from gqa_compiler.reference.cases import Case
+from gqa_compiler.reference.compare import Difference, worst
+from gqa_compiler.reference.feeds import make_feeds, step_shape
+from gqa_compiler.reference.precision import coarsest, peer_difference, relative_tolerance
+from gqa_compiler.runtime.model import Model
+from gqa_compiler.targets.common.stopwatch import Probe, placed
+
+# Several tiles with a ragged last one, yet quick for the float64 reference.
+_CHECKED_TOKENS, _CHECKED_PAST = 21, 301
+
+
+def probe(workload: Workload, step: Step, model: Model) -> Probe:
+    if isinstance(workload, MatMul):
+        x, weights = (_random(shape, workload.dtype) for shape in _shapes(model, step.tokens))
+        return Probe({"x": placed(x, 0), "weights": placed(weights, 0)}, False, ("weights",))
+    spec = workload
+    shape = step_shape(spec, step.tokens, step.length - step.tokens, batch=step.batch)
+    feeds = make_feeds(spec, shape, poison=False)
+    if not spec.has_past:
+        return Probe(feeds, False, ())
+    visible = min(step.length, spec.window + step.tokens) if spec.window else step.length
+    return Probe(feeds, True, tuple(CACHES.values()), min(visible / shape.past_rows, 1))
+
+
+def against_reference(workload: Workload, step: Step, model: Model) -> Difference:
+    if isinstance(workload, AttentionSpec):
+        tokens, past = min(step.tokens, _CHECKED_TOKENS), _CHECKED_PAST * workload.has_past
+        return worst(Case(workload, step_shape(workload, tokens, past)).check(model.run))
+    feeds, expected = _product(workload.dtype, *_shapes(model, _CHECKED_TOKENS))
+    (actual,) = model.run(None, feeds)
+    return against_peer(workload, actual, expected[:, : actual.shape[1]])
+
+
+def first_output(workload: Workload, timed: Probe, model: Model) -> Array:
+    # A call that moves a window cache cannot be repeated in place.
+    moves = isinstance(workload, AttentionSpec) and workload.window_cache
+    return model.run(None, timed.feeds, inplace=timed.inplace and not moves)[0]
+
+
+def against_peer(workload: Workload, actual: Array, expected: Array) -> Difference:
+    stored = "none" if isinstance(workload, MatMul) else workload.quantization
+    tolerance = relative_tolerance(coarsest([workload.dtype, stored]))
+    return peer_difference("output", actual, expected, tolerance)
+
+
+def _shapes(model: Model, rows: int) -> list[tuple[int, ...]]:
+    inputs = model.signature.inputs
+    return [tuple(n if isinstance(n, int) else rows for n in info.shape) for info in inputs]
+
+
+@lru_cache(maxsize=3)
+def _random(shape: tuple[int, ...], dtype: str) -> Array:
+    return (np.random.default_rng(len(shape)).random(shape, np.float32) - 0.5).astype(dtype)
+
+
+@lru_cache(maxsize=1)
+def _product(
+    dtype: str, x_shape: tuple[int, ...], packed_shape: tuple[int, ...]
+) -> tuple[Tensors, Array]:
+    x, weights = _random(x_shape, dtype), _random(packed_shape, dtype)
+    panels = [x.astype(np.float64) @ panel.astype(np.float64) for panel in weights]
+    return {"x": x, "weights": weights}, np.concatenate(panels, axis=1)

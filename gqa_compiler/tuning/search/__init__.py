@@ -1,0 +1,1 @@
+"""Proposes knobs with MetaSchedule, and builds each proposal as a candidate."""

@@ -1,0 +1,146 @@
+"""Builds a candidate: an ordinary artifact of one kernel, with the same knobs for every shape."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir
+from tvm import relax
+from tvm.ir import Var
+
+from gqa_compiler.artifact.manifest import BucketInfo, Manifest, TensorInfo
+from gqa_compiler.artifact.weights_file import WeightsFile, file_list
+from gqa_compiler.attention.onnx_form import attention_model
+from gqa_compiler.compiler import pipeline
+from gqa_compiler.frontend.importer import import_model
+from gqa_compiler.ir import ops
+from gqa_compiler.ir.plan import make_plan
+from gqa_compiler.ir.program import Interface, Program
+from gqa_compiler.ir.shapes import tensor_type
+from gqa_compiler.ir.weights import WeightTable
+from gqa_compiler.ir.workloads import MatMul
+from gqa_compiler.passes.lower_to_kernels import lower_to_kernels
+from gqa_compiler.support.buckets import Bucket
+from gqa_compiler.support.system import usable_cores
+from gqa_compiler.support.version import __version__
+from gqa_compiler.targets.common.backend import Backend
+from gqa_compiler.targets.registry import make_backend
+from gqa_compiler.tuning.measure.worker import CallFailedError, Worker
+from gqa_compiler.tuning_db.records import Key, Knobs
+
+_BUILD_SECONDS = 600
+_MOST_BUILDERS = 8
+# A wider matrix only repeats the same tasks, so it is timed on its first columns.
+_MOST_WEIGHT_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Build:
+    key: Key
+    knobs: Knobs
+    folder: Path
+
+
+class Candidates:
+    """A folder of built candidates."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        count = min(usable_cores(), _MOST_BUILDERS)
+        self._workers = [Worker(build, _BUILD_SECONDS) for _ in range(count)]
+        self._built: dict[Path, CallFailedError | None] = {}
+
+    def prepare(self, key: Key, candidates: Sequence[Knobs]) -> None:
+        """Builds them in parallel, so that no build need disturb a measurement."""
+        builds = {(folder := self._place(key, k)): Build(key, k, folder) for k in candidates}
+        waiting = [request for folder, request in builds.items() if folder not in self._built]
+
+        def work(worker: Worker[Build, None]) -> None:
+            for request in queue:
+                try:
+                    self._built[request.folder] = worker(request)
+                except CallFailedError as error:
+                    shutil.rmtree(request.folder, ignore_errors=True)
+                    self._built[request.folder] = CallFailedError(f"its build failed: {error}")
+
+        queue = iter(waiting)
+        with ThreadPoolExecutor(len(self._workers)) as pool:
+            try:
+                list(pool.map(work, self._workers))
+            finally:
+                waiting.clear()  # after Ctrl-C, start no more
+
+    def artifact(self, key: Key, knobs: Knobs) -> Path:
+        self.prepare(key, [knobs])
+        if failure := self._built[folder := self._place(key, knobs)]:
+            raise failure
+        return folder
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+
+    def _place(self, key: Key, knobs: Knobs) -> Path:
+        identity = repr((key.spec, sorted(knobs.items())))
+        return self._folder / hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+
+def build(request: Build) -> None:
+    key, folder = request.key, request.folder
+    schedule = [BucketInfo(Bucket("candidate"), request.knobs, "candidate")]
+    backend = make_backend(key.target, key.arch, lambda _: schedule)
+    if isinstance(key.spec, MatMul):
+        program = _product(key.spec, backend)
+    else:
+        imported = import_model(onnx_ir.from_proto(attention_model(key.spec)), WeightTable())
+        assert imported.program is not None
+        program = pipeline.lower(imported.program, backend)
+    folder.mkdir()
+    stored = WeightsFile(program.weights, folder, backend.most_shard_bytes)
+    plan = make_plan(program, stored)
+    shards = stored.finish()
+    libraries = backend.export([plan], program.kernels, shards, folder)
+    manifest = Manifest(
+        __version__,
+        key.target,
+        key.arch,
+        libraries[0].file,
+        plan.signature(),
+        attention=[],
+        rewrites=[],
+        files=file_list(folder, shards),
+        libraries=libraries,
+        weights=[shard.name for shard in shards],
+    )
+    manifest.write(folder)
+
+
+def _product(workload: MatMul, backend: Backend) -> Program:
+    """The packed weights are an input: candidates stay small, and copies can take turns."""
+    depth, dtype, panel = workload.depth, workload.dtype, backend.panel
+    most_panels = max(_MOST_WEIGHT_BYTES // (depth * panel * np.dtype(dtype).itemsize), 1)
+    width = min(workload.width, most_panels * panel)
+    rows, packed = Var("rows", "int64"), [-(-width // panel), depth, panel]
+    x = relax.Var("x", tensor_type([rows, depth], dtype))
+    weights = relax.Var("weights", tensor_type(packed, dtype))
+    op = ops.Linear(depth, width, dtype, dtype, panel=panel)
+    builder = relax.BlockBuilder()
+    with builder.function("main", [x, weights]):
+        with builder.dataflow():
+            y = builder.emit(ops.call(op, [x, weights, rows], tensor_type([rows, width], dtype)))
+            result = builder.emit_output(relax.Tuple([y]))
+        builder.emit_func_output(result)
+
+    def declared(name: str, *shape: int | str) -> TensorInfo:
+        return TensorInfo(name, dtype, [*shape], [*shape])
+
+    inputs = [declared("x", "rows", depth), declared("weights", *packed)]
+    interface = Interface(inputs, [declared("y", "rows", width)])
+    program = Program(builder.get(), interface, WeightTable())
+    return replace(program, module=lower_to_kernels(program, backend))

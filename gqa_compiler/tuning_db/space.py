@@ -1,0 +1,165 @@
+"""What a target tells the tuner about a kernel, and the buckets that follow from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import product
+from typing import Any, TypeAlias
+
+from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.ir.workloads import MatMul, Step, Workload
+from gqa_compiler.support.buckets import Bucket
+from gqa_compiler.tuning_db.records import Key, Knobs
+
+# The values of each knob of one kernel generator.
+Choices: TypeAlias = Mapping[str, Sequence[int | str]]
+
+_DECODE_LENGTHS = {"1k": 1024, "8k": 8192, "long": None}
+_OTHER_LENGTHS = {"1k": 1024, "long": None}
+
+
+@dataclass(frozen=True)
+class KnobClasses:
+    """The dataclass of each kernel generator's knobs, by the name that a record gives it."""
+
+    by_kernel: Mapping[str, type]
+
+    def as_object(self, knobs: Knobs) -> Any:
+        values = {name: value for name, value in knobs.items() if name != "kernel"}
+        return self.by_kernel[str(knobs["kernel"])](**values)
+
+    def as_text(self, knobs: Any) -> Knobs:
+        kernel = next(name for name, kind in self.by_kernel.items() if isinstance(knobs, kind))
+        return {"kernel": kernel} | {name: int(value) for name, value in asdict(knobs).items()}
+
+
+@dataclass(frozen=True)
+class Space:
+    target: str
+    arch: str
+    version: int  # raised when the generators or defaults change enough to outdate measurements
+    workload: Workload
+    defaults: Sequence[tuple[Bucket, Knobs]]  # the first bucket that holds a call serves it
+    generators: Callable[[Bucket], Sequence[Choices]]  # those worth trying in a default bucket
+    feasible: Callable[[Knobs], bool]  # by arithmetic alone; feasible knobs suit every shape
+    prompt_tokens: int = 512  # the most new tokens on which a prompt is timed
+
+    def tasks(self) -> list[Task]:
+        """One for each part of a default bucket that a call can reach."""
+        parts = [
+            (part, parent, knobs)
+            for parent, knobs in self.defaults
+            for part in _parts(self.workload, parent)
+        ]
+        buckets, tasks = [part for part, _, _ in parts], []
+        for part, parent, knobs in parts:
+            typical, smallest = (
+                next(_served(self.workload, buckets, part, steps), None)
+                for steps in (_typical_steps(part, self.prompt_tokens), _smallest_steps(buckets))
+            )
+            if typical and smallest:
+                tasks.append(Task(self, part, parent, knobs, typical, smallest))
+        return tasks
+
+
+# How a backend learns which knobs to generate for which shapes.
+Chooser: TypeAlias = Callable[[Space], list[BucketInfo]]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One bucket to tune."""
+
+    space: Space
+    bucket: Bucket
+    parent: Bucket  # the default bucket that it is a part of
+    default: Knobs
+    typical: Step  # the search times this call
+    smallest: Step  # and a winner must not lose on this one
+
+    @property
+    def key(self) -> Key:
+        space = self.space
+        return Key(space.target, space.arch, space.version, space.workload, self.bucket)
+
+    @property
+    def generators(self) -> Sequence[Choices]:
+        return self.space.generators(self.parent)
+
+    def neighbours(self) -> list[Knobs]:
+        """The feasible knobs that are one step from the default in one knob."""
+        moved = [
+            self.default | {name: value}
+            for choices in self.generators
+            if lists(choices, self.default)
+            for name, values in choices.items()
+            for index, value in enumerate(values)
+            if abs(index - values.index(self.default[name])) == 1
+        ]
+        return list(filter(self.space.feasible, moved))
+
+    def allows(self, knobs: Knobs) -> bool:
+        listed = any(lists(choices, knobs) for choices in self.generators)
+        return knobs == self.default or (listed and self.space.feasible(knobs))
+
+
+def lists(choices: Choices, knobs: Knobs) -> bool:
+    return choices.keys() == knobs.keys() and all(knobs[name] in choices[name] for name in knobs)
+
+
+def including(choices: Choices, default: Knobs) -> Choices:
+    """With the default's values among them, if it is this generator's."""
+    if default["kernel"] not in choices["kernel"]:
+        return choices
+    return {name: sorted({*values, default[name]}) for name, values in choices.items()}
+
+
+def _parts(workload: Workload, whole: Bucket) -> list[Bucket]:
+    """Cuts a bucket by length and batch. Tried in this order, the parts cover it exactly."""
+    if isinstance(workload, MatMul):
+        return [whole]
+    lengths = _DECODE_LENGTHS if whole.tokens == 1 else _OTHER_LENGTHS
+    parts: dict[object, Bucket] = {}
+    for suffix, batch in [("", 1), ("-batched", None)]:
+        for size, length in lengths.items():
+            limits = whole.tokens, _tighter(whole.length, length), _tighter(whole.batch, batch)
+            name = f"{whole.name.replace(' ', '-')}-{size}{suffix}"
+            parts.setdefault(limits, Bucket(name, *limits))
+    return list(parts.values())
+
+
+def _typical_steps(bucket: Bucket, prompt_tokens: int) -> Iterator[Step]:
+    usual = [512, 4096, 16384] if bucket.tokens else [512, 2048, 4096]
+    for batch, length in product([1, 4, bucket.batch or 64], [*usual, bucket.length or 65536]):
+        yield Step(min(bucket.tokens or prompt_tokens, length), length, batch)
+
+
+def _smallest_steps(buckets: Sequence[Bucket]) -> Iterator[Step]:
+    def just_above(least: int, limits: Iterable[int | None]) -> list[int]:
+        return sorted({least, *(limit + 1 for limit in limits if limit)})
+
+    for batch, length, tokens in product(
+        just_above(1, (bucket.batch for bucket in buckets)),
+        just_above(128, (bucket.length for bucket in buckets)),
+        just_above(1, (bucket.tokens for bucket in buckets)),
+    ):
+        yield Step(tokens, max(length, tokens), batch)
+
+
+def _served(
+    workload: Workload, buckets: Sequence[Bucket], bucket: Bucket, steps: Iterable[Step]
+) -> Iterator[Step]:
+    for step in steps:
+        if not isinstance(workload, MatMul) and not workload.has_past:
+            length = _tighter(bucket.tokens, step.length) or 1
+            step = Step(length, length, step.batch)
+        sizes = step.tokens, step.length, step.batch
+        if all(bucket.conditions(*sizes)) and bucket == next(
+            other for other in buckets if all(other.conditions(*sizes))
+        ):
+            yield step
+
+
+def _tighter(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)

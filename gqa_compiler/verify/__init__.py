@@ -1,0 +1,1 @@
+"""`gqac verify`: holds an artifact against references."""

@@ -1,0 +1,74 @@
+"""Evaluates a Linear's elementwise formula on vectors or scalars."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from gqa_compiler.attention.arithmetic import LOG2_E, Arithmetic, constant_like
+from gqa_compiler.ir.ops import Formula
+from gqa_compiler.ir.values import operation
+from gqa_compiler.schedules.common.emit import let
+
+# Abramowitz and Stegun, formula 7.1.26: erfc to within 1.5e-7.
+_ERFC_SLOPE = 0.3275911
+_ERFC_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+
+def _sigmoid(arithmetic: Arithmetic, x: Expr) -> Expr:
+    power = let(x * -LOG2_E)
+    inverse = arithmetic.reciprocal(arithmetic.exp2(power) + 1.0)
+    return tirx.Select(power > constant_like(x, 126.0), constant_like(x, 0.0), inverse)
+
+
+def _tanh(arithmetic: Arithmetic, x: Expr) -> Expr:
+    return tirx.Select(operation("EQ", x, x), arithmetic.tanh(x), x)
+
+
+def _relu(_: Arithmetic, x: Expr) -> Expr:
+    return tirx.Select(operation("LT", x, constant_like(x, 0.0)), constant_like(x, 0.0), x)
+
+
+def _gelu(arithmetic: Arithmetic, x: Expr) -> Expr:
+    z = let(tirx.Max(x, x * -1.0) * math.sqrt(0.5))
+    t = let(arithmetic.reciprocal(z * _ERFC_SLOPE + 1.0))
+    series = functools.reduce(lambda high, low: high * t + low, _ERFC_SERIES)
+    tail = let(series * t * arithmetic.exp2(z * z * -LOG2_E) * 0.5)
+    return x * tirx.Select(x < constant_like(x, 0.0), tail, 1.0 - tail)
+
+
+def _gelu_tanh(arithmetic: Arithmetic, x: Expr) -> Expr:
+    # (1 + tanh(y)) / 2 is sigmoid(2y).
+    return x * _sigmoid(arithmetic, (x * x * 0.044715 + 1.0) * x * (2 * math.sqrt(2 / math.pi)))
+
+
+_FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    "add": lambda _, a, b: operation("Add", a, b),
+    "subtract": lambda _, a, b: operation("Sub", a, b),
+    "multiply": lambda _, a, b: operation("Mul", a, b),
+    "divide": lambda _, a, b: operation("Div", a, b),
+    "minimum": lambda _, a, b: operation("Min", a, b),
+    "maximum": lambda _, a, b: operation("Max", a, b),
+    "sigmoid": _sigmoid,
+    "tanh": _tanh,
+    "relu": _relu,
+    "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
+    "cast": lambda _, x: x,
+}
+
+
+def evaluate(arithmetic: Arithmetic, formula: Formula, leaves: dict[Formula, Expr]) -> Expr:
+    """leaves holds the products and the operands, and collects the formulas seen so far."""
+    if formula not in leaves:
+        name, *arguments = formula
+        if name == "constant":
+            return constant_like(leaves["product", 0], float(arguments[0]))
+        leaves[formula] = let(
+            _FUNCTIONS[name](arithmetic, *(evaluate(arithmetic, a, leaves) for a in arguments))
+        )
+    return leaves[formula]
