@@ -6,15 +6,16 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-import tint
-from browser import launched
 
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS
+from tests.helpers import tint
+from tests.helpers.browser import launched
+from tests.helpers.paths import ROOT
 
-SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
+SHARED_MODELS = ROOT.parent / "shared" / "models"
 
 
 def pytest_addoption(parser):
@@ -37,8 +38,13 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(config, items):
+    """A GPU target selects the tests for any target, and those in the folders with its name."""
+    target = config.option.target
+
     def applies(item):
-        return all(config.option.target in mark.args for mark in item.iter_markers("targets"))
+        if any(target not in mark.args for mark in item.iter_markers("targets")):
+            return False
+        return target in ("cpu", item.path.parent.name) or item.get_closest_marker("any_target")
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import onnx
 import pytest
-from browser import node_environment
-from text_files import write_json, write_text_files
 
 from gqa_compiler.demo.tiny_llama import tiny_llama
+from tests.helpers.browser import node_environment
+from tests.helpers.paths import JS, ROOT
+from tests.helpers.text_files import write_json, write_text_files
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n+)?^```(sh|python|js)\n((?s:.*?))^```$", re.M)
 # These lines install, test or time the project, as CI and the benchmarks do themselves.
@@ -63,7 +63,7 @@ def test_the_examples_run(page, model, artifact, tmp_path):
         shutil.copytree(model, tmp_path / name)
     shutil.copy(model / "model.onnx", tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "node_modules").symlink_to(ROOT / "tests" / "js" / "node_modules")
+    (tmp_path / "node_modules").symlink_to(JS / "node_modules")
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for kind, code in examples(page):
         for large, small in SMALLER.items():

@@ -1,0 +1,108 @@
+"""What the passes make of a whole model."""
+
+import re
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import gqa_compiler
+from gqa_compiler.compiler.pipeline import passes
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.targets.registry import make_backend
+from gqa_compiler.tuning_db.lookup import Lookup
+from tests.helpers.text_models import assert_same, llama_feeds, normal, parse, session, weight_bytes
+
+pytestmark = pytest.mark.any_target
+
+PROMPTS = [[5, 9, 319, 0, 44], [7, 7, 1, 200, 3]]
+
+
+def test_prefill_and_decode_match_ort(llama, ort):
+    model, peer = gqa_compiler.load(llama[1]), session(ort, llama[0])
+    feeds = llama_feeds(model, PROMPTS)
+    outputs = model.run(None, feeds)
+    assert_same(outputs, peer.run(None, feeds), 1e-4)
+    feeds = llama_feeds(model, [[3], [4]], cached=5)
+    feeds |= dict(zip(list(feeds)[2:], outputs[1:], strict=True))
+    assert_same(model.run(None, feeds), peer.run(None, feeds), 1e-4)
+
+
+def test_last_token_gives_the_last_row_of_the_logits(llama):
+    model = gqa_compiler.load(llama[1])
+    feeds = llama_feeds(model, PROMPTS)
+    logits, *presents = model.run(None, feeds)
+    assert_same(model.run(None, feeds, last_token=True), [logits[:, -1:], *presents])
+
+
+def test_last_token_without_logits_is_refused(build):
+    model = gqa_compiler.load(build(parse("(float[n] x) => (float[n] y) { y = Neg(x) }")))
+    with pytest.raises(gqa_compiler.GqaError, match="last_token needs an output named logits"):
+        model.run(None, {"x": normal(3)}, last_token=True)
+
+
+def test_a_tied_embedding_is_stored_once(llama):
+    source = sum(numpy_helper.to_array(tensor).nbytes for tensor in llama[0].graph.initializer)
+    assert weight_bytes(llama[1]) < source + 320 * 128  # a quarter of the table
+
+
+def test_a_transposed_copy_is_stored_once_and_a_near_copy_is_not(build):
+    table = normal(130, 100)
+    near = table.copy()
+    near[77, 31] += 1
+    graph = """(int32[n] ids) => (float[] logits, float[] other) {
+        x = Gather(table, ids)
+        logits = MatMul(x, head)
+        other = Gather(near, ids)
+    }"""
+    folder = build(parse(graph, table=table, head=table.T.copy(), near=near))
+    assert weight_bytes(folder) < 2.6 * table.nbytes
+    ids = np.array([0, 77, 129, -1, -130], np.int32)
+    actual = gqa_compiler.load(folder).run(None, {"ids": ids})
+    assert_same(actual, [table[ids] @ table.T, near[ids]], 1e-4)
+
+
+@pytest.fixture(scope="module")
+def dumps(build, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ir") / "not yet there"
+    build(tiny_llama(layers=4), dump_ir=folder)
+    return sorted(folder.iterdir())
+
+
+def test_the_ir_is_dumped_after_each_pass(dumps):
+    names = [name for name, _ in passes(make_backend("cpu", None, Lookup()))]
+    assert [path.stem.partition("_")[2] for path in dumps] == names
+    assert dumps[0].read_text().count("gqa.AttentionSpec") == 4
+    assert "gqa.AttentionSpec" not in dumps[-1].read_text()
+
+
+def test_equal_layers_share_their_kernels(dumps):
+    calls = re.findall(r'call_dps_packed\("((?:attention|linear)_\w+)"', dumps[-1].read_text())
+    # Attention and four products in each layer, then the logits.
+    assert sorted(calls.count(name) for name in set(calls)) == [1, 4, 4, 4, 4, 4]
+
+
+def test_outputs_may_repeat_or_be_inputs_views_and_constants(build):
+    graph = """(float[n, 2] x)
+            => (float[] y, float[] again, float[] flat, float[n, 2] x, float[] c) {
+        y = Neg(x)
+        again = Identity(y)
+        flat = Reshape(y, all)
+        c = Identity(fixed)
+    }"""
+    x = normal(3, 2)
+    outputs = gqa_compiler.load(build(parse(graph, all=[-1], fixed=normal(4)))).run(None, {"x": x})
+    assert_same(outputs, [-x, -x, -x.ravel(), x, normal(4)], 0)
+    assert not np.shares_memory(outputs[0], outputs[1])
+    assert not np.shares_memory(outputs[3], x)
+
+
+def test_a_long_chain_of_operators_compiles(build):
+    """Inlined into one formula, it would double in size at each step."""
+    operators = ["Tanh(x{0})"] * 24 + ["Add(x{0}, x{0})"] * 24
+    nodes = " ".join(f"x{i + 1} = {operator.format(i)}" for i, operator in enumerate(operators))
+    model = parse(f"(float[n, 4] x0) => (float[] x48) {{ {nodes} }}")
+    x = expected = normal(3, 4)
+    for _ in range(24):
+        expected = np.tanh(expected)
+    assert_same(gqa_compiler.load(build(model)).run(None, {"x0": x}), [expected * 2**24])

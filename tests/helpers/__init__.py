@@ -1,0 +1,1 @@
+"""Code that several test files use. No test file imports another."""

@@ -1,0 +1,112 @@
+"""Runs JavaScript on an artifact: in headless Chromium, from a server on loopback, or in Node."""
+
+import json
+import os
+import shutil
+import subprocess
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from tests.helpers.paths import JS
+
+FLAGS = [
+    "--enable-unsafe-webgpu",  # allows SwiftShader
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+class Browser:
+    def __init__(self, chromium, root, origin):
+        self._chromium, self._root, self._origin = chromium, root, origin
+        self._urls = {}
+        (root / "index.html").write_text("<!doctype html><link rel=icon href=data:,>")
+
+    def url(self, folder):
+        """Serves the folder."""
+        if folder not in self._urls:
+            (self._root / str(len(self._urls))).symlink_to(folder)
+            self._urls[folder] = f"{self._origin}/{len(self._urls)}/"
+        return self._urls[folder]
+
+    @contextmanager
+    def page(self, **options):
+        """It must end with no uncaught error, and no complaint from WebGPU in its console."""
+        with self._chromium.new_context(**options) as context:
+            page, complaints = context.new_page(), []
+            page.set_default_timeout(60_000)
+            page.on("pageerror", complaints.append)
+            page.on("console", lambda m: m.type == "warning" and complaints.append(m.text))
+            page.goto(self._origin)
+            yield page
+            assert not complaints, complaints
+
+    def has_adapter(self):
+        with self._chromium.new_page() as page:
+            page.goto(self._origin)
+            return page.evaluate("async () => Boolean(await navigator.gpu?.requestAdapter())")
+
+    def run(self, folder, code, host="page", **given):
+        """The code's result. It sees index.js's exports, js/helpers.js's helpers and `given`."""
+        if host == "node":
+            return _in_node({"folder": f"{folder.as_uri()}/", "code": code, "given": given})
+        job = {"folder": self.url(folder), "code": code, "given": given}
+        runner = {"page": "execute", "worker": "executeInWorker"}[host]
+        helpers = f"(await import('{self.url(JS)}helpers.js'))"
+        with self.page() as page:
+            call = f"async (job) => JSON.stringify(await {helpers}.{runner}(JSON.parse(job)))"
+            return json.loads(page.evaluate(call, json.dumps(job)))
+
+
+def node_environment():
+    # Dawn refuses the lavapipe of Debian 12, so it gets the driver that Chromium has.
+    driver = next(Path("/usr/lib").glob("chromium*/vk_swiftshader_icd.json"), None)
+    return os.environ | ({"VK_ICD_FILENAMES": str(driver)} if driver else {})
+
+
+def _in_node(job):
+    done = subprocess.run(
+        ["node", JS / "node.js"],
+        input=json.dumps(job),
+        env=node_environment(),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@contextmanager
+def launched(root, lacks):
+    """`root` is an empty folder. `lacks` is called with the reason if there is no browser."""
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        lacks("the browser tests need playwright")
+    program = shutil.which("chromium") or lacks("chromium is not on PATH")
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=root))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        with (
+            sync_playwright() as playwright,
+            playwright.chromium.launch(executable_path=program, args=FLAGS) as chromium,
+        ):
+            browser = Browser(chromium, root, f"http://127.0.0.1:{server.server_port}")
+            if not browser.has_adapter():
+                lacks("Chromium has no WebGPU adapter")
+            yield browser
+    finally:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,128 @@
+"""The CUDA target without a GPU: what is built, and what is refused."""
+
+import json
+import shutil
+import struct
+
+import pytest
+import tvm_ffi
+
+import gqa_compiler
+from gqa_compiler import GqaError, SearchOptions
+from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.attention.onnx_form import attention_model
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.demo.tiny_llama import tiny_llama
+from gqa_compiler.reference.cases import random_spec
+from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
+from gqa_compiler.schedules.cuda.attention.driver import attention
+from gqa_compiler.schedules.cuda.machine import MACHINES
+from gqa_compiler.schedules.gpu.launch import is_kernel
+from gqa_compiler.targets.cuda.toolchain import MODULE_FACTORY, find_nvcc, kernel_source
+from gqa_compiler.targets.registry import search_space
+from gqa_compiler.tuning.tuner import export_bundle
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.records import Record
+from tests.artifact.test_deployment import newest_glibc
+
+FAT_BINARY = struct.pack("<IHH", 0xBA55ED50, 1, 16)
+PTX, MACHINE_CODE = 1, 2
+SPEC = AttentionSpec(4, 2, 64, "float16", rotary_size=64)
+
+
+@pytest.fixture(scope="module")
+def nvcc():
+    try:
+        find_nvcc()
+    except GqaError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def artifact(build, nvcc):
+    return build(attention_model(SPEC), target="cuda")
+
+
+def embedded_code(folder):
+    """The kind and the architecture of each entry of each fat binary."""
+    library, found = (folder / Manifest.read(folder).library).read_bytes(), []
+    for binary in library.split(FAT_BINARY)[1:]:
+        (size,), at = struct.unpack_from("<Q", binary), 8
+        while at < 8 + size:
+            kind, header, payload, architecture = struct.unpack_from("<H2xIQ12xI", binary, at)
+            found.append((kind, architecture))
+            at += header + payload
+    assert b"__global__" not in library
+    return found
+
+
+def test_both_architectures_embed_machine_code(artifact):
+    found = embedded_code(artifact)
+    assert set(found) == {(MACHINE_CODE, 80), (PTX, 80), (MACHINE_CODE, 90)}
+    assert found.count((MACHINE_CODE, 90)) == found.count((MACHINE_CODE, 80)) + 1  # wgmma
+    assert Manifest.read(artifact).arch == "sm_80,sm_90a"
+    assert (artifact / "gqa_cuda.h").is_file()
+
+
+def test_a_bundles_winner_reaches_the_compile_for_its_architecture(build, nvcc, tmp_path):
+    model, options = attention_model(SPEC), SearchOptions("cuda", trials=1, buckets=["decode-8k"])
+    assert export_bundle(model, tmp_path / "db", tmp_path / "bundle", options) == 1
+    (entry,) = json.loads((tmp_path / "bundle" / "bundle.json").read_text())["entries"]
+    (candidate,) = entry["candidates"]
+    assert set(embedded_code(tmp_path / "bundle" / candidate["folder"])) == {(MACHINE_CODE, 90)}
+    key = next(
+        t.key for t in search_space("cuda", "sm_90a", SPEC).tasks() if t.bucket.name == "decode-8k"
+    )
+    database = Database(tmp_path / "db")
+    database.create()
+    database.add([Record(1, key, "winner", 1, candidate["knobs"], "a GPU", "made up", 1e-6, 2e-6)])
+    (info,) = Manifest.read(build(model, target="cuda", db=tmp_path / "db")).attention
+    tuned = {x.bucket.name: x.knobs for x in info.buckets if x.source == "database 1"}
+    assert tuned == {"sm_90a decode-8k": candidate["knobs"]}
+
+
+def test_a_whole_model_builds(build, nvcc):
+    model = tiny_llama(layers=1, head_size=16, dtype="bfloat16", tied=True)
+    assert set(embedded_code(build(model, target="cuda", arch="sm_90a"))) == {(MACHINE_CODE, 90)}
+
+
+@pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="there is a GPU")
+def test_loading_without_a_gpu_is_a_clear_error(artifact):
+    with pytest.raises(GqaError, match="compiled for CUDA"):
+        gqa_compiler.load(artifact)
+
+
+def test_tvm_compiles_nothing_where_it_has_found_a_driver(build, artifact):
+    """There it has registered a factory, which gives the source to NVRTC without our header."""
+
+    def factory(*arguments):
+        raise RuntimeError("NVRTC compilation failed")
+
+    real = tvm_ffi.get_global_func(MODULE_FACTORY, allow_missing=True)
+    tvm_ffi.register_global_func(MODULE_FACTORY, factory, override=True)
+    try:
+        folder = build(attention_model(SPEC), target="cuda")
+        assert embedded_code(folder) == embedded_code(artifact)
+        with pytest.raises(RuntimeError, match="NVRTC"):  # other users of TVM still have it
+            tvm_ffi.get_global_func(MODULE_FACTORY)()
+    finally:
+        tvm_ffi.remove_global_func(MODULE_FACTORY)
+        if real is not None:
+            tvm_ffi.register_global_func(MODULE_FACTORY, real)
+
+
+def test_an_unknown_architecture_is_refused(build):
+    with pytest.raises(GqaError, match="'sm_75'"):
+        build(attention_model(SPEC), target="cuda", arch="sm_80,sm_75")
+
+
+@pytest.mark.parametrize("seed", range(34, 46))
+def test_every_feature_generates_source(seed):
+    spec, machine = random_spec(seed), MACHINES["sm_90a"]
+    functions = attention(spec, {machine: default_schedule(spec, machine)})
+    for kernel in filter(is_kernel, functions):
+        assert "gqa_await_inputs" in kernel_source(kernel)
+
+
+def test_the_library_needs_no_glibc_after_2_28(artifact):
+    assert newest_glibc(artifact / "libgqa_model.so") <= (2, 28)

@@ -1,0 +1,116 @@
+"""Which knobs a compile takes, and that any of them give right answers."""
+
+from dataclasses import replace
+from itertools import product
+from random import Random
+
+import numpy as np
+import onnx
+import pytest
+
+import gqa_compiler
+from gqa_compiler.attention.onnx_form import attention_model
+from gqa_compiler.ir.workloads import MatMul
+from gqa_compiler.reference.cases import Case, random_cases, random_spec
+from gqa_compiler.reference.feeds import step_shape
+from gqa_compiler.support.errors import GqaWarning
+from gqa_compiler.tuning_db import lookup
+from gqa_compiler.tuning_db.database import Database
+from gqa_compiler.tuning_db.lookup import Lookup
+from tests.helpers.tuning_records import SPEC, database, record, space_of, task_of
+
+
+def random_winner(task, rng):
+    while True:
+        choices = rng.choice(task.generators)
+        if task.allows(knobs := {name: rng.choice(values) for name, values in choices.items()}):
+            return replace(record(task), knobs=knobs)
+
+
+def served(schedule, *sizes):
+    return next(info for info in schedule if all(info.bucket.conditions(*sizes)))
+
+
+def test_the_order_is_users_shipped_nearest_default(tmp_path, monkeypatch):
+    neighbour = task_of(workload=replace(SPEC, heads=8, kv_heads=4))
+    near = database(tmp_path / "near", record(neighbour, gain=9, key_tile=32))
+    first = database(tmp_path / "first", record(key_tile=128), record(gain=1.1, key_tile=32))
+    second = database(tmp_path / "second", record(gain=9, key_tile=64))
+    shipped = database(tmp_path / "shipped", record(gain=9, key_tile=32))
+    monkeypatch.setattr(lookup, "shipped_database", lambda: Database(shipped))
+
+    def found(*locations, **options):
+        info = Lookup(locations, **options).find(task_of())
+        return info.source, info.knobs["key_tile"]
+
+    assert found(near, first, second) == ("database 2", 128)
+    assert found(near) == ("shipped", 32)
+    assert found(near, shipped=False) == ("nearest in database 1", 32)
+    assert found(shipped=False) == ("default", task_of().default["key_tile"])
+
+
+def test_other_devices_loops_and_unconfirmed_trials_are_not_used(tmp_path):
+    mine = record()
+    others = [replace(mine.key, arch="other"), replace(mine.key, target="other")]
+    others += [replace(mine.key, spec=replace(SPEC, head_size=32))]
+    database(tmp_path, record(kind="trial"), *(replace(mine, key=key) for key in others))
+    assert {info.source for info in Lookup([tmp_path])(space_of())} == {"default"}
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (record(key_tile=1 << 40), "outside the search space"),
+        (record(kernel="os.system"), "outside the search space"),
+        (record(surprise=1), "outside the search space"),
+        (record(version=0), "stale"),
+    ],
+)
+def test_an_unusable_record_is_reported_and_skipped(tmp_path, bad, cause):
+    with pytest.warns(GqaWarning, match=f"jsonl:1: .*{cause}"):
+        schedule = Lookup([database(tmp_path, bad)])(space_of())
+    assert {info.source for info in schedule} == {"default"}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_record_serves_its_own_bucket_and_no_other(tmp_path, seed):
+    space = space_of(random_spec(seed))
+    tasks, defaults = space.tasks(), Lookup(shipped=False)(space)
+    task = Random(seed).choice(tasks)
+    schedule = Lookup([database(tmp_path, record(task))], shipped=False)(space)
+    for other in tasks:
+        for step in (other.typical, other.smallest):
+            info = served(schedule, step.tokens, step.length, step.batch)
+            assert (info.source != "default") == (other is task)
+    for sizes in product([1, 2, 9, 40, 5000], [1, 600, 1025, 10**6], [1, 2, 99]):
+        assert served(schedule, *sizes).knobs == served(defaults, *sizes).knobs
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_knobs_give_right_attention_at_every_length(tmp_path, build, seed):
+    rng = Random(seed)
+    spec = replace(random_spec(seed), has_past=True, q_norm_epsilon=None, k_norm_epsilon=None)
+    tasks = [t for t in space_of(spec).tasks() if t.typical.length < 5000 and t.bucket.batch == 1]
+    database(tmp_path, *(random_winner(task, rng) for task in rng.sample(tasks, 5)))
+    model = gqa_compiler.load(build(attention_model(spec), db=tmp_path))
+    assert sum(info.source == "database 1" for info in model.manifest.attention[0].buckets) == 5
+    edges = [Case(spec, step_shape(spec, new, past)) for new in (1, 5) for past in (1023, 1024)]
+    for case in [*edges, *random_cases(spec, 6)]:
+        assert all(found.passed for found in case.check(model.run)), case
+
+
+def test_a_matmul_has_a_kernel_for_each_bucket(tmp_path, build):
+    rng = np.random.default_rng(0)
+    weight = rng.standard_normal((300, 70), np.float32)
+    graph = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21]>'
+        "product (float[n, 300] x) => (float[n, 70] y) { y = MatMul(x, w) }"
+    )
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    decode, prefill = space_of(MatMul(300, 70, "float32")).tasks()
+    winners = record(decode, depth_block=64), record(prefill, register_rows=4, task_rows=48)
+    model = gqa_compiler.load(build(graph, db=[database(tmp_path, *winners)]))
+    assert [info.record for info in model.manifest.matmuls[0].buckets] == [w.id for w in winners]
+    for rows in (0, 1, 2, 101):
+        x = rng.standard_normal((rows, 300), np.float32)
+        np.testing.assert_allclose(model.run(None, {"x": x})[0], x @ weight, atol=1e-4)
