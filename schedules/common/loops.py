@@ -17,6 +17,25 @@ from gqa_compiler.ir.shapes import provably_equal
 from gqa_compiler.schedules.common.emit import i64, kernel_name
 from gqa_compiler.schedules.common.floats import bfloat16_bits, widen
 
+
+@tirx.transform.prim_func_pass(opt_level=0)
+def _hide_backward_indices(function: PrimFunc, *_: object) -> PrimFunc:
+    """FlattenBuffer takes (43 - i) // 32 for i // -32 + 1, unless the dividend has a name."""
+
+    def named(x: tirx.FloorDiv | tirx.FloorMod) -> Expr:
+        parts: list[Expr] = []
+        tvm_ffi.structural_walk(x.a, ((tirx.Sub, tirx.IntImm), parts.append))
+        if not any(isinstance(part, tirx.Sub) or part.value < 0 for part in parts):
+            return x
+        name = Var("backward", x.a.ty)
+        return tirx.Let(name, x.a, type(x)(name, x.b))
+
+    def load(x: ir.TensorLoad) -> Expr:
+        return tvm_ffi.structural_map(x, ((tirx.FloorDiv, tirx.FloorMod), named))
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (ir.TensorLoad, load)))
+
+
 _TO_LOOPS = Sequential(
     [
         s_tir.transform.CanonicalizeLoop(),
@@ -25,6 +44,7 @@ _TO_LOOPS = Sequential(
         s_tir.transform.LowerMatchBuffer(),
         s_tir.transform.StmtSimplify(),
         s_tir.transform.LowerOpaqueBlock(),
+        _hide_backward_indices,
         tirx.transform.FlattenBuffer(),
         tirx.transform.StmtSimplify(),
         s_tir.transform.RewriteUnsafeSelect(),

@@ -15,6 +15,9 @@ OPSETS = (11, 14, 18, 23, 28)
 MOST_OPERATORS = 4
 RECIPES = {}  # Each adds an operator to graph g, with x as its main operand.
 SIZE_ARITHMETIC = ["Add", "Div", "Equal", "Less", "Max", "Mod", "Mul", "Neg", "Slice", "Sub"]
+# Fused, these compose their index formulas.
+MOVING = ["Concat", "CumSum", "Expand", "Pad", "Reshape", "Slice", "Slice", "Tile", "Transpose"]
+SHARE_THAT_MOVES = 0.15
 MS = "com.microsoft."
 
 
@@ -337,9 +340,14 @@ def _top(g, operator, x):
 def _slice(g, operator, x):
     require(x.axes)
     axes, dtype = some_axes(g, len(x.axes)), g.pick(["int64", "int64", "int32"])
-    steps, far = [g.pick([1, 1, 2, -1, -3]) for _ in axes], np.iinfo(dtype).max
+    steps, far = [g.pick([1, 1, 2, -1, -1, -3]) for _ in axes], np.iinfo(dtype).max
+
+    is_long = g.chance()
 
     def limits(are_ends):
+        if is_long:
+            ends = [(g.pick([0, 1]), 99) if step > 0 else (g.pick([-1, -2]), -99) for step in steps]
+            return g.constant([pair[are_ends] for pair in ends], dtype)
         if g.chance(0.2):
             return g.sizes([g.pick([(2, 4, 0), (5, 1, 2), (-1, 3, -9)]) for _ in axes], dtype)
         # Going backward, ONNX Runtime reads the largest integer as an end before the start.
@@ -531,9 +539,11 @@ def random_graph(seed, types=tuple(TYPES)):
     else:
         raise AssertionError(f"no {operator} of {dtype} was fit")
 
+    operators = MOVING if g.chance(SHARE_THAT_MOVES) else list(RECIPES)
+
     def grow():
         x = g.results[-1] if g.chance(0.7) else g.pick(g.results)
-        operator = g.pick([name for name in RECIPES if x.dtype in operand_types(name, g.opset)])
+        operator = g.pick([name for name in operators if x.dtype in operand_types(name, g.opset)])
         if g.chance(0.06):  # Arithmetic on sizes has its own code.
             x, operator = g.add("Shape", x), g.pick(SIZE_ARITHMETIC)
             x = g.add("Cast", x, to=type_code("int32")) if g.chance(0.3) else x

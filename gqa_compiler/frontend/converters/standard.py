@@ -224,9 +224,9 @@ def _gemm(context: Context, node: ir.Node) -> Value:
 def scaled(context: Context, data: Expr, factor: float) -> Expr:
     if factor == 1:
         return data
-    return context.emit(
-        relax.op.multiply(data, context.materialized(np.array(factor, dtype_of(data))))
-    )
+    wide = widened(context, data)  # the factor is a float32
+    product = relax.op.multiply(wide, context.materialized(np.array(factor, dtype_of(wide))))
+    return cast(context, context.emit(product), dtype_of(data))
 
 
 def broadcast_onto(context: Context, operand: Expr, data: Expr) -> Expr:

@@ -87,6 +87,21 @@ def test_a_backward_slice_from_before_the_start(build):
     assert fed_and_folded(build, "float[n]", "float[] y", nodes, x, **constants) == [[1]]
 
 
+@pytest.mark.parametrize("length", ["44", "n"])
+def test_an_index_that_runs_backward_may_be_divided(build, ort, length):
+    graph = f"""(float[{length}] x, int8[{length}] codes) => (float[] sums, float[] a, float[] b) {{
+        sums = CumSum<reverse = 1>(x, axis)
+        tiled = Tile(x, three)  a = Slice(tiled, start, far, zero, minus)
+        blocks = DequantizeLinear<axis = 0, block_size = 8>(codes, scales)
+        b = Slice(blocks, start, far, zero, minus)
+    }}"""
+    limits = {"axis": 0, "three": [3], "start": [-2], "far": [-999], "zero": [0], "minus": [-1]}
+    model = parse(graph, scales=normal(6), **limits)
+    feeds = {"x": normal(44), "codes": np.arange(44, dtype=np.int8)}
+    ours = gqa_compiler.load(build(model))
+    assert_same(ours.run(None, feeds), session(ort, model).run(None, feeds))
+
+
 def test_a_shape_that_is_fed_may_hold_0_and_minus_1(build, ort):
     model = parse("(float[a, b, c] x, int64[2] to) => (float[] y) { y = Reshape(x, to) }")
     ours, theirs = gqa_compiler.load(build(model)), session(ort, model)
