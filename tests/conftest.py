@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 import gqa_compiler
+from gqa_compiler import GqaError
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS
+from gqa_compiler.targets.cuda.toolchain import find_nvcc
 from tests.helpers import tint
 from tests.helpers.browser import launched
 from tests.helpers.paths import ROOT
@@ -160,3 +162,11 @@ def avx2():
     if not cpu.exists() or "avx2" not in cpu.read_text().split():
         pytest.skip("this host cannot run AVX2 code")
     return "x86-64-v3"
+
+
+@pytest.fixture(scope="module")
+def nvcc():
+    try:
+        find_nvcc()
+    except GqaError as error:
+        pytest.skip(str(error))

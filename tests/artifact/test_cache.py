@@ -14,6 +14,7 @@ from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.cli import main
 from gqa_compiler.demo.tiny_llama import tiny_llama
+from tests.helpers.folders import files_in
 
 SPEC = AttentionSpec(16, 1, 16)
 
@@ -26,10 +27,6 @@ def home(tmp_path, monkeypatch):
 
 def entries(home):
     return {path.name: path.stat().st_ino for path in home.glob("built/*")}
-
-
-def files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_only_equal_inputs_share_an_entry():
@@ -88,7 +85,7 @@ def test_compiles_are_identical_and_the_second_builds_nothing(home, tmp_path):
         command = [sys.executable, "-m", "gqa_compiler", "compile", tmp_path / "model.onnx"]
         environment = os.environ | environment | {"PYTHONHASHSEED": str(len(name))}
         subprocess.run([*command, "-o", tmp_path / name], env=environment, check=True)
-        return files(tmp_path / name)
+        return files_in(tmp_path / name)
 
     first = compile_in_a_new_process("first")
     built = entries(home)

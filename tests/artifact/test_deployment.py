@@ -20,6 +20,7 @@ from gqa_compiler.peer.ort_peer import OrtPeer
 from gqa_compiler.targets.cpu.backend import CpuBackend
 from gqa_compiler.targets.webgpu.backend import WebGpuBackend
 from tests.helpers import children
+from tests.helpers.libraries import newest_glibc
 from tests.helpers.paths import HELPERS
 from tests.helpers.text_models import assert_same, llama_feeds, normal, parse
 
@@ -249,12 +250,6 @@ def test_another_builds_library_for_onnx_runtime_is_refused(for_ort, tmp_path):
     shutil.copyfile(folder / "libgqa_model.so", folder / "libgqa_ort.so")
     with pytest.raises(GqaError, match=r"libgqa_ort\.so is damaged or from another build"):
         gqa_compiler.load(folder)
-
-
-def newest_glibc(library):
-    versions = re.findall(rb"GLIBC_(\d+)\.(\d+)[.\d]*\0", library.read_bytes())
-    assert b"GLIBC_ABI" not in library.read_bytes()
-    return max((int(major), int(minor)) for major, minor in versions)
 
 
 def test_libraries_need_no_glibc_after_2_28(build, for_ort):

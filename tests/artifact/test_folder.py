@@ -12,6 +12,7 @@ import pytest
 import gqa_compiler
 from gqa_compiler import GqaError
 from gqa_compiler.artifact.manifest import Manifest
+from tests.helpers.folders import files_in
 from tests.helpers.mutations import lfs_pointer
 from tests.helpers.text_models import assert_same, normal, parse
 
@@ -25,12 +26,6 @@ def small(operator="Add", seed=0):
 
 def answer(model):
     return model.run(None, {"x": X})
-
-
-def contents(folder):
-    return {
-        path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")
-    }
 
 
 @pytest.fixture(scope="module")
@@ -100,24 +95,24 @@ def test_recompiling_keeps_others_files_and_drops_only_its_own(tmp_path):
 @pytest.mark.parametrize("name", ["manifest.json", "libgqa_model.so"])
 def test_a_strangers_file_is_never_overwritten(tmp_path, name):
     (tmp_path / name).write_text('{"files": ["libgqa_model.so"]}')
-    before = contents(tmp_path)
+    before = files_in(tmp_path)
     with pytest.raises(GqaError, match=f"would be overwritten: {name}"):
         gqa_compiler.compile(small(), tmp_path)
     with pytest.raises(GqaError, match="is a file, not a folder"):
         gqa_compiler.compile(small(), tmp_path / name)
-    assert contents(tmp_path) == before
+    assert files_in(tmp_path) == before
 
 
 def test_a_full_disk_leaves_the_old_artifact_whole(folder, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    before = contents(folder.parent)
+    before = files_in(folder.parent)
     monkeypatch.setattr(Manifest, "write", fail)
     for output in (folder, folder.parent / "new"):
         with pytest.raises(GqaError, match="No space left"):
             gqa_compiler.compile(small("Mul"), output)
-    assert contents(folder.parent) == before
+    assert files_in(folder.parent) == before
 
 
 def test_a_machine_without_a_c_compiler_can_compile(tmp_path, monkeypatch):
@@ -139,7 +134,7 @@ def test_a_missing_c_compiler_in_cc_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler -O2")
     with pytest.raises(GqaError, match="no-such-compiler, which was not found"):
         gqa_compiler.compile(small(), tmp_path / "build")
-    assert not contents(tmp_path)
+    assert not files_in(tmp_path)
 
 
 def flip_a_byte(path):

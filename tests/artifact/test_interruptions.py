@@ -21,8 +21,9 @@ from gqa_compiler.ir.workloads import MatMul
 from gqa_compiler.tuning.upkeep import merge
 from gqa_compiler.tuning_db.database import Database
 from tests.helpers.children import limit, start, status, succeeds
+from tests.helpers.folders import files_in
 from tests.helpers.text_models import normal, parse
-from tests.helpers.tuning_records import database, files, record, task_of
+from tests.helpers.tuning_records import database, record, task_of
 
 X = normal(3, 100)
 CHANGES = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir")  # as audit events
@@ -92,7 +93,7 @@ def test_a_scratch_folder_in_use_is_left_alone(tmp_path):
 @pytest.mark.parametrize("room", [0, 600, 10_000])
 def test_a_compile_that_runs_out_of_room_changes_nothing(sources, tmp_path, monkeypatch, room):
     gqa_compiler.compile(sources[0], folder := tmp_path / "build")
-    before = files(folder)
+    before = files_in(folder)
     monkeypatch.setenv("GQAC_CACHE_DIR", str(tmp_path / "cache"))
 
     def child():
@@ -101,7 +102,7 @@ def test_a_compile_that_runs_out_of_room_changes_nothing(sources, tmp_path, monk
             gqa_compiler.compile(sources[1], folder)
 
     succeeds(child)
-    assert files(folder) == before
+    assert files_in(folder) == before
 
 
 RECORDS = [
@@ -119,7 +120,7 @@ def records_in(location):
 
 def test_a_merge_that_runs_out_of_room_changes_nothing(tmp_path):
     source, team = database(tmp_path / "mine", *RECORDS), tmp_path / "team"
-    before = files(database(team, RECORDS[0], RECORDS[-1]))
+    before = files_in(database(team, RECORDS[0], RECORDS[-1]))
 
     def child():
         limit(resource.RLIMIT_FSIZE, 3000)  # enough for the first file
@@ -127,7 +128,7 @@ def test_a_merge_that_runs_out_of_room_changes_nothing(tmp_path):
             merge([source], team)
 
     succeeds(child)
-    assert files(team) == before
+    assert files_in(team) == before
 
 
 def test_a_database_that_could_not_be_started_is_started_again(tmp_path):
@@ -137,18 +138,18 @@ def test_a_database_that_could_not_be_started_is_started_again(tmp_path):
             database(tmp_path / "team")
 
     succeeds(child)
-    assert files(database(tmp_path / "team")) == files(database(tmp_path / "other"))
+    assert files_in(database(tmp_path / "team")) == files_in(database(tmp_path / "other"))
 
 
 def test_a_merge_that_is_killed_at_any_step_loses_nothing(tmp_path):
     source, team = database(tmp_path / "mine", *RECORDS[1:-1]), tmp_path / "team"
-    whole = files(database(tmp_path / "whole", *RECORDS))
+    whole = files_in(database(tmp_path / "whole", *RECORDS))
     for step in itertools.count():
         before = records_in(database(team, RECORDS[0], RECORDS[-1]))
         killed = is_killed(partial(merge, [source], team), team, step)
         assert records_in(team) >= before
         merge([source], team)
-        assert files(team) == whole
+        assert files_in(team) == whole
         shutil.rmtree(team)
         if not killed:
             break

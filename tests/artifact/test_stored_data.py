@@ -26,11 +26,12 @@ from gqa_compiler.tuning.upkeep import list_records, merge, prune
 from gqa_compiler.tuning_db.database import Database
 from gqa_compiler.tuning_db.lookup import Lookup
 from gqa_compiler.verify.run import verify
+from tests.helpers.folders import files_in
 from tests.helpers.mutations import damaged_bytes, damaged_json
 from tests.helpers.paths import DATA
 from tests.helpers.text_files import write_json, write_text_files
 from tests.helpers.text_models import assert_same, llama_feeds, normal, parse, session
-from tests.helpers.tuning_records import SPEC, files, task_of
+from tests.helpers.tuning_records import SPEC, task_of
 
 FORMAT_1 = DATA / "format_1"
 
@@ -56,7 +57,7 @@ def test_a_database_of_format_1_opens_and_merges_unchanged(tmp_path):
         MatMul(128, 192, "float32"): 1,
     }
     merge([FORMAT_1 / "database"], tmp_path)
-    assert files(FORMAT_1 / "database").items() <= files(tmp_path).items()
+    assert files_in(FORMAT_1 / "database").items() <= files_in(tmp_path).items()
 
 
 @pytest.fixture(params=["cpu", "webgpu"])
@@ -84,10 +85,6 @@ def test_an_artifact_of_format_1_verifies_runs_and_generates(released, ort):
         == " seven green one one"
     )
     assert model.attention(0).get_inputs()[0].name == "query"
-
-
-def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_weights_of_another_build_of_format_1_are_refused(released):

@@ -7,8 +7,8 @@ from tests.helpers.paths import ROOT
 
 pytest.importorskip("onnxruntime")
 
-from gqa_compiler.frontend.conversion.registry import CONVERTERS
 from tests.helpers.graph_sweep import FAILED, RIGHT, Sweep, report, types_of
+from tests.helpers.operators import CONVERTERS
 from tests.helpers.random_graphs import RECIPES, TYPES, pairs, random_graph
 
 COVERED_ELSEWHERE = {

@@ -9,7 +9,7 @@ import pytest
 import gqa_compiler
 from gqa_compiler import GqaError, TextGenerator
 from gqa_compiler.artifact import companions
-from gqa_compiler.artifact.manifest import Signature, TensorInfo
+from gqa_compiler.artifact.manifest import Signature
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.frontend.loader.source import load_model
 from gqa_compiler.frontend.rotary_switch import rotary_limit, rotary_switch
@@ -23,22 +23,14 @@ from tests.helpers.text_files import (
     END,
     START,
     TEMPLATE,
+    TOKENIZER,
     VOCAB,
-    byte_tokenizer,
+    ids,
+    tensor,
     write_json,
     write_text_files,
 )
 from tests.helpers.text_models import parse
-
-TOKENIZER = byte_tokenizer()
-
-
-def ids(text):
-    return TOKENIZER.encode(text).ids
-
-
-def tensor(name, dtype, shape):
-    return TensorInfo(name, dtype, shape, shape)
 
 
 @pytest.fixture

@@ -13,9 +13,10 @@ from gqa_compiler.artifact.manifest import Signature
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder
-from tests.generation.test_generate import ids, tensor
 from tests.helpers.text_files import (
     VOCAB,
+    ids,
+    tensor,
     write_model,
 )
 

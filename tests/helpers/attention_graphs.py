@@ -162,3 +162,19 @@ def assert_same(model, goal, *, steps=STEPS, paddings=(None,), pads_too=True, ch
             for ours, theirs in zip(actual, expected, strict=True):
                 assert_close(ours, theirs)
     return rewritten
+
+
+def multi_head(attributes="unidirectional=1", *, bias="", scores="", adds="", rotary=True, **more):
+    """MatMul, [Add], RotaryEmbedding and MultiHeadAttention: the graph that ORT's rewrite takes."""
+    body = "flags = Cast<to=6>(mask)"
+    for name, weight in zip("qkv", ("wq", "wk_full", "wv_full"), strict=True):
+        steps = [f"MatMul(x, {weight})", *["Add(#, bq)"] * (name in adds)]
+        if rotary and name != "v":
+            steps.append("com.microsoft.RotaryEmbedding(#, positions, cos, sin)")
+        for k, step in enumerate(steps, 1):
+            body += f" {name}{k if k < len(steps) else ''} = {step.replace('#', f'{name}{k - 1}')}"
+    body += f"""
+        y, all_k, all_v = com.microsoft.MultiHeadAttention<num_heads={HEADS}, {attributes}>(
+            q, k, v, "{bias}", flags, "{scores}", past_k, past_v)
+    """
+    return decoder(body, kv_heads=HEADS, **more)

@@ -5,6 +5,7 @@ import json
 import onnx
 from tokenizers import Tokenizer
 
+from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.demo.tiny_llama import tiny_llama
 
 START, END, VOCAB, CONTEXT = 256, 257, 258, 256
@@ -43,3 +44,14 @@ def write_model(folder):
 
 def write_json(path, **content):
     path.write_text(json.dumps(content))
+
+
+TOKENIZER = byte_tokenizer()
+
+
+def ids(text):
+    return TOKENIZER.encode(text).ids
+
+
+def tensor(name, dtype, shape):
+    return TensorInfo(name, dtype, shape, shape)

@@ -35,10 +35,6 @@ def database(location, *records):
     return location
 
 
-def files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
 def unused_ports(count):
     with ExitStack() as stack:
         sockets = [

@@ -1,7 +1,5 @@
 """What a failed call leaves in caches that stay on a GPU."""
 
-import shutil
-
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -11,6 +9,7 @@ from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cache_format import CACHES
 from gqa_compiler.reference.feeds import Shape, make_feeds
+from tests.helpers.nvidia import HAS_GPU
 
 pytestmark = pytest.mark.any_target
 
@@ -25,7 +24,7 @@ GPUS = [pytest.param(gpu, marks=pytest.mark.targets("cpu", gpu)) for gpu in ("we
 def target(request):
     if request.param == "webgpu":
         request.getfixturevalue("adapter")
-    elif not shutil.which("nvidia-smi"):
+    elif not HAS_GPU:
         pytest.skip("there is no NVIDIA GPU")
     return request.param
 

@@ -8,17 +8,14 @@ import pytest
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cases import random_cases, random_spec
 from gqa_compiler.support.dtypes import FLOAT_TYPES
+from tests.helpers.attention_cases import AVX2_SEEDS, NATIVE_SEEDS, assert_agrees
 
-NATIVE_SEEDS = range(34, 54)
-AVX2_SEEDS = range(483, 493)
 CASES_PER_SPEC = 16
 
 
 def check_cases(kernel, seed, arch=None):
     spec = random_spec(seed)
-    for case in random_cases(spec, CASES_PER_SPEC, seed):
-        wrong = [str(d) for d in case.check(kernel(spec, arch).run) if not d.passed]
-        assert not wrong, case
+    assert_agrees(kernel(spec, arch), random_cases(spec, CASES_PER_SPEC, seed))
 
 
 @pytest.mark.parametrize("seed", NATIVE_SEEDS)

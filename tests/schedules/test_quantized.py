@@ -8,47 +8,10 @@ import pytest
 
 import gqa_compiler
 from gqa_compiler.reference.dense_ops import gather_block_quantized, matmul_n_bits
+from tests.helpers.product_models import MATRICES, ROUNDING, products, quantized
 from tests.helpers.text_models import assert_same, normal, parse, session, weight_bytes
 
 pytestmark = pytest.mark.any_target
-
-ONNX_TYPES = {"float32": "float", "float16": "float16", "bfloat16": "bfloat16"}
-ROUNDING = {"float32": 1e-5, "float16": 2**-10, "bfloat16": 2**-7}
-# depth, width, bits, block, zero points, dtype. Some end inside a block, a panel or a word.
-MATRICES = [
-    (64, 64, 4, 32, None, "float32"),
-    (301, 67, 4, 16, "packed", "float32"),
-    (515, 5, 8, 256, "packed", "float16"),
-    (160, 70, 2, 64, None, "bfloat16"),
-    (290, 33, 4, 128, "float", "float32"),
-]
-
-
-def quantized(depth, width, bits, block, zero_points, dtype):
-    rng, blocks = np.random.default_rng(depth), -(-depth // block)
-    parts = [
-        rng.integers(0, 256, (width, blocks, block * bits // 8), np.uint8),
-        (normal(width, blocks) / (2**bits * depth**0.5)).astype(dtype),
-    ]
-    if zero_points == "packed":
-        parts.append(rng.integers(0, 256, (width, -(-blocks * bits // 8)), np.uint8))
-    if zero_points == "float":
-        parts.append(rng.uniform(0, 2**bits - 1, (width, blocks)).astype(dtype))
-    return parts
-
-
-def products(matrices, level):
-    inputs, outputs, nodes, constants = [], [], [], {}
-    for i, (depth, width, bits, block, _, dtype) in enumerate(matrices):
-        parts = {f"w{i}_{j}": part for j, part in enumerate(quantized(*matrices[i]))}
-        settings = f"K={depth}, N={width}, bits={bits}, block_size={block}, accuracy_level={level}"
-        nodes.append(f"y{i} = com.microsoft.MatMulNBits <{settings}> (x{i}, {', '.join(parts)})")
-        inputs.append(f"{ONNX_TYPES[dtype]}[r, {depth}] x{i}")
-        outputs.append(f"{ONNX_TYPES[dtype]}[r, {width}] y{i}")
-        constants |= parts
-    return parse(
-        f"({', '.join(inputs)}) => ({', '.join(outputs)}) {{ {' '.join(nodes)} }}", **constants
-    )
 
 
 def on_the_int8_grid(rows, depth, dtype):

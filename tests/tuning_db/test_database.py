@@ -21,8 +21,9 @@ from gqa_compiler.support.errors import GqaError, GqaWarning
 from gqa_compiler.tuning.upkeep import list_records, merge, prune
 from gqa_compiler.tuning_db.database import Database
 from gqa_compiler.tuning_db.stores import open_store
+from tests.helpers.folders import files_in
 from tests.helpers.mutations import lfs_pointer
-from tests.helpers.tuning_records import database, files, record, task_of, unused_ports
+from tests.helpers.tuning_records import database, record, task_of, unused_ports
 
 A, B, C = (record(gain=gain, key_tile=tile) for gain, tile in [(1.5, 32), (3, 128), (2, 64)])
 OTHER = record(task_of("decode", MatMul(64, 32, "float32")))
@@ -203,7 +204,7 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, line_end):
     path = only_file(saved)
     path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", line_end).rstrip())
     assert list_records(saved) == list_records(clean)
-    assert files(database(saved, C)) == files(database(clean, C))
+    assert files_in(database(saved, C)) == files_in(database(clean, C))
 
 
 def test_utf16_is_refused_and_left_alone(tmp_path):

@@ -16,7 +16,7 @@ from gqa_compiler.verify.graph import GraphVerifier
 from gqa_compiler.verify.products import ProductVerifier
 from gqa_compiler.verify.run import verify
 from gqa_compiler.verify.unrounded import UnroundedVerifier
-from tests.frontend.converters.test_model_families import quantized_experts_model
+from tests.helpers.expert_models import quantized_experts_model
 from tests.helpers.text_models import normal
 
 

@@ -16,13 +16,13 @@ from gqa_compiler.ir.block_layout import pack_codes, unpack_codes
 from gqa_compiler.peer.source_model import read_source
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.verify.graph import GraphVerifier
-from tests.frontend.converters.test_model_families import (
+from tests.helpers.expert_models import (
     INNER,
     experts_model,
     quantized_experts_model,
 )
+from tests.helpers.product_models import quantized
 from tests.helpers.text_models import assert_same, normal, parse, session
-from tests.schedules.test_quantized import quantized
 
 pytestmark = pytest.mark.any_target
 

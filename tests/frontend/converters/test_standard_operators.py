@@ -1,19 +1,17 @@
 """Every standard operator against the ONNX project's node tests, and cases that those leave out."""
 
 import functools
-import importlib
-import pkgutil
-import warnings
 from collections import defaultdict
 
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.case import node as node_cases
 
 import gqa_compiler
 from gqa_compiler.compiler.compile import analyze
-from gqa_compiler.frontend.conversion.registry import CONVERTERS, MIN_OPSET
+from gqa_compiler.frontend.conversion.registry import MIN_OPSET
+from tests.helpers.node_cases import node_cases
+from tests.helpers.operators import CONVERTERS
 from tests.helpers.paths import ROOT
 from tests.helpers.text_models import assert_same, normal, parse, session
 
@@ -59,24 +57,7 @@ def array(data):
     return onnx.numpy_helper.to_array(data) if is_proto else np.asarray(data)
 
 
-def collect():
-    """Importing a module registers its cases. `collect_testcases` would import all operators'."""
-    wanted = {name.lower() for name in OPERATORS} | {"greaterequal", "lessequal", "rangeop"}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for module in pkgutil.iter_modules(node_cases.__path__):
-            if module.name.removesuffix("_op").replace("_", "") in wanted:
-                importlib.import_module(f"{node_cases.__name__}.{module.name}")
-    return {
-        case.name: case
-        for case in node_cases._NodeTestCases
-        if len(case.model.graph.node) == 1
-        and case.model.graph.node[0].op_type in OPERATORS
-        and "expanded" not in case.name
-    }
-
-
-CASES = collect()
+CASES = node_cases(OPERATORS, ["greaterequal", "lessequal", "rangeop"])
 
 
 @functools.cache

@@ -13,9 +13,9 @@ from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.compiler.compile import analyze
 from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.frontend.rewrites.analysis import facts
-from tests.frontend.converters.test_quantized_exports import FORMS
-from tests.frontend.rewrites.test_multi_head import multi_head
+from tests.helpers.attention_graphs import multi_head
 from tests.helpers.children import cap, succeeds
+from tests.helpers.dequantized_models import FORMS
 from tests.helpers.mutations import damaged_bytes, damaged_model, lfs_pointer
 from tests.helpers.text_models import normal, parse
 

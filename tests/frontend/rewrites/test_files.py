@@ -16,6 +16,7 @@ from tests.helpers.attention_graphs import (
     merged,
     session,
 )
+from tests.helpers.folders import files_in
 
 pytestmark = pytest.mark.usefixtures("ort")
 
@@ -32,10 +33,6 @@ def source(tmp_path, monkeypatch):
     return path
 
 
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
 def assert_runs(path):
     feeds = feeds_for(MODEL, 2, 3, 4)
     assert_close(session(path).run(None, feeds)[0], session(MODEL).run(None, feeds)[0])
@@ -44,15 +41,15 @@ def assert_runs(path):
 def test_a_small_model_is_one_file(tmp_path):
     report = fuse(MODEL, tmp_path / "new folder" / "out.json")
     assert "fused (4 heads over 2, causal, a growing cache)" in report[0]
-    assert list(contents(tmp_path / "new folder")) == ["out.json"]
+    assert list(files_in(tmp_path / "new folder")) == ["out.json"]
     assert_runs(tmp_path / "new folder" / "out.json")
 
 
 def test_the_weights_of_the_source_survive(source):
-    before = contents(source.parent)
+    before = files_in(source.parent)
     for _ in range(2):
         fuse(source, source.with_name("out.onnx"), overwrite=True)
-    after = contents(source.parent)
+    after = files_in(source.parent)
     assert after.keys() - before.keys() == {"out.onnx", "out.onnx.data.1"}
     assert before.items() <= after.items()
     assert_runs(source.with_name("out.onnx"))
@@ -60,10 +57,10 @@ def test_the_weights_of_the_source_survive(source):
 
 @pytest.mark.parametrize("name", ["source.onnx", "out.onnx.data", "."])
 def test_the_source_is_no_output(source, name):
-    before = contents(source.parent)
+    before = files_in(source.parent)
     with pytest.raises(GqaError, match=r"part of the source model|is a folder"):
         fuse(source, source.parent / name, overwrite=True)
-    assert contents(source.parent) == before
+    assert files_in(source.parent) == before
 
 
 def test_a_file_of_another_kind_is_not_overwritten(tmp_path):
@@ -87,11 +84,11 @@ def test_a_failed_write_keeps_the_earlier_output(source, monkeypatch):
         raise OSError("No space left on device")
 
     fuse(source, source.with_name("fused.onnx"))
-    before = contents(source.parent)
+    before = files_in(source.parent)
     monkeypatch.setattr(onnx, "save", full_disk)
     with pytest.raises(GqaError, match="No space left"):
         fuse(source, source.with_name("fused.onnx"), right_padded=True, overwrite=True)
-    assert contents(source.parent) == before
+    assert files_in(source.parent) == before
 
 
 def test_fusing_twice_changes_nothing_more(tmp_path):

@@ -1,40 +1,24 @@
 """The ONNX project's node tests for Attention, RotaryEmbedding and TensorScatter, compiled."""
 
 import functools
-import importlib
-import warnings
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.case import node as node_cases
 
 import gqa_compiler
+from tests.helpers.node_cases import node_cases
 
 CASES_PER_BUILD = 12
 BFLOAT16_RTOL = 2**-6  # what ONNX's own test runner allows for this type
-
-
-def collect():
-    """Importing a module registers its cases. `collect_testcases` would import all operators'."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for name in ("attention", "rotaryembedding", "tensorscatter"):
-            importlib.import_module(f"{node_cases.__name__}.{name}")
-    operators = ("Attention", "RotaryEmbedding", "TensorScatter")
-    return {
-        case.name: case
-        for case in node_cases._NodeTestCases
-        if [node.op_type for node in case.model.graph.node] in ([name] for name in operators)
-    }
 
 
 def opset(case):
     return case.model.opset_import[0].version
 
 
-CASES = collect()
+CASES = node_cases(["Attention", "RotaryEmbedding", "TensorScatter"])
 
 
 def companions(name):

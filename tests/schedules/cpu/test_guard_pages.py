@@ -11,10 +11,10 @@ import pytest
 import gqa_compiler
 from gqa_compiler.reference.cases import random_cases, random_spec
 from gqa_compiler.runtime.output_memory import OutputMemory
+from tests.helpers.attention_cases import AVX2_SEEDS, NATIVE_SEEDS
 from tests.helpers.children import succeeds
+from tests.helpers.product_models import MATRICES, products
 from tests.helpers.text_models import llama_feeds, normal, parse
-from tests.schedules.test_attention_sweep import AVX2_SEEDS, NATIVE_SEEDS
-from tests.schedules.test_quantized import MATRICES, products
 
 LIBC = ctypes.CDLL(None)
 PAGE, NO_ACCESS = mmap.PAGESIZE, 0

@@ -1,6 +1,5 @@
 """Attention and whole models on an NVIDIA GPU. `pytest --target cuda` adds the hard cases."""
 
-import shutil
 from dataclasses import replace
 from functools import cache
 
@@ -19,8 +18,10 @@ from gqa_compiler.reference.compare import compare
 from gqa_compiler.reference.feeds import Shape, make_feeds
 from gqa_compiler.tuning.measure.jobs import Job, run_job
 from gqa_compiler.verify.run import verify
+from tests.helpers.attention_cases import assert_agrees
+from tests.helpers.nvidia import needs_gpu
 
-pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")
+pytestmark = needs_gpu
 
 LLAMA = AttentionSpec(8, 2, 128, "float16", rotary_size=128)
 SEEDS = range(34, 54)
@@ -59,11 +60,6 @@ def on_gpu(build):
         return gqa_compiler.load(build(attention_model(spec), target="cuda", arch=arch))
 
     return on_gpu
-
-
-def assert_agrees(model, cases):
-    wrong = [f"{case.shape}: {d}" for case in cases for d in case.check(model.run) if not d.passed]
-    assert not wrong, "\n".join(wrong)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

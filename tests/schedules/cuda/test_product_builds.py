@@ -13,10 +13,10 @@ from gqa_compiler.schedules.cuda.products.operands import Sums
 from gqa_compiler.schedules.cuda.products.streaming import StreamingKnobs
 from gqa_compiler.schedules.cuda.products.tiling import TileKnobs, Tiling
 from gqa_compiler.schedules.cuda.products.warpgroup import WarpgroupKnobs, shared_bytes
-from tests.frontend.converters.test_model_families import quantized_experts_model
+from tests.helpers.expert_models import quantized_experts_model
+from tests.helpers.libraries import MACHINE_CODE, embedded_code
+from tests.helpers.product_models import product_case
 from tests.helpers.text_models import parse
-from tests.schedules.cuda.test_products import product_case
-from tests.targets.cuda.test_build import MACHINE_CODE, embedded_code, nvcc  # noqa: F401
 
 SHAPES = [(1, 1, 1), (580, 33, 2), (4096, 14336, 2), (14336, 4096, 1)]  # depth, width, products
 FORMS = [None, (4, 16, True), (4, 32, False), (8, 128, True)]

@@ -1,7 +1,5 @@
 """Dense and quantized products and experts on a GPU."""
 
-import shutil
-
 import numpy as np
 import onnx
 import pytest
@@ -11,12 +9,17 @@ from gqa_compiler.reference.dense_ops import matmul_n_bits
 from gqa_compiler.reference.expert_ops import mixture_of_experts
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.verify.run import verify
-from tests.frontend.converters.test_model_families import WIDTH as EXPERT_WIDTH
-from tests.frontend.converters.test_model_families import experts_model, quantized_experts_model
+from tests.helpers.expert_models import WIDTH as EXPERT_WIDTH
+from tests.helpers.expert_models import experts_model, quantized_experts_model
+from tests.helpers.nvidia import needs_gpu
+from tests.helpers.product_models import (
+    ONNX_TYPES,
+    ROUNDING,
+    attribute_text,
+    product_case,
+    quantized,
+)
 from tests.helpers.text_models import assert_same, normal, parse
-from tests.schedules.test_quantized import ONNX_TYPES, ROUNDING, quantized
-
-needs_gpu = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")
 
 ARCHITECTURES = ["sm_80", "sm_90a"]
 # depth, width, dtype, whether it is gated, then any bits, block and zero points. Some end inside a
@@ -41,39 +44,6 @@ PRODUCTS = [
     (100, 136, "float32", False, 8, 16, "packed"),
 ]
 ROWS = [0, 1, 2, 5, 8, 9, 16, 17, 33, 100, 129, 300, 700, 1100, 2100]
-
-
-def _attributes(settings):
-    return ", ".join(f"{name}={value}" for name, value in settings.items())
-
-
-def product_case(depth, width, dtype, gated, *form):
-    """A model with a bias, and a gate or a residual; and the same in float64."""
-    constants, nodes, matrices = {"bias": normal(width, dtype=dtype)}, [], []
-    for i in range(1 + gated):
-        if form:
-            parts = [np.roll(x, i, 0) for x in quantized(depth, width, *form, dtype)]
-            sizes = {"K": depth, "N": width, "bits": form[0], "block_size": form[1]}
-            operator = f"com.microsoft.MatMulNBits <{_attributes(sizes)}>"
-            matrices.append(matmul_n_bits(np.eye(depth), *parts, **sizes))
-        else:
-            parts = [(normal(depth, width, seed=i) / depth**0.5).astype(dtype)]
-            operator = "MatMul"
-            matrices.append(parts[0].astype(np.float64))
-        names = {f"w{i}_{j}": part for j, part in enumerate(parts)}
-        nodes.append(f"p{i} = {operator} (x, {', '.join(names)})")
-        constants |= names
-    ending = "t = Tanh(b)  y = Mul(t, p1)" if gated else "y = Add(b, skip)"
-    graph = f"""(T[r, {depth}] x, T[r, {width}] skip) => (T[r, {width}] y) {{
-        {" ".join(nodes)}  b = Add(p0, bias)  {ending}
-    }}""".replace("T[", f"{ONNX_TYPES[dtype]}[")
-
-    def exact(x, skip):
-        first, *second = (x.astype(np.float64) @ matrix for matrix in matrices)
-        biased = first + constants["bias"].astype(np.float64)
-        return np.tanh(biased) * second[0] if gated else biased + skip.astype(np.float64)
-
-    return parse(graph, **constants), exact
 
 
 @needs_gpu
@@ -112,7 +82,7 @@ def test_an_infinite_input_keeps_its_sign_through_quantized_weights(build, dtype
     parts = quantized(160, 70, 4, 32, None, dtype)
     sizes = {"K": 160, "N": 70, "bits": 4, "block_size": 32}
     graph = f"""(T[r, 160] x) => (T[r, 70] y) {{
-        y = com.microsoft.MatMulNBits <{_attributes(sizes)}> (x, codes, scales)
+        y = com.microsoft.MatMulNBits <{attribute_text(sizes)}> (x, codes, scales)
     }}""".replace("T[", f"{ONNX_TYPES[dtype]}[")
     model = gqa_compiler.load(build(parse(graph, codes=parts[0], scales=parts[1]), target="cuda"))
     for rows in [2, 100]:
@@ -131,7 +101,7 @@ def test_an_infinite_input_keeps_its_sign_through_quantized_weights(build, dtype
 )
 def test_experts_match_the_reference(build, dtype, count, normalize, tolerance, arch):
     settings = {"k": 3, "swiglu_fusion": 1, "normalize_routing_weights": normalize}
-    text = _attributes(settings)
+    text = attribute_text(settings)
     graph, arrays = experts_model(f'{text}, activation_type="swiglu"', count, 48, dtype)
     model = gqa_compiler.load(build(graph, target="cuda", arch=arch))
     for rows in [1, 3, 40, 300, 1700]:
@@ -186,7 +156,7 @@ def test_each_quantized_node_of_an_export_is_right(build, shared_model, name):
     inputs, nodes, references = [], [], []
     for i, node in enumerate(node for node in graph.node if node.op_type == "MatMulNBits"):
         settings = {attribute.name: attribute.i for attribute in node.attribute}
-        parts, text = [arrays[name] for name in node.input[1:]], _attributes(settings)
+        parts, text = [arrays[name] for name in node.input[1:]], attribute_text(settings)
         inputs.append(f"{ONNX_TYPES[parts[1].dtype.name]}[r, {settings['K']}] x{i}")
         names = ", ".join(f'"{name}"' for name in node.input[1:])
         nodes.append(f"y{i} = com.microsoft.MatMulNBits <{text}> (x{i}, {names})")

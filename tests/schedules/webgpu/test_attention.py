@@ -27,6 +27,7 @@ from gqa_compiler.targets.webgpu.backend import ARCHS
 from gqa_compiler.tuning.search import candidates
 from gqa_compiler.tuning_db.database import Database
 from gqa_compiler.tuning_db.lookup import Lookup
+from tests.helpers.attention_cases import assert_agrees
 
 SEEDS, CASES_PER_SPEC = range(34, 54), 8
 LLAMA = AttentionSpec(8, 2, 64, "float16", rotary_size=64)
@@ -62,11 +63,6 @@ def artifact(build):
 @pytest.fixture(scope="module")
 def loaded(artifact, devices):
     return cache(lambda spec, device: gqa_compiler.load(artifact(spec), device=devices[device]))
-
-
-def assert_agrees(model, cases):
-    for case in cases:
-        assert not [str(d) for d in case.check(model.run) if not d.passed], case
 
 
 def on_every_path(spec):

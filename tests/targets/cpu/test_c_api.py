@@ -19,7 +19,7 @@ from gqa_compiler.peer.ort_peer import OrtPeer
 from gqa_compiler.targets.native import features, processor
 from gqa_compiler.tuning_db.records import Name
 from tests.helpers.paths import ROOT
-from tests.schedules.test_quantized import quantized
+from tests.helpers.product_models import quantized
 
 EXAMPLE = ROOT / "examples" / "generate.c"
 PROMPT, NEW_TOKENS = list(range(3, 300, 7)), 6

@@ -1,8 +1,6 @@
 """The CUDA target without a GPU: what is built, and what is refused."""
 
 import json
-import shutil
-import struct
 
 import pytest
 import tvm_ffi
@@ -18,42 +16,20 @@ from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES
 from gqa_compiler.schedules.gpu.launch import is_kernel
-from gqa_compiler.targets.cuda.toolchain import MODULE_FACTORY, find_nvcc, kernel_source
+from gqa_compiler.targets.cuda.toolchain import MODULE_FACTORY, kernel_source
 from gqa_compiler.targets.registry import search_space
 from gqa_compiler.tuning.tuner import export_bundle
 from gqa_compiler.tuning_db.database import Database
 from gqa_compiler.tuning_db.records import Record
-from tests.artifact.test_deployment import newest_glibc
+from tests.helpers.libraries import MACHINE_CODE, PTX, embedded_code, newest_glibc
+from tests.helpers.nvidia import needs_no_gpu
 
-FAT_BINARY = struct.pack("<IHH", 0xBA55ED50, 1, 16)
-PTX, MACHINE_CODE = 1, 2
 SPEC = AttentionSpec(4, 2, 64, "float16", rotary_size=64)
-
-
-@pytest.fixture(scope="module")
-def nvcc():
-    try:
-        find_nvcc()
-    except GqaError as error:
-        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="module")
 def artifact(build, nvcc):
     return build(attention_model(SPEC), target="cuda")
-
-
-def embedded_code(folder):
-    """The kind and the architecture of each entry of each fat binary."""
-    library, found = (folder / Manifest.read(folder).library).read_bytes(), []
-    for binary in library.split(FAT_BINARY)[1:]:
-        (size,), at = struct.unpack_from("<Q", binary), 8
-        while at < 8 + size:
-            kind, header, payload, architecture = struct.unpack_from("<H2xIQ12xI", binary, at)
-            found.append((kind, architecture))
-            at += header + payload
-    assert b"__global__" not in library
-    return found
 
 
 def test_both_architectures_embed_machine_code(artifact):
@@ -86,7 +62,7 @@ def test_a_whole_model_builds(build, nvcc):
     assert set(embedded_code(build(model, target="cuda", arch="sm_90a"))) == {(MACHINE_CODE, 90)}
 
 
-@pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="there is a GPU")
+@needs_no_gpu
 def test_loading_without_a_gpu_is_a_clear_error(artifact):
     with pytest.raises(GqaError, match="compiled for CUDA"):
         gqa_compiler.load(artifact)

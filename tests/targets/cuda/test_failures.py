@@ -16,10 +16,11 @@ import gqa_compiler
 from gqa_compiler import GqaError
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.targets.cuda.toolchain import GLUE, Nvcc
+from tests.helpers.nvidia import needs_no_gpu
 from tests.helpers.paths import HELPERS
 from tests.helpers.text_models import parse
 
-pytestmark = pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="there is a real driver")
+pytestmark = needs_no_gpu
 
 UNSUPPORTED_PTX_VERSION = 222
 MEGABYTE = 1 << 20

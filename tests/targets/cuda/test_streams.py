@@ -1,7 +1,6 @@
 """Work on several streams and graphs at once, and after failures. Needs a GPU."""
 
 import gc
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,9 +9,10 @@ import pytest
 
 import gqa_compiler
 from gqa_compiler import GqaError
+from tests.helpers.nvidia import needs_gpu
 from tests.helpers.text_models import normal, parse
 
-pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")
+pytestmark = needs_gpu
 
 # Few rows leave room on the GPU for other streams, and each layer goes through scratch memory.
 WIDTH, LAYERS, CALLS = 1024, 24, 20
