@@ -14,14 +14,14 @@ from gqa_compiler.attention.onnx_form import QK_OUTPUT_MODES
 from gqa_compiler.attention.spec import INPUTS, OUTPUTS, AttentionSpec
 from gqa_compiler.frontend.conversion.declarations import numpy_name
 from gqa_compiler.frontend.conversion.nodes import attribute_values
-from gqa_compiler.frontend.conversion.operand_axes import axis_roles
 from gqa_compiler.frontend.conversion.registry import node_faults
 from gqa_compiler.frontend.converters.attention import DEFAULTS, read_spec
-from gqa_compiler.frontend.rewrites.analysis.nodes import operator
-from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
 from gqa_compiler.frontend.rewrites.pipeline import DEFAULT_OPSET
-from gqa_compiler.frontend.rewrites.rewriter import GQA
+from gqa_compiler.ir.onnx_nodes import GQA, operator
 from gqa_compiler.ir.shapes import tensor_type
+from gqa_compiler.ir.sizes.axis_names import axis_roles
+from gqa_compiler.ir.sizes.inference import infer_shapes
+from gqa_compiler.ir.sizes.tensors import Tensors
 from gqa_compiler.support.errors import GqaError, Problem, UnsupportedModelError
 
 _OWN_EPSILONS = ("q_norm_epsilon", "k_norm_epsilon")  # left out, each is qk_norm_epsilon
@@ -36,7 +36,7 @@ def read_attention_nodes(model: ir.Model) -> dict[ir.Node, NodeForm]:
             "forms of attention as one."
         )
     model.opset_imports.setdefault("", DEFAULT_OPSET)
-    tensors = Tensors(model, inputs_may_be_fed=False)
+    tensors = infer_shapes(model)
     forms, problems = {}, []
     for node in nodes:
         faults = node_faults(node, tensors.opset)

@@ -13,15 +13,19 @@ from tvm.ir import Expr
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.frontend import converters
-from gqa_compiler.frontend.conversion.constants import fold_constants
+from gqa_compiler.frontend.conversion.constants import fold_constants, fold_sizes
 from gqa_compiler.frontend.conversion.context import Context, Sizes, Value
-from gqa_compiler.frontend.conversion.declarations import Declarations, declared
+from gqa_compiler.frontend.conversion.declarations import (
+    declared,
+    declared_shape,
+    element_type,
+    name_of,
+)
 from gqa_compiler.frontend.conversion.nodes import is_needed, wired
 from gqa_compiler.frontend.conversion.registry import CONVERTERS, node_faults, type_faults
-from gqa_compiler.frontend.conversion.sizes import fold_sizes, sizes_of
 from gqa_compiler.frontend.converters.division import refuse_zero_divisor
 from gqa_compiler.ir.program import Program
-from gqa_compiler.ir.shapes import dtype_of, expression, shape_of
+from gqa_compiler.ir.shapes import dtype_of, shape_of, tensor_type
 from gqa_compiler.ir.weights import WeightTable
 from gqa_compiler.support.discovery import import_all
 from gqa_compiler.support.errors import BELIEVED, CHECK, GqaError, Problem
@@ -46,12 +50,10 @@ def import_model(model: ir.Model, weights: WeightTable) -> Import:
 class _Importer:
     def __init__(self, model: ir.Model, weights: WeightTable) -> None:
         self.graph = model.graph
-        opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 1))
-        self.context = Context(opset, weights)
+        self.context = Context(model, weights)
         self.problems: list[Problem] = []
         # As in ONNX Runtime, an input that has an initializer is a constant.
         self.inputs = [value for value in self.graph.inputs if value.const_value is None]
-        self.declarations = Declarations()
 
     def run(self) -> Import:
         context = self.context
@@ -62,6 +64,9 @@ class _Importer:
                     self._import(node)
                 result = context.builder.emit_output(relax.Tuple(self._outputs()))
             context.builder.emit_func_output(result)
+        for size, number in context.facts.fixed.items():
+            if (variable := context.lowering.variable(size)) is not None:
+                context.interface.derived[variable] = number
         program = Program(context.builder.get(), context.interface, context.weights)
         return Import(None if self.problems else program, context.attention, self.problems)
 
@@ -70,18 +75,23 @@ class _Importer:
         for name, value in self.graph.initializers.items():
             try:
                 assert value.const_value is not None
-                context.values[value] = value.const_value.numpy()
+                context.record(value, value.const_value.numpy())
             except (TypeError, ValueError) as error:
                 self.problems.append(Problem(name, "initializer", str(error)))
         for value in self.inputs:
             try:
-                context.values[value] = relax.Var(value.name, self.declarations.type_of(value))
+                self._record_as_declared(value)
             except GqaError as error:
                 self.problems.append(Problem(value.name or "", "input", str(error)))
                 continue
             parameters.append(context.values[value])
             context.interface.inputs.append(declared(value, dtype_of(parameters[-1])))
         return parameters
+
+    def _record_as_declared(self, value: ir.Value) -> None:
+        context, dtype = self.context, element_type(value)
+        shape = context.extents(declared_shape(context.tensors, value))
+        context.record(value, relax.Var(value.name, tensor_type(shape, dtype)))
 
     def _import(self, node: ir.Node) -> None:
         context = self.context
@@ -94,6 +104,7 @@ class _Importer:
         if not faults and not missing:
             try:
                 self._convert(node)
+                context.add_requirements(context.subject)
                 return
             except GqaError as error:
                 faults.append(str(error))
@@ -103,6 +114,7 @@ class _Importer:
                 logging.getLogger(__name__).debug("%s failed", context.subject, exc_info=True)
                 faults.append(f"{MISFIT} {self._operands(node)}")
         self.problems += [Problem(name, operator, fault) for fault in faults]
+        context.facts.constraints.clear()
         self._stand_in(node)
 
     def _operands(self, node: ir.Node) -> str:
@@ -128,7 +140,7 @@ class _Importer:
             return
         result: Value | None = fold_constants(context, node)
         if result is None:
-            result = fold_sizes(context, node, context.values.get)
+            result = fold_sizes(context, node)
         if result is None:
             result = CONVERTERS[node.domain, node.op_type].convert(context, node)
         results = list(result) if isinstance(result, list) else [result]
@@ -136,7 +148,7 @@ class _Importer:
             if is_needed(output):
                 if index >= len(results) or results[index] is None:
                     raise GqaError(f"output {index} ({output.name!r}) is not supported")
-                context.values[output] = self._settled(results[index])
+                context.record(output, self._settled(results[index]))
                 if output.meta.get(BELIEVED):
                     self._check_declaration(output)
 
@@ -150,14 +162,14 @@ class _Importer:
             raise GqaError(
                 f"its output has rank {tensor.ty.ndim}, above the limit of {MAX_INNER_RANK}"
             )
-        return self.context.view(tensor, list(map(self.context.named, shape_of(tensor))))
+        return tensor
 
     def _add_check(self, node: ir.Node) -> None:
         context, (message, when_copying) = self.context, node.meta[CHECK]
         context.subject = "The inputs do not fit together"
-        flag, *values = (sizes_of(context, node, i, "a size")[0] for i in range(len(node.inputs)))
-        applies = context.interface.copies_cache if when_copying else 1
-        context.refuse(expression(flag) * applies != 0, message, *values)
+        flag, *values = (context.sizes_in(node, i, "a size")[0] for i in range(len(node.inputs)))
+        in_place = [(-context.lowering.copies_cache,)] if when_copying else []
+        context.facts.check(((-flag,), *in_place), message, *values)
 
     def _check_declaration(self, output: ir.Value) -> None:
         context = self.context
@@ -172,7 +184,7 @@ class _Importer:
         """Where the file declares a failed node's outputs, the nodes after it are checked too."""
         for output in node.outputs:
             try:
-                self.context.values[output] = relax.Var("failed", self.declarations.type_of(output))
+                self._record_as_declared(output)
             except GqaError:
                 self.context.values.pop(output, None)
 
@@ -181,7 +193,7 @@ class _Importer:
         for value in self.graph.outputs:
             if value in context.values:
                 outputs.append(context.tensor_of(value))
-                info = self._described(value, outputs[-1])
+                info = self._described(value, dtype_of(outputs[-1]))
                 context.interface.outputs.append(info)
                 if value.dtype is not None and value.dtype != ir.DataType.from_numpy(
                     np.dtype(info.dtype)
@@ -194,10 +206,10 @@ class _Importer:
                 self.problems.append(Problem(value.name or "", "output", "nothing produces it"))
         return outputs
 
-    def _described(self, value: ir.Value, tensor: Expr) -> TensorInfo:
+    def _described(self, value: ir.Value, dtype: str) -> TensorInfo:
         """As in ONNX Runtime, what the file leaves unnamed is filled in where it is known."""
-        info = declared(value, dtype_of(tensor))
-        computed = [self.declarations.name_of(size) for size in shape_of(tensor)]
+        info = declared(value, dtype)
+        computed = list(map(name_of, self.context.tensors.shape(value)))
         given = [None] * len(computed) if value.shape is None else info.shape
         if len(given) != len(computed):
             return info

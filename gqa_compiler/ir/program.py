@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-import tvm_ffi
 from tvm import IRModule, tirx
 from tvm.ir import Expr, Var
 from tvm.tirx import PrimFunc
@@ -35,7 +34,7 @@ class Interface:
     outputs: list[TensorInfo] = field(default_factory=list)
     # Symbols that are read from an input's data: the input's index and the element's.
     elements: dict[Var, tuple[int, int]] = field(default_factory=dict)
-    # Symbols that stand for long formulas, each of which uses only earlier symbols.
+    # Derived sizes. Each formula uses only earlier symbols.
     formulas: dict[Var, Expr] = field(default_factory=dict)
     # 1 unless the presents are written into their pasts.
     copies_cache: Var = field(default_factory=lambda: Var("copies_cache", "int64"))
@@ -45,13 +44,6 @@ class Interface:
     caches: dict[str, str] = field(default_factory=dict)  # as in Signature
     growing: list[str] = field(default_factory=list)
     last_token: Var | None = None  # 1 asks for the last position's logits only
-
-    def require(self, requirement: Requirement) -> None:
-        condition = requirement.fault.condition
-        if not any(
-            tvm_ffi.structural_equal(condition, r.fault.condition) for r in self.requirements
-        ):
-            self.requirements.append(requirement)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Symbolic sizes: int64 expressions over the sizes of a model's inputs."""
+"""The extents of Relax tensors: sizes, written as int64 expressions of TIR."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TypeAlias
 import tvm_ffi
 from tvm import ir, relax, tirx
 from tvm.ir import Expr
-from tvm.sym import Analyzer, ConstIntBound
+from tvm.sym import Analyzer
 
 from gqa_compiler.support.errors import GqaError
 
@@ -19,7 +19,6 @@ Size: TypeAlias = int | Expr
 
 MAX_SIZE = 2**31 - 1  # of one axis of an input
 MAX_ELEMENTS = 2**48  # of a tensor's static axes
-_SIGNED = "value of "
 
 
 def expression(size: Size) -> Expr:
@@ -31,11 +30,6 @@ def truth(condition: Expr) -> Expr:
     return condition if isinstance(condition, Expr) else condition.asobject()
 
 
-def signed_symbol(name: str) -> ir.Var:
-    """A number that is read from an input's data. Unlike a dimension, it may be negative."""
-    return ir.Var(_SIGNED + name, "int64")
-
-
 def symbols_in(value: Expr) -> list[ir.Var]:
     found: list[ir.Var] = []
     tvm_ffi.structural_walk(value, (ir.Var, found.append))
@@ -43,15 +37,11 @@ def symbols_in(value: Expr) -> list[ir.Var]:
 
 
 def simplified(size: Size) -> Size:
-    """An int where the size is constant. Uses that no dimension is negative."""
+    """An int where the size is constant."""
     if not isinstance(size, Expr):
         return int(size)
     if not isinstance(size, tirx.IntImm | ir.Var):
-        analyzer = Analyzer()
-        for symbol in symbols_in(size):
-            lowest = -MAX_SIZE if symbol.name.startswith(_SIGNED) else 0
-            analyzer.update(symbol, ConstIntBound(lowest, MAX_SIZE), True)
-        size = analyzer.simplify(size)
+        size = Analyzer().simplify(size)
     return int(size) if isinstance(size, tirx.IntImm) else size
 
 

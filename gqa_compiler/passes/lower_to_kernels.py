@@ -8,7 +8,6 @@ from tvm.ir import Expr, Var
 from gqa_compiler.ir import ops
 from gqa_compiler.ir.dataflow import Dataflow
 from gqa_compiler.ir.program import Program
-from gqa_compiler.passes.named_sizes import with_named_sizes
 from gqa_compiler.targets.common.backend import Backend
 
 
@@ -23,9 +22,6 @@ def lower_to_kernels(program: Program, backend: Backend) -> IRModule:
             generic, arguments = program.module[value.args[0]], list(value.args[1].fields)
             results = variable.ty.fields if isinstance(variable.ty, ir.TupleType) else [variable.ty]
             sizes = _implied_sizes(generic, [*(argument.ty for argument in arguments), *results])
-            passed = dict(zip(generic.params, arguments, strict=False))
-            generic, formulas = with_named_sizes(generic, len(arguments), passed | sizes)
-            arguments += formulas
             if value.args[0] not in generated:
                 kernel = backend.generic_kernel(generic, len(arguments), list(sizes))
                 generated[value.args[0]] = kernel

@@ -20,6 +20,10 @@ class GqaError(Exception):
     """A model, an input or a file is at fault. The message names the cause."""
 
 
+class Unproven(GqaError):
+    """What a shape rule or a rewrite needs cannot be shown. The message is the reason."""
+
+
 class GqaWarning(UserWarning):
     """Something was passed over, and the result is still right."""
 

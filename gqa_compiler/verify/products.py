@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.frontend.loader.source import ModelLike
-from gqa_compiler.frontend.rewrites.analysis.nodes import made_by, operand, optional
+from gqa_compiler.ir.onnx_nodes import made_by, operand, optional
 from gqa_compiler.peer.source_model import read_source
 from gqa_compiler.reference.cache_format import Array
 from gqa_compiler.reference.compare import worst

@@ -8,7 +8,7 @@ from tvm.ir import Expr
 
 import gqa_compiler
 from gqa_compiler.frontend.importer import import_model
-from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
+from gqa_compiler.ir.sizes.inference import infer_shapes
 from gqa_compiler.ir.weights import WeightTable
 from tests.helpers.text_models import assert_same, normal, parse, session
 
@@ -67,7 +67,7 @@ def test_formulas_grow_with_the_graph(make):
 @every_chain
 def test_the_analysis_keeps_its_sizes_short(make):
     model = ir.from_proto(make(20)[0])
-    shape = Tensors(model, inputs_may_be_fed=False).shape(model.graph.outputs[0])
+    shape = infer_shapes(model).shape(model.graph.outputs[0])
     assert max(len(str(size)) for size in shape) < 500
 
 

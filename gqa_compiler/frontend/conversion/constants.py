@@ -1,4 +1,4 @@
-"""Evaluates nodes whose inputs are all constant, to the values that a run would give."""
+"""Evaluates nodes whose inputs are all constants or sizes, to the values that a run would give."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from gqa_compiler.frontend.conversion.context import INLINE_ELEMENTS, Context, Value
+from gqa_compiler.frontend.conversion.context import INLINE_ELEMENTS, Context, Sizes, Value
 from gqa_compiler.frontend.conversion.declarations import numpy_name
 from gqa_compiler.frontend.conversion.folding import FORMULAS
 from gqa_compiler.frontend.conversion.registry import CONVERTERS, converts, schema_opset
+from gqa_compiler.ir.sizes.contents import PREDICATES
 from gqa_compiler.ir.weights import Array
 from gqa_compiler.support.errors import GqaError
 
@@ -65,6 +66,21 @@ def fold_constants(context: Context, node: ir.Node) -> list[Value] | None:
     return list(results)
 
 
+def fold_sizes(context: Context, node: ir.Node) -> Value | None:
+    """The node's output if it only computes with sizes. Inputs that are fed are left to kernels."""
+    inputs = [context.values[value] for value in node.inputs if value is not None and value.name]
+    is_known = all(isinstance(value, np.ndarray | Sizes) for value in inputs)
+    if not is_known or not any(isinstance(value, Sizes) for value in inputs):
+        return None
+    if node.op_type == "ConstantOfShape" or len(node.outputs) > 1:
+        return None
+    dtype = "bool" if node.op_type in PREDICATES else context.dtype(node, node.op_type == "Where")
+    if node.op_type == "Cast":
+        dtype = numpy_name(ir.DataType(node.attributes["to"].as_int()))
+    contents = context.tensors.followed(node.outputs[0], ir.DataType.from_numpy(np.dtype(dtype)))
+    return None if contents is None else Sizes(contents, dtype).simplest()
+
+
 def _evaluated(node: onnx.NodeProto, inputs: dict[str, Array], opset: int) -> list[Array]:
     """Through a graph, because the reference runs a lone node as the newest opset defines it."""
     dtype = inputs[node.input[0]].dtype
@@ -90,6 +106,11 @@ def _output_elements(node: onnx.NodeProto, inputs: dict[str, Array], opset: int)
     except (onnx.checker.ValidationError, shape_inference.InferenceError):
         return 0
     return sum(math.prod(d.dim_value for d in t.tensor_type.shape.dim) for t in outputs.values())
+
+
+@converts("Shape")
+def _shape(context: Context, node: ir.Node) -> Value:
+    return Sizes(context.tensors.shape_read_by(node), "int64").simplest()
 
 
 @converts("Constant")

@@ -2,78 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
-import tvm_ffi
 from numpy.typing import NDArray
 from tvm import relax, tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.frontend.conversion.declarations import numpy_name
+from gqa_compiler.frontend.conversion.lower_sizes import SizeLowering
 from gqa_compiler.frontend.conversion.nodes import wired
 from gqa_compiler.ir import ops
 from gqa_compiler.ir.elementwise import computed
-from gqa_compiler.ir.program import Interface, Requirement, too_large
+from gqa_compiler.ir.program import Interface, Requirement
 from gqa_compiler.ir.shapes import (
     Size,
     dtype_of,
     expression,
-    provably_equal,
     same_shape,
     shape_of,
-    signed_symbol,
-    simplified,
     tensor_type,
     truth,
 )
+from gqa_compiler.ir.sizes.contents import Contents, constants_in
+from gqa_compiler.ir.sizes.polynomial import Dims, Poly
+from gqa_compiler.ir.sizes.rules import RULES
+from gqa_compiler.ir.sizes.tensors import Tensors
 from gqa_compiler.ir.weights import WeightTable
 from gqa_compiler.support.errors import GqaError
-from gqa_compiler.support.faults import Fault
 
 # Constants up to this size stay in the IR, where kernels can inline them.
 INLINE_ELEMENTS = 64
-# In the formula of one size, before it gets a symbol. TVM's time grows steeply with both.
-MAX_OPERATIONS, MAX_CHOICES = 64, 3
 
 
 @dataclass(frozen=True)
 class Sizes:
     """A small integer or boolean tensor whose elements are known as symbolic sizes."""
 
-    elements: NDArray[np.object_]
+    elements: Contents
     dtype: str
+
+    def simplest(self) -> NDArray[Any] | Sizes:
+        """A plain constant if no element is symbolic."""
+        return self if (array := constants_in(self.elements)) is None else array.astype(self.dtype)
 
 
 Value: TypeAlias = NDArray[Any] | Sizes | Expr
 
 
-def _without_traps(size: Expr) -> Expr:
-    """For a kernel. A divisor of 0 was refused before it, but the lowest integer over -1 traps."""
-
-    def quotient(x: tirx.Div) -> Expr:
-        traps = tirx.any(truth(x.b == -1), truth(x.b == 0))
-        return tirx.if_then_else(traps, 0 - x.a, x)
-
-    return tvm_ffi.structural_map(size, (tirx.Div, quotient))
-
-
 class Context:
-    def __init__(self, opset: int, weights: WeightTable) -> None:
-        self.opset, self.weights = opset, weights
+    def __init__(self, model: ir.Model, weights: WeightTable) -> None:
+        self.tensors, self.weights = Tensors(model), weights
+        self.opset, self.facts = self.tensors.opset, self.tensors.facts
         self.builder = relax.BlockBuilder()
         self.interface = Interface()
+        self.lowering = SizeLowering(self.facts, self.interface)
         self.values: dict[ir.Value, Value] = {}
         self.attention: dict[AttentionSpec, list[str]] = {}
         self.subject = ""  # the node being converted, for run-time messages
         self.checked_lengths: dict[ir.Value, Expr] = {}
-        self.read_as_sizes: dict[ir.Value, Value | None] = {}
         self._tensors: dict[ir.Value, Expr] = {}
-        self._names: dict[int, list[Var]] = {}  # by their formulas' hash
 
     def value(self, node: ir.Node, index: int) -> Value | None:
         source = wired(node.inputs, index)
@@ -112,7 +104,7 @@ class Context:
                 here = tirx.all(
                     tirx.const(True), *(truth(i == n) for i, n in zip(index, at, strict=True))
                 )
-                result = tirx.Select(here, _without_traps(expression(size)), result)
+                result = tirx.Select(here, expression(self.lowering.extent(size)), result)
             return result.astype(sizes.dtype)
 
         return self.compute(sizes.elements.shape, element)
@@ -123,22 +115,33 @@ class Context:
             raise GqaError(f"input {index} must be a constant")
         return value
 
-    def named(self, size: Size) -> Size:
-        """The size, simplified. A long formula becomes a symbol, so that formulas never nest."""
-        size, formulas = simplified(size), self.interface.formulas
-        parts: list[Expr] = []
-        tvm_ffi.structural_walk(expression(size), (Expr, parts.append))
-        choices = sum(isinstance(part, tirx.Min | tirx.Max | tirx.Select) for part in parts)
-        if len(parts) <= MAX_OPERATIONS and choices <= MAX_CHOICES:
-            return size
-        names = self._names.setdefault(tvm_ffi.structural_hash(size), [])
-        for name in names:
-            if tvm_ffi.structural_equal(formulas[name], size):
-                return name
-        names.append(signed_symbol(f"formula {len(formulas)}"))
-        formulas[names[-1]] = size
-        self.interface.require(Requirement(self.subject, too_large(names[-1])))
-        return names[-1]
+    def record(self, source: ir.Value, value: Value) -> None:
+        """Each extent becomes a short polynomial, so that TVM never has to reason about one."""
+        if isinstance(value, np.ndarray):
+            self.tensors.record_array(source, ir.DataType.from_numpy(value.dtype), value)
+        elif isinstance(value, Sizes):
+            self.tensors.record_array(source, _data_type(value.dtype), value.elements)
+        else:
+            shape = self.sizes(*shape_of(value))
+            value = self.view(value, self.extents(shape))
+            self.tensors.record(source, _data_type(dtype_of(value)), shape)
+        self.values[source] = value
+
+    def sizes(self, *extents: Size) -> Dims:
+        return tuple(map(self.lowering.size, extents))
+
+    def extents(self, sizes: Iterable[Poly], what: str = "its sizes") -> list[Size]:
+        return [self.lowering.extent(size, what) for size in sizes]
+
+    def output_shape(self, node: ir.Node) -> list[Size]:
+        """By the operator's shape rule, which also has each run checked for what it requires."""
+        return self.extents(RULES[node.op_type](self.tensors, node)[0])
+
+    def sizes_in(self, node: ir.Node, index: int, what: str) -> Dims:
+        """The elements of an input that must be known before a run."""
+        sizes = self.tensors.sizes(wired(node.inputs, index), what)
+        self.extents(sizes, what)
+        return sizes
 
     def emit(self, value: Expr) -> Var:
         return self.builder.emit(value)
@@ -156,14 +159,11 @@ class Context:
             return tensor
         return self.call(ops.View(), [tensor], shape, dtype_of(tensor))
 
-    def refuse(self, condition: Expr, message: str, *values: Size) -> None:
-        """Fails now if the condition always holds; otherwise each call is checked for it."""
-        decided = simplified(truth(condition))
-        if not isinstance(decided, int):
-            fault = Fault(decided, message, tuple(map(expression, values)))
-            self.interface.require(Requirement(self.subject, fault))
-        elif decided:
-            raise GqaError(message.format(*values))
+    def add_requirements(self, subject: str) -> None:
+        """Has each run checked for the constraints that were recorded since the last call."""
+        constraints, self.facts.constraints = self.facts.constraints, []
+        faults = map(self.lowering.fault, constraints)
+        self.interface.requirements += [Requirement(subject, fault) for fault in faults]
 
     def conform(self, tensor: Expr, shape: Sequence[Size], label: str) -> Expr:
         """The tensor, which must have this shape, under these sizes."""
@@ -175,8 +175,11 @@ class Context:
         return self.view(tensor, shape)
 
     def require_equal(self, have: Size, want: Size, message: str) -> None:
-        if provably_equal(have, want):
-            return
-        self.refuse(expression(have) != expression(want), message, have, want)
-        if isinstance(have, Var) and isinstance(want, int):
-            self.interface.derived[have] = want
+        self.facts.require_equal(self.lowering.size(have), self.lowering.size(want), message)
+
+    def require_at_most(self, have: Size, most: Size, message: str) -> None:
+        self.facts.require_at_most(self.lowering.size(have), self.lowering.size(most), message)
+
+
+def _data_type(name: str) -> ir.DataType:
+    return ir.DataType.from_numpy(np.dtype(name))

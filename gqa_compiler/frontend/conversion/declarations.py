@@ -1,14 +1,15 @@
-"""The types and shapes that an ONNX file declares, as Relax types."""
+"""The types and shapes that an ONNX file declares."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
-from tvm import relax
-from tvm.ir import Var
 
 from gqa_compiler.artifact.manifest import ELEMENT_TYPES, TensorInfo
-from gqa_compiler.frontend.conversion.operand_axes import axis_names, axis_roles, operand_of
-from gqa_compiler.ir.shapes import MAX_SIZE, Size, tensor_type
+from gqa_compiler.ir.shapes import MAX_SIZE
+from gqa_compiler.ir.sizes.axis_names import axis_roles, operand_of
+from gqa_compiler.ir.sizes.facts import UNKNOWN
+from gqa_compiler.ir.sizes.polynomial import ONE, Dims, Poly
+from gqa_compiler.ir.sizes.tensors import Tensors
 from gqa_compiler.support.errors import GqaError
 
 MAX_RANK = 8
@@ -40,40 +41,22 @@ def _reported(dim: int | ir.SymbolicDim) -> int | str | None:
     return dim.value or None
 
 
-class Declarations:
-    """Dimensions with one name are one symbol. As in ONNX Runtime, "a + b" is only a name."""
+def declared_shape(tensors: Tensors, value: ir.Value) -> Dims:
+    operand = operand_of(value)
+    if value.shape is None and operand is None:
+        raise GqaError("it has no declared shape; its dimensions may be symbolic")
+    rank = len(axis_roles(operand or "") if value.shape is None else value.shape)
+    if rank > MAX_RANK:
+        raise GqaError(f"it has rank {rank}, above the limit of {MAX_RANK}")
+    shape = tuple(tensors.declared(value, axis) for axis in range(rank))
+    if (longest := max((size.constant or 0 for size in shape), default=0)) > MAX_SIZE:
+        raise GqaError(f"it has a dimension of {longest}, above the limit of {MAX_SIZE}")
+    if operand == "total_sequence_length":
+        return tuple(ONE if size.symbols else size for size in shape)
+    return shape
 
-    def __init__(self) -> None:
-        self._symbols: dict[tuple[str, str], Var] = {}
 
-    def type_of(self, value: ir.Value) -> relax.TensorType:
-        dtype, operand = element_type(value), operand_of(value)
-        if value.shape is not None:
-            dims = [_reported(dim) for dim in value.shape]
-        elif operand is not None:
-            dims = [None] * len(axis_roles(operand))
-        else:
-            raise GqaError("it has no declared shape; its dimensions may be symbolic")
-        if len(dims) > MAX_RANK:
-            raise GqaError(f"it has rank {len(dims)}, above the limit of {MAX_RANK}")
-        if operand == "total_sequence_length":
-            dims = [dim if isinstance(dim, int) else 1 for dim in dims]
-        names = axis_names(value) or [None] * len(dims)
-        return tensor_type(list(map(self._size, dims, names)), dtype)
-
-    def name_of(self, size: Size) -> int | str | None:
-        """A size as a file would declare it."""
-        if isinstance(size, int):
-            return size
-        return next(
-            (name for (name, _), known in self._symbols.items() if known.same_as(size)), None
-        )
-
-    def _size(self, dim: int | str | None, name: tuple[str, str] | None) -> Size:
-        if isinstance(dim, int) and dim > MAX_SIZE:
-            raise GqaError(f"it has a dimension of {dim}, above the limit of {MAX_SIZE}")
-        if isinstance(dim, int):
-            return dim
-        if name is None:
-            return Var("unnamed", "int64")
-        return self._symbols.setdefault(name, Var(name[0], "int64"))
+def name_of(size: Poly) -> int | str | None:
+    """A size as a file would declare it."""
+    names = (s.name for s in size.symbols if size == Poly.of(s) and s.scope != UNKNOWN)
+    return next(names, size.constant)

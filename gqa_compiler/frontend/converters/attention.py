@@ -22,7 +22,6 @@ from gqa_compiler.frontend.conversion.nodes import (
     wired,
 )
 from gqa_compiler.frontend.conversion.registry import converts
-from gqa_compiler.frontend.conversion.sizes import sizes_of
 from gqa_compiler.frontend.converters.mask_padding import checked_lengths, longest_entry_bound
 from gqa_compiler.ir import ops
 from gqa_compiler.ir.shapes import (
@@ -214,7 +213,7 @@ def _total(context: Context, node: ir.Node, spec: AttentionSpec) -> Size:
         and (bound := longest_entry_bound(context, node, source)) is not None
     ):
         return bound
-    totals = sizes_of(context, node, index, "total_sequence_length")
+    totals = context.extents(context.sizes_in(node, index, "total_sequence_length"))
     if len(totals) != 1:
         raise GqaError(f"total_sequence_length has {len(totals)} elements, not 1")
     return totals[0]

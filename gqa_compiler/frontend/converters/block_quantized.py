@@ -14,7 +14,7 @@ from gqa_compiler.frontend.conversion.nodes import MICROSOFT, interface_faults
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.gather import gathered, index_type
 from gqa_compiler.frontend.loader.cuda_layout import SM80, SM90, in_plain_order
-from gqa_compiler.frontend.rewrites.quantized_products import WHOLE_INPUT
+from gqa_compiler.frontend.rewrites.products.quantized_products import WHOLE_INPUT
 from gqa_compiler.ir import ops
 from gqa_compiler.ir.block_layout import BlockFormat, pack_codes, unpack_codes
 from gqa_compiler.ir.shapes import dtype_of, product, shape_of

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 import onnx_ir as ir
-from tvm import tirx
 
 from gqa_compiler.frontend.conversion.constants import constant_of
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.nodes import interface_faults
 from gqa_compiler.frontend.conversion.registry import converts
-from gqa_compiler.frontend.conversion.sizes import sizes_of
 from gqa_compiler.ir import ops
-from gqa_compiler.ir.shapes import expression, simplified
+from gqa_compiler.ir.sizes.polynomial import Poly
 from gqa_compiler.ir.weights import Array
 from gqa_compiler.support.errors import GqaError
 
@@ -42,21 +40,19 @@ def _constant(context: Context, value: ir.Value) -> Array:
 
 @converts("If", check=_check)
 def _if(context: Context, node: ir.Node) -> list[Value]:
-    (condition,) = sizes_of(context, node, 0, "its condition")
+    (condition,) = context.sizes_in(node, 0, "its condition")
     branches = (node.attributes[name].as_graph().outputs for name in _BRANCHES)
     pairs = [[_constant(context, value) for value in pair] for pair in zip(*branches, strict=True)]
-    if isinstance(condition, int):
-        return [first if condition else second for first, second in pairs]
+    if not condition.symbols:
+        return [first if condition.constant else second for first, second in pairs]
     return [_chosen(context, condition, *pair) for pair in pairs]
 
 
-def _chosen(context: Context, condition: tirx.Expr, first: Array, second: Array) -> Value:
+def _chosen(context: Context, condition: Poly, first: Array, second: Array) -> Value:
     if (first.dtype, first.ndim) != (second.dtype, second.ndim):
         raise GqaError("its branches give different types or ranks")
-    picked, dtype = tirx.NE(condition, expression(0)), first.dtype.name
-    shape = [
-        a if a == b else simplified(tirx.Select(picked, expression(a), expression(b)))
-        for a, b in zip(first.shape, second.shape, strict=True)
-    ]
+    pairs, dtype = zip(first.shape, second.shape, strict=True), first.dtype.name
+    sizes = [context.facts.choose(condition - 1, Poly.of(a), Poly.of(b)) for a, b in pairs]
+    picked, *shape = context.extents([condition, *sizes])
     options = [context.call(context.weights.add(x), [], x.shape, dtype) for x in (first, second)]
-    return context.call(ops.Choice(), [condition, *options], shape, dtype)
+    return context.call(ops.Choice(), [picked, *options], shape, dtype)

@@ -18,7 +18,7 @@ from gqa_compiler.frontend.conversion.nodes import (
 )
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.standard import cast, widened
-from gqa_compiler.ir.shapes import Size, dtype_of, expression, shape_of, simplified
+from gqa_compiler.ir.shapes import Size, dtype_of, shape_of, simplified
 from gqa_compiler.support.errors import GqaError
 
 MAX_TAPS = 64  # each is written out
@@ -119,6 +119,8 @@ def _plain(context: Context, node: ir.Node) -> Value:
     if given.get_int("group", 1) != channels or min(dilation - 1, front, back) < 0:
         raise GqaError("it must be depthwise, with positive dilations and no negative pads")
     count = simplified(length + front + back - (taps - 1) * dilation)
-    context.refuse(expression(count) < 0, "its input of length {} is too short", length)
+    context.facts.require(
+        context.sizes(count), "its input of length {} is too short", *context.sizes(length)
+    )
     padded = _padded(context, x, front, back)
     return cast(context, _convolved(context, node, padded, count, dilation), dtype_of(x))

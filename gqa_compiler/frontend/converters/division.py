@@ -9,9 +9,8 @@ from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
-from gqa_compiler.frontend.conversion.sizes import sizes_of
 from gqa_compiler.frontend.converters.standard import aligned, cast, widened
-from gqa_compiler.ir.shapes import dtype_of, expression, truth
+from gqa_compiler.ir.shapes import dtype_of
 from gqa_compiler.support.errors import GqaError
 
 
@@ -23,8 +22,8 @@ def refuse_zero_divisor(context: Context, node: ir.Node) -> None:
         if not divisor.all():
             raise GqaError("it divides by zero")
         return
-    for size in sizes_of(context, node, 1, "an integer divisor"):
-        context.refuse(truth(expression(size) == 0), "it divides by zero")
+    for size in context.sizes_in(node, 1, "an integer divisor"):
+        context.facts.check(((size - 1,), (-size - 1,)), "it divides by zero")
 
 
 def _float_operands(context: Context, node: ir.Node) -> list[Expr]:

@@ -10,7 +10,7 @@ from tvm.ir import Expr
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.gather import checked_indices
-from gqa_compiler.ir.shapes import expression, shape_of
+from gqa_compiler.ir.shapes import shape_of
 from gqa_compiler.support.errors import GqaError
 
 
@@ -24,7 +24,7 @@ def _gather_elements(context: Context, node: ir.Node) -> Value:
     for other, (size, count) in enumerate(zip(held, wanted, strict=True)):
         if other != axis:
             message = "the indices have size {} on an axis where the data have {}"
-            context.refuse(expression(count) > expression(size), message, count, size)
+            context.require_at_most(count, size, message)
 
     def element(source: te.Tensor, picks: te.Tensor, *index: Expr) -> Expr:
         return source(*index[:axis], picks(*index), *index[axis + 1 :])

@@ -10,19 +10,19 @@ import onnx_ir as ir
 from tvm import relax, te, tirx
 from tvm.ir import Expr
 
-from gqa_compiler.frontend.conversion.context import Context, Value
+from gqa_compiler.frontend.conversion.context import Context, Sizes, Value
 from gqa_compiler.frontend.conversion.registry import converts
-from gqa_compiler.frontend.conversion.sizes import as_sizes
-from gqa_compiler.frontend.converters.reshaping import axes_of
 from gqa_compiler.frontend.converters.standard import cast, widened
 from gqa_compiler.ir.shapes import dtype_of, expression, product, shape_of
+from gqa_compiler.ir.sizes.polynomial import ONE
+from gqa_compiler.ir.sizes.rules import listed_axes
 from gqa_compiler.support.errors import GqaError
 
 _CHUNK = 32  # elements of a running sum
 
 
 def _reduced_axes(context: Context, node: ir.Node) -> list[int]:
-    axes, rank = axes_of(context, node, 1), len(shape_of(context.tensor(node, 0)))
+    axes, rank = listed_axes(context.tensors, node, 1), len(shape_of(context.tensor(node, 0)))
     if not axes:
         return [] if node.attributes.get_int("noop_with_empty_axes") else list(range(rank))
     return sorted({int(np.lib.array_utils.normalize_axis_index(axis, rank)) for axis in axes})
@@ -44,7 +44,8 @@ def _sum(context: Context, node: ir.Node) -> Value:
 def mean(context: Context, data: Expr, axes: list[int], keeps_axes: bool) -> Expr:
     """As in ONNX Runtime, the mean of nothing is 0."""
     op, dtype, shape = relax.op, dtype_of(data), shape_of(data)
-    size = as_sizes(tirx.max(expression(product(shape[axis] for axis in axes)), 1))
+    (elements,) = context.sizes(product(shape[axis] for axis in axes))
+    size = Sizes(np.array(context.facts.maximum(elements, ONE)), "int64").simplest()
     if "float" in dtype:
         count = cast(context, context.materialized(size), dtype)
         return context.emit(op.divide(op.sum(data, axes, keeps_axes), count))

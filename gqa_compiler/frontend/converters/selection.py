@@ -95,7 +95,7 @@ def _scatter(context: Context, node: ir.Node) -> Value:
     others = [i for i in range(len(shape)) if i != axis]
     for i in others:
         message = "the indices have size {} on an axis where the data have {}"
-        context.refuse(expression(given[i]) > expression(shape[i]), message, given[i], shape[i])
+        context.require_at_most(given[i], shape[i], message)
     if not count:
         return data
 

@@ -16,7 +16,8 @@ from gqa_compiler.frontend.conversion.folding import converted, factor_count
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.reshaping import broadcast_shape, expanded
 from gqa_compiler.ir.elementwise import rounded
-from gqa_compiler.ir.shapes import dtype_of, expression, provably_equal, shape_of
+from gqa_compiler.ir.shapes import dtype_of, provably_equal, shape_of
+from gqa_compiler.ir.sizes.facts import equals
 from gqa_compiler.ir.values import HALVES
 from gqa_compiler.support.errors import GqaError
 
@@ -142,7 +143,7 @@ def _cast_input(context: Context, node: ir.Node, dtype: str) -> Expr:
 def aligned(context: Context, tensors: Sequence[Expr], own_axes: int = 0) -> list[Expr]:
     """Relax broadcasts only sizes that it can prove equal or 1. The others are expanded here."""
     shapes = [shape_of(t)[: max(len(shape_of(t)) - own_axes, 0)] for t in tensors]
-    common = functools.reduce(functools.partial(broadcast_shape, context), shapes)
+    common = broadcast_shape(context, *shapes)
     results = []
     for tensor, shape in zip(tensors, shapes, strict=True):
         pairs = zip(shape, common[len(common) - len(shape) :], strict=True)
@@ -236,8 +237,9 @@ def broadcast_onto(context: Context, operand: Expr, data: Expr) -> Expr:
         raise GqaError(f"an operand has rank {len(own)}, above {len(shape)}")
     wanted = []
     for have, want in zip(own, shape[len(shape) - len(own) :], strict=True):
-        misfit = tirx.all(expression(have) != expression(want), expression(have) != 1)
-        context.refuse(misfit, "the size {} does not broadcast to {}", have, want)
+        size, full = context.sizes(have, want)
+        fits = equals(size, full), equals(size, 1)
+        context.facts.check(fits, "the size {} does not broadcast to {}", size, full)
         wanted.append(have if provably_equal(have, 1) else want)
     return expanded(context, operand, wanted)
 
@@ -249,14 +251,9 @@ def _sum(context: Context, node: ir.Node) -> Value:
 
 @converts("Concat")
 def _concat(context: Context, node: ir.Node) -> Value:
-    tensors = _inputs(context, node)
-    if len(ranks := {len(shape_of(tensor)) for tensor in tensors}) > 1:
-        raise GqaError(f"its inputs have the ranks {sorted(ranks)}")
-    axis = np.lib.array_utils.normalize_axis_index(node.attributes["axis"].as_int(), ranks.pop())
-    # A static size, where any input has one, is worth more to the nodes that follow.
-    columns = zip(*map(shape_of, tensors), strict=True)
-    shape = [next((n for n in sizes if isinstance(n, int)), sizes[0]) for sizes in columns]
+    tensors, shape = _inputs(context, node), context.output_shape(node)
+    axis = node.attributes["axis"].as_int() % len(shape)
     for i, tensor in enumerate(tensors):
         shape[axis] = shape_of(tensor)[axis]
-        tensors[i] = context.conform(tensor, shape, f"input {i}")
+        tensors[i] = context.view(tensor, shape)
     return relax.op.concat(tensors, axis)

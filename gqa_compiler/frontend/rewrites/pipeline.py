@@ -6,27 +6,29 @@ import functools
 
 import onnx_ir as ir
 
-from gqa_compiler.frontend.rewrites.allow_fixed_cache import allow_fixed_cache
-from gqa_compiler.frontend.rewrites.analysis.nodes import operator, optional
-from gqa_compiler.frontend.rewrites.builder import MIN_OPSET
-from gqa_compiler.frontend.rewrites.call import SLOT
-from gqa_compiler.frontend.rewrites.drop_round_trips import drop_round_trips
-from gqa_compiler.frontend.rewrites.expand_attention import expand_attention
-from gqa_compiler.frontend.rewrites.expand_rotary import expand_rotary
-from gqa_compiler.frontend.rewrites.expand_scatter import drop_full_scatters, expand_scatter
-from gqa_compiler.frontend.rewrites.fold_norm import fold_norm
-from gqa_compiler.frontend.rewrites.fold_rotary import fold_rotary
-from gqa_compiler.frontend.rewrites.fuse_attention import (
+from gqa_compiler.frontend.rewrites.attention.allow_fixed_cache import allow_fixed_cache
+from gqa_compiler.frontend.rewrites.attention.expand_attention import expand_attention
+from gqa_compiler.frontend.rewrites.attention.fuse_attention import (
     ATTENTION_READERS,
     fuse_attention,
     has_attention,
 )
-from gqa_compiler.frontend.rewrites.pack_inputs import pack_inputs
-from gqa_compiler.frontend.rewrites.pack_projections import pack_projections
-from gqa_compiler.frontend.rewrites.plain_sizes import plain_sizes
-from gqa_compiler.frontend.rewrites.quantized_products import QUANTIZED_FORMS, quantized_products
-from gqa_compiler.frontend.rewrites.rewriter import GQA, Goal, Rewriter, depends_on
-from gqa_compiler.frontend.rewrites.rotary import ROTARY_OPERATORS
+from gqa_compiler.frontend.rewrites.cleanup.drop_round_trips import drop_round_trips
+from gqa_compiler.frontend.rewrites.cleanup.expand_scatter import drop_full_scatters, expand_scatter
+from gqa_compiler.frontend.rewrites.cleanup.plain_sizes import plain_sizes
+from gqa_compiler.frontend.rewrites.editing.builder import MIN_OPSET
+from gqa_compiler.frontend.rewrites.editing.rewriter import SLOT, Goal, Rewriter, depends_on
+from gqa_compiler.frontend.rewrites.products.pack_inputs import pack_inputs
+from gqa_compiler.frontend.rewrites.products.pack_projections import pack_projections
+from gqa_compiler.frontend.rewrites.products.quantized_products import (
+    QUANTIZED_FORMS,
+    quantized_products,
+)
+from gqa_compiler.frontend.rewrites.rotary_and_norms.expand_rotary import expand_rotary
+from gqa_compiler.frontend.rewrites.rotary_and_norms.fold_norm import fold_norm
+from gqa_compiler.frontend.rewrites.rotary_and_norms.fold_rotary import fold_rotary
+from gqa_compiler.frontend.rewrites.rotary_and_norms.rotary import ROTARY_OPERATORS
+from gqa_compiler.ir.onnx_nodes import GQA, operator, optional
 
 DEFAULT_OPSET = 21  # for a model that has no standard node yet
 _FOREIGN = {*ATTENTION_READERS, *ROTARY_OPERATORS, "TensorScatter"}

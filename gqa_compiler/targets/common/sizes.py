@@ -12,13 +12,13 @@ from gqa_compiler.ir.shapes import Size, expression
 from gqa_compiler.support.faults import Fault
 
 # ("axis", input, axis), ("element", input, index) ("last_token",) or ("copies_cache",)
-Source = tuple[str, *tuple[int, ...]]
+SizeOrigin = tuple[str, *tuple[int, ...]]
 
 
 class RunTimeSizes:
     def __init__(self, plan: Plan) -> None:
         interface = plan.interface
-        self.sources: dict[Var, Source] = {}
+        self.sources: dict[Var, SizeOrigin] = {}
         self.checks: list[Requirement] = []
         for i, (info, shape) in enumerate(zip(interface.inputs, plan.input_shapes, strict=True)):
             for axis, size in enumerate(shape):
@@ -37,7 +37,7 @@ class RunTimeSizes:
         buffers = [x for step in plan.steps for x in step.arguments if isinstance(x, Buffer)]
         self.read = {buffer.index for buffer in buffers if buffer.place == "input"}
 
-    def _bind(self, info: TensorInfo, axis: int, size: Size, source: Source) -> None:
+    def _bind(self, info: TensorInfo, axis: int, size: Size, source: SizeOrigin) -> None:
         if isinstance(size, Var) and size not in self.sources:
             self.sources[size] = source
             return

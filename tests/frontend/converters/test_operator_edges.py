@@ -108,7 +108,7 @@ def test_a_shape_that_is_fed_may_hold_0_and_minus_1(build, ort):
     for shape, to in [((2, 3, 4), [0, -1]), ((2, 3, 4), [-1, 0]), ((2, 0, 4), [0, 0])]:
         feeds = {"x": normal(*shape), "to": np.array(to)}
         assert_same(ours.run(None, feeds), theirs.run(None, feeds))
-    with pytest.raises(GqaError, match="several -1"):
+    with pytest.raises(GqaError, match="more than one -1"):
         ours.run(None, feeds | {"to": np.array([-1, -1])})
 
 
@@ -138,8 +138,8 @@ INVALID = {
     'y = Gelu<approximate = "fast">(x)': "approximate='fast' is neither 'none' nor 'tanh'",
     "y = Reshape(x, twice)": "the shape has more than one -1",
     "y = Tile(x, zero)": "it has 1 repeats for 2 axes",
-    "y = Pad(x, twice)": "these inputs and attributes do not fit the operator: "
-    "float32[n, 3]; int64[2] = [-1, -1]",
+    "y = Pad(x, twice)": "it has 2 pads for 2 axes",
+    "y = Trilu(nan)": "these inputs and attributes do not fit the operator: float32[] = nan",
 }
 
 

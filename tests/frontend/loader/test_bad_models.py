@@ -12,7 +12,7 @@ from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.compiler.compile import analyze
 from gqa_compiler.demo.tiny_llama import tiny_llama
-from gqa_compiler.frontend.rewrites.analysis import facts
+from gqa_compiler.ir.sizes import facts
 from tests.helpers.attention_graphs import multi_head
 from tests.helpers.children import cap, succeeds
 from tests.helpers.dequantized_models import FORMS

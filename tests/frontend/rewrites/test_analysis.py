@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
-from gqa_compiler.frontend.rewrites.analysis.facts import Facts
-from gqa_compiler.frontend.rewrites.analysis.inequalities import contradictory
 from gqa_compiler.frontend.rewrites.analysis.masks import describe_mask
-from gqa_compiler.frontend.rewrites.analysis.polynomial import ZERO, Poly, Symbol
-from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
 from gqa_compiler.frontend.rewrites.analysis.views import original
+from gqa_compiler.ir.sizes.facts import Facts
+from gqa_compiler.ir.sizes.inequalities import contradictory
+from gqa_compiler.ir.sizes.inference import infer_shapes
+from gqa_compiler.ir.sizes.polynomial import ZERO, Poly, Symbol
 from tests.helpers.attention_graphs import graph
 
 SYMBOLS = (Symbol("a"), Symbol("b"), Symbol("c", signed=True))
@@ -55,7 +55,7 @@ def test_a_broadcast_restricts_its_operands():
 
 def analysed(model):
     loaded = ir.from_proto(model)
-    return loaded.graph, Tensors(loaded, inputs_may_be_fed=False)
+    return loaded.graph, infer_shapes(loaded)
 
 
 LAYOUTS = [[0, 12], [0, 2, 6], [0, 3, 4], [0, 2, 3, 2], [0, 6, 2], [0, 1, 12]]

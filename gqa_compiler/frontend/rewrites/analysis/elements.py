@@ -4,49 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
 from gqa_compiler.frontend.rewrites.analysis import terms
-from gqa_compiler.frontend.rewrites.analysis.facts import Case, Unproven
+from gqa_compiler.frontend.rewrites.analysis.cases import Case
 from gqa_compiler.frontend.rewrites.analysis.movement import Place, broadcast_index, move_of
-from gqa_compiler.frontend.rewrites.analysis.nodes import (
-    made_by,
-    operand,
-    operator,
-    optional,
-    static,
-)
-from gqa_compiler.frontend.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly
-from gqa_compiler.frontend.rewrites.analysis.shape_rules import pad_widths
-from gqa_compiler.frontend.rewrites.analysis.terms import Applied, Read, Term, number_in, truth
-
-if TYPE_CHECKING:
-    from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
+from gqa_compiler.frontend.rewrites.analysis.terms import Applied, Read, Term, number_in
+from gqa_compiler.ir.onnx_nodes import made_by, operand, operator, optional
+from gqa_compiler.ir.sizes.contents import ARITHMETIC
+from gqa_compiler.ir.sizes.polynomial import ONE, ZERO, Dims, Poly, product
+from gqa_compiler.ir.sizes.rules import pad_widths, static
+from gqa_compiler.ir.sizes.tensors import Tensors
+from gqa_compiler.support.errors import Unproven
 
 MAX_DEPTH = 80  # nodes between a value and its sources; anything deeper is run-time data
 MAX_RUNS = 128  # stretches of equal values along an axis of a constant
 MAX_LEVELS = 3  # distinct values in a constant mask
 _WIDE_INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
-_ON_INTEGERS: dict[str, Callable[..., Poly]] = {
-    "Add": lambda case, a, b: a + b,
-    "Sub": lambda case, a, b: a - b,
-    "Mul": lambda case, a, b: a * b,
-    "Neg": lambda case, a: -a,
-    "Max": lambda case, a, b: case.facts.maximum(a, b),
-    "Min": lambda case, a, b: case.facts.minimum(a, b),
-    "Equal": lambda case, a, b: truth(case.is_zero(a - b)),
-    "Less": lambda case, a, b: truth(case.holds(b - a - 1)),
-    "LessOrEqual": lambda case, a, b: truth(case.holds(b - a)),
-    "Greater": lambda case, a, b: truth(case.holds(a - b - 1)),
-    "GreaterOrEqual": lambda case, a, b: truth(case.holds(a - b)),
-}
 _NEUTRAL = {"Add": 0, "Mul": 1, "And": 1, "Or": 0}
 _ABSORBING = {"And": ZERO, "Or": ONE}
 
@@ -94,16 +74,14 @@ class Evaluator:
             return self.element(*move(self, node, value, index))
         match operator(node):
             case "Shape":
-                shape = self.tensors.shape(node.inputs[0])
-                start, end = node.attributes.get_int("start"), node.attributes.get_int("end")
-                return self._entry(shape[start:end], index[0])
+                return self._entry(self.tensors.shape_read_by(node), index[0])
             case "ConstantOfShape":
                 fill = node.attributes.get_tensor("value")
                 if fill is not None and fill.size != 1:
                     raise Unproven("the fill is not one value")
                 return terms.constant_term(0 if fill is None else fill.numpy().flat[0], dtype)
             case "Range":
-                start_at, step = (sum(self.tensors.integers(node.inputs[k]), ZERO) for k in (0, 2))
+                start_at, step = (sum(self.tensors.sizes(node.inputs[k]), ZERO) for k in (0, 2))
                 return start_at + index[0] * step
             case "Trilu":
                 offset = ZERO if optional(node, 1) is None else self.integer(operand(node, 1), ())
@@ -184,12 +162,21 @@ class Evaluator:
 
     def _on_integers(self, name: str, integers: list[Poly], dtype: ir.DataType) -> Poly:
         if name == "Cast" and dtype == ir.DataType.BOOL:
-            return truth(not self.case.is_zero(integers[0]))
+            return ONE - ARITHMETIC["Equal"](self.case.facts, self.case.flag, integers[0], ZERO)
         if name == "Cast" and dtype in _WIDE_INTEGERS:
             return integers[0]
-        if name not in _ON_INTEGERS or dtype not in (*_WIDE_INTEGERS, ir.DataType.BOOL):
+        if name not in ARITHMETIC or dtype not in (*_WIDE_INTEGERS, ir.DataType.BOOL):
             raise Unproven("the operator is not analysed on integers")
-        return self.case.facts.short(_ON_INTEGERS[name](self.case, *integers))
+        return ARITHMETIC[name](self.case.facts, self.case.flag, *integers)
+
+
+def scalar(tensors: Tensors, value: ir.Value | None) -> float | None:
+    """The number in a floating-point tensor of one element, if it never changes."""
+    shape = None if value is None else tensors.known(value)[1]
+    if value is None or shape is None or product(shape) != ONE:
+        return None
+    term = Evaluator(tensors, Case(tensors.facts)).element(value, (ZERO,) * len(shape))
+    return term if isinstance(term, float) else None
 
 
 def _simplified(node: ir.Node, arguments: list[Term]) -> Term:

@@ -9,17 +9,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from gqa_compiler.frontend.rewrites.analysis.cases import Case, any_index, for_every_index
 from gqa_compiler.frontend.rewrites.analysis.elements import Evaluator
-from gqa_compiler.frontend.rewrites.analysis.facts import (
-    Case,
-    Unproven,
-    any_index,
-    equals,
-    for_every_index,
-)
 from gqa_compiler.frontend.rewrites.analysis.movement import broadcast_index
-from gqa_compiler.frontend.rewrites.analysis.polynomial import ONE, Dims, Poly
-from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
 from gqa_compiler.frontend.rewrites.analysis.terms import (
     Read,
     Term,
@@ -27,6 +19,10 @@ from gqa_compiler.frontend.rewrites.analysis.terms import (
     reads_in,
     with_reads_equal_to,
 )
+from gqa_compiler.ir.sizes.facts import equals
+from gqa_compiler.ir.sizes.polynomial import ONE, Dims, Poly
+from gqa_compiler.ir.sizes.tensors import Tensors
+from gqa_compiler.support.errors import Unproven
 
 MAX_WINDOW = 1 << 24
 PADDING_AXES = (0, 3)  # a [batch, keys] mask
@@ -40,7 +36,7 @@ def hiding_bias(dtype: ir.DataType) -> float:
 
 
 @dataclass(frozen=True)
-class Formula:
+class BiasExpression:
     """The bias inside the band, as elementwise operators on run-time tensors."""
 
     term: Term
@@ -51,7 +47,7 @@ class Formula:
 class Mask:
     causal: bool = False
     window: int = 0  # 0 is unlimited
-    formula: Formula | None = None  # None: only the whole mask gives the bias
+    expression: BiasExpression | None = None  # None: only the whole mask gives the bias
     # A query that sees no key mixes values from outside the band, which the operator cannot do.
     leaks: bool = False
     empty_rows: bool = True  # a row may be -inf throughout
@@ -59,7 +55,7 @@ class Mask:
 
     @property
     def is_only_band(self) -> bool:
-        return self.formula is not None and self.formula.term == 0.0
+        return self.expression is not None and self.expression.term == 0.0
 
 
 def describe_mask(
@@ -67,7 +63,7 @@ def describe_mask(
 ) -> Mask:
     """`bias` is broadcast to `scores`. With `zero_or_one`, a padding mask holds nothing else."""
     if bias is None:
-        return Mask(formula=Formula(0.0, {}), empty_rows=False)
+        return Mask(expression=BiasExpression(0.0, {}), empty_rows=False)
 
     def evaluate(case: Case, index: Dims) -> Term:
         at = broadcast_index(case, tensors.shape(bias), scores, index)
@@ -102,14 +98,14 @@ def describe_mask(
     own = meeting(*equals(age, 0)) if facts.proves(scores[3] - scores[2]) else cases
     lowest = min((bounds(tensors, term)[0] for _, term in own), default=-math.inf)
     inside = meeting(*band)
-    formula = _formula(tensors, inside, scores)
-    padding = _padding(tensors, formula) if formula else None
-    if formula is not None:
-        _require_what_is_read(tensors, formula, inside, scores)
+    expression = _expression(tensors, inside, scores)
+    padding = _padding(tensors, expression) if expression else None
+    if expression is not None:
+        _require_what_is_read(tensors, expression, inside, scores)
     return Mask(
         causal,
         window,
-        formula,
+        expression,
         leaks=lowest <= hidden and any(bounds(tensors, term)[1] > -math.inf for term in outside),
         empty_rows=lowest == -math.inf,
         padding=padding,
@@ -117,11 +113,11 @@ def describe_mask(
 
 
 def _require_what_is_read(
-    tensors: Tensors, formula: Formula, cases: list[tuple[Case, Term]], scores: Dims
+    tensors: Tensors, expression: BiasExpression, cases: list[tuple[Case, Term]], scores: Dims
 ) -> None:
     """Where the graph reads an element for each index, a size of 1 must not be broadcast."""
     index = any_index(tensors.facts, 4)
-    for tensor, axes in formula.axes.items():
+    for tensor, axes in expression.axes.items():
         reads = [(c, read) for c, term in cases for read in reads_in(term) if read.tensor is tensor]
         for position, (axis, size) in enumerate(zip(axes, tensors.shape(tensor), strict=True)):
             if all(case.equal([read.index[position]], [index[axis]]) for case, read in reads):
@@ -139,7 +135,9 @@ def _window(shown: list[Case], age: Poly, keys: Poly) -> int:
     return 0 if shown[0].facts.proves(-keys + window) else window
 
 
-def _formula(tensors: Tensors, cases: list[tuple[Case, Term]], scores: Dims) -> Formula | None:
+def _expression(
+    tensors: Tensors, cases: list[tuple[Case, Term]], scores: Dims
+) -> BiasExpression | None:
     if len({term for _, term in cases}) != 1:
         return None
     index = any_index(tensors.facts, 4)
@@ -163,7 +161,7 @@ def _formula(tensors: Tensors, cases: list[tuple[Case, Term]], scores: Dims) -> 
         if (found := next((choice for choice in ordered if spans(tensor, choice)), None)) is None:
             return None
         axes[tensor] = found
-    return Formula(cases[0][1], axes)
+    return BiasExpression(cases[0][1], axes)
 
 
 def _is_padding_read(tensors: Tensors, term: Term) -> bool:
@@ -173,9 +171,11 @@ def _is_padding_read(tensors: Tensors, term: Term) -> bool:
     )
 
 
-def _padding(tensors: Tensors, formula: Formula) -> ir.Value | None:
-    if list(formula.axes.values()) != [PADDING_AXES] or not _is_padding_read(tensors, formula.term):
+def _padding(tensors: Tensors, expression: BiasExpression) -> ir.Value | None:
+    if list(expression.axes.values()) != [PADDING_AXES] or not _is_padding_read(
+        tensors, expression.term
+    ):
         return None
-    pad, token = (with_reads_equal_to(tensors, formula.term, bit) for bit in (0, 1))
+    pad, token = (with_reads_equal_to(tensors, expression.term, bit) for bit in (0, 1))
     hides_pads = token == 0 and pad is not None and pad <= PADDING_BIAS
-    return next(iter(formula.axes)) if hides_pads else None
+    return next(iter(expression.axes)) if hides_pads else None

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import onnx_ir as ir
 
-from gqa_compiler.frontend.rewrites.analysis.facts import Case, Unproven, holds_at_every_index
-from gqa_compiler.frontend.rewrites.analysis.nodes import axis_of, operand, operator, optional
-from gqa_compiler.frontend.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly
-from gqa_compiler.frontend.rewrites.analysis.shape_rules import slice_ranges, with_size
-
-if TYPE_CHECKING:
-    from gqa_compiler.frontend.rewrites.analysis.elements import Evaluator
-    from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
+from gqa_compiler.frontend.rewrites.analysis.cases import Case, holds_at_every_index
+from gqa_compiler.ir.onnx_nodes import operand, operator, optional
+from gqa_compiler.ir.sizes.polynomial import ONE, ZERO, Dims, Poly
+from gqa_compiler.ir.sizes.rules import axis_of, slice_strides, split_strides, with_size
+from gqa_compiler.ir.sizes.tensors import Tensors
+from gqa_compiler.support.errors import Unproven
 
 Place = tuple[ir.Value, Dims]
-Move = Callable[["Evaluator", ir.Node, ir.Value, Dims], Place]
+
+
+class IndexReader(Protocol):
+    """Evaluates the indices of a Gather or a Scatter."""
+
+    tensors: Tensors
+    case: Case
+
+    def in_case(self, case: Case) -> IndexReader: ...
+    def integer(self, value: ir.Value, index: Dims) -> Poly: ...
+
+
+Move = Callable[[IndexReader, ir.Node, ir.Value, Dims], Place]
 
 
 def broadcast_index(case: Case, shape: Dims, result: Dims, index: Dims) -> Dims:
@@ -50,47 +60,43 @@ def reshaped_index(case: Case, shape: Dims, result: Dims, index: Dims) -> Dims:
     return tuple(found)
 
 
-def _same(_: Evaluator, node: ir.Node, __: ir.Value, index: Dims) -> Place:
+def _same(_: IndexReader, node: ir.Node, __: ir.Value, index: Dims) -> Place:
     return operand(node, 0), index
 
 
-def _reshape(state: Evaluator, node: ir.Node, result: ir.Value, index: Dims) -> Place:
+def _reshape(state: IndexReader, node: ir.Node, result: ir.Value, index: Dims) -> Place:
     source, shape = operand(node, 0), state.tensors.shape
     return source, reshaped_index(state.case, shape(source), shape(result), index)
 
 
-def _expand(state: Evaluator, node: ir.Node, result: ir.Value, index: Dims) -> Place:
+def _expand(state: IndexReader, node: ir.Node, result: ir.Value, index: Dims) -> Place:
     source, shape = operand(node, 0), state.tensors.shape
     return source, broadcast_index(state.case, shape(source), shape(result), index)
 
 
-def _transpose(_: Evaluator, node: ir.Node, __: ir.Value, index: Dims) -> Place:
+def _transpose(_: IndexReader, node: ir.Node, __: ir.Value, index: Dims) -> Place:
     order = list(node.attributes.get_ints("perm", range(len(index))[::-1]))
     if sorted(order) != list(range(len(index))):
         raise Unproven("a Transpose is invalid")
     return operand(node, 0), tuple(index[order.index(axis)] for axis in range(len(index)))
 
 
-def _tile(state: Evaluator, node: ir.Node, _: ir.Value, index: Dims) -> Place:
+def _tile(state: IndexReader, node: ir.Node, _: ir.Value, index: Dims) -> Place:
     source = operand(node, 0)
     pairs = zip(index, state.tensors.shape(source, len(index)), strict=True)
     return source, tuple(state.case.divmod(at, size)[1] for at, size in pairs)
 
 
-def _slice(state: Evaluator, node: ir.Node, _: ir.Value, index: Dims) -> Place:
-    ranges = slice_ranges(state.tensors, node)
-    moved = (at + ranges[axis][0] if axis in ranges else at for axis, at in enumerate(index))
+def _slice(state: IndexReader, node: ir.Node, result: ir.Value, index: Dims) -> Place:
+    if node.op_type == "Split":
+        strides = split_strides(state.tensors, node)[result.index() or 0]
+    else:
+        strides = slice_strides(state.tensors, node)
+    moved = (start + at * step for at, (start, _, step) in zip(index, strides, strict=True))
     return operand(node, 0), tuple(moved)
 
 
-def _split(state: Evaluator, node: ir.Node, result: ir.Value, index: Dims) -> Place:
-    axis = axis_of(node.attributes.get_int("axis", 0), len(index))
-    earlier = node.outputs[: result.index()]
-    start = sum((state.tensors.shape(part, len(index))[axis] for part in earlier), ZERO)
-    return operand(node, 0), with_size(index, axis, index[axis] + start)
-
-
-def _concat(state: Evaluator, node: ir.Node, _: ir.Value, index: Dims) -> Place:
+def _concat(state: IndexReader, node: ir.Node, _: ir.Value, index: Dims) -> Place:
     axis = axis_of(node.attributes.get_int("axis", 0), len(index))
     at, part = index[axis], 0
     while part < len(node.inputs) - 1:
@@ -105,7 +111,7 @@ def _wrapped(case: Case, at: Poly, size: Poly) -> Poly:
     return at if case.holds(at) else at + size
 
 
-def _gather(state: Evaluator, node: ir.Node, _: ir.Value, index: Dims) -> Place:
+def _gather(state: IndexReader, node: ir.Node, _: ir.Value, index: Dims) -> Place:
     source, indices = operand(node, 0), operand(node, 1)
     shape = state.tensors.shape(source)
     axis = axis_of(node.attributes.get_int("axis", 0), len(shape))
@@ -114,7 +120,7 @@ def _gather(state: Evaluator, node: ir.Node, _: ir.Value, index: Dims) -> Place:
     return source, (*index[:axis], at, *index[end:])
 
 
-def _gather_nd(state: Evaluator, node: ir.Node, _: ir.Value, index: Dims) -> Place:
+def _gather_nd(state: IndexReader, node: ir.Node, _: ir.Value, index: Dims) -> Place:
     source, indices = operand(node, 0), operand(node, 1)
     *outer, depth = state.tensors.shape(indices) or (ZERO,)
     if node.attributes.get_int("batch_dims", 0) or not depth.constant:
@@ -126,7 +132,7 @@ def _gather_nd(state: Evaluator, node: ir.Node, _: ir.Value, index: Dims) -> Pla
     return source, (*leading, *index[len(outer) :])
 
 
-def _scatter_nd(state: Evaluator, node: ir.Node, result: ir.Value, index: Dims) -> Place:
+def _scatter_nd(state: IndexReader, node: ir.Node, result: ir.Value, index: Dims) -> Place:
     """Only the form that overwrites everything, as PyTorch exports `x[:, :n] = y`."""
     tensors, indices, updates = state.tensors, operand(node, 1), operand(node, 2)
     shape = tensors.shape(result)
@@ -159,7 +165,7 @@ _MOVES: dict[str, Move] = {
     "Identity": _same,
     "ScatterND": _scatter_nd,
     "Slice": _slice,
-    "Split": _split,
+    "Split": _slice,
     "Tile": _tile,
     "Transpose": _transpose,
 }

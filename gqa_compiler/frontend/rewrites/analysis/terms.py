@@ -7,16 +7,14 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from gqa_compiler.frontend.rewrites.analysis.facts import Case
-from gqa_compiler.frontend.rewrites.analysis.polynomial import ONE, ZERO, Dims, Poly
-
-if TYPE_CHECKING:
-    from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
+from gqa_compiler.frontend.rewrites.analysis.cases import Case
+from gqa_compiler.ir.sizes.polynomial import Dims, Poly
+from gqa_compiler.ir.sizes.tensors import Tensors
 
 
 @dataclass(frozen=True)
@@ -115,7 +113,3 @@ def bounds(tensors: Tensors, term: Term) -> Interval:
                 assert low is not None and high is not None
                 return low, high
     return -math.inf, math.inf
-
-
-def truth(holds: bool) -> Poly:
-    return ONE if holds else ZERO

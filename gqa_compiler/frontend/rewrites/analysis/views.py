@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from gqa_compiler.frontend.rewrites.analysis.cases import Case, holds_at_every_index
 from gqa_compiler.frontend.rewrites.analysis.elements import Evaluator
-from gqa_compiler.frontend.rewrites.analysis.facts import Case, holds_at_every_index
 from gqa_compiler.frontend.rewrites.analysis.movement import Place, move_of
-from gqa_compiler.frontend.rewrites.analysis.nodes import operand, operator
-from gqa_compiler.frontend.rewrites.analysis.polynomial import Dims
-from gqa_compiler.frontend.rewrites.analysis.tensors import Tensors
 from gqa_compiler.frontend.rewrites.analysis.terms import FUNCTIONS
+from gqa_compiler.ir.onnx_nodes import operand, operator
+from gqa_compiler.ir.sizes.polynomial import Dims
+from gqa_compiler.ir.sizes.tensors import Tensors
 
 KERNEL_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _DETERMINISTIC = {

@@ -1,0 +1,1 @@
+"""Reads each spelling of attention, and fuses or expands it."""

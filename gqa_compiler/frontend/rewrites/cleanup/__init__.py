@@ -1,0 +1,1 @@
+"""Removes or spells out what attention leaves behind."""

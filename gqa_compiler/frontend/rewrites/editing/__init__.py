@@ -1,0 +1,1 @@
+"""Tools that every rewrite uses to change a graph."""

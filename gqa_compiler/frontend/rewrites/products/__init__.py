@@ -1,0 +1,1 @@
+"""Packs projections, and turns the standard's quantized products into MatMulNBits."""

@@ -1,0 +1,1 @@
+"""Folds the rotation and the norms of queries and keys into attention."""

@@ -1,0 +1,1 @@
+"""Symbolic sizes and shapes of an ONNX graph, for both the rewrites and the importer."""
