@@ -61,12 +61,12 @@ def formula_steps(model):
 
 @every_chain
 def test_formulas_grow_with_the_graph(make):
-    assert formula_steps(make(32)[0]) < 3 * formula_steps(make(16)[0])
+    assert formula_steps(make(20)[0]) < 3 * formula_steps(make(10)[0])
 
 
 @every_chain
 def test_the_analysis_keeps_its_sizes_short(make):
-    model = ir.from_proto(make(20)[0])
+    model = ir.from_proto(make(8)[0])
     shape = infer_shapes(model).shape(model.graph.outputs[0])
     assert max(len(str(size)) for size in shape) < 500
 

@@ -29,6 +29,7 @@ from gqa_compiler.ir.shapes import (
     truth,
 )
 from gqa_compiler.ir.sizes.contents import Contents, constants_in
+from gqa_compiler.ir.sizes.facts import Facts
 from gqa_compiler.ir.sizes.polynomial import Dims, Poly
 from gqa_compiler.ir.sizes.rules import RULES
 from gqa_compiler.ir.sizes.tensors import Tensors
@@ -56,8 +57,10 @@ Value: TypeAlias = NDArray[Any] | Sizes | Expr
 
 class Context:
     def __init__(self, model: ir.Model, weights: WeightTable) -> None:
-        self.tensors, self.weights = Tensors(model), weights
-        self.opset, self.facts = self.tensors.opset, self.tensors.facts
+        # A proof saves only a check or a copy here, so it is not worth a deep search.
+        self.facts = Facts(len(model.graph), disjunctions=3)
+        self.tensors = Tensors(model, self.facts)
+        self.opset, self.weights = self.tensors.opset, weights
         self.builder = relax.BlockBuilder()
         self.interface = Interface()
         self.lowering = SizeLowering(self.facts, self.interface)

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from gqa_compiler.ir.sizes.contents import moved
 from gqa_compiler.ir.weights import Array
 
 
@@ -113,17 +114,6 @@ def _quantize(
     return [np.fmin(np.fmax(shifted, int(limits.min)), int(limits.max)).astype(zero.dtype)]
 
 
-def _slice(node: ir.Node, data: Array, *limits: Array | None) -> list[Array] | None:
-    starts, stops, axes, steps = (*limits, None, None, None, None)[:4]
-    if starts is None or stops is None:
-        return None
-    window = [slice(None)] * data.ndim
-    for i, axis in enumerate(range(len(starts)) if axes is None else axes):
-        start = max(int(starts[i]), -data.shape[axis])
-        window[axis] = slice(start, stops[i], 1 if steps is None else steps[i])
-    return [data[tuple(window)]]
-
-
 def _top(node: ir.Node, data: Array, given: Array | None = None) -> list[Array] | None:
     """NumPy sorts a NaN last, and keeps equal elements in order."""
     axis = node.attributes.get_int("axis", -1)
@@ -138,14 +128,6 @@ def _top(node: ir.Node, data: Array, given: Array | None = None) -> list[Array] 
     return [np.take_along_axis(data, picks, axis), picks] if count >= 0 else None
 
 
-def _squeeze(node: ir.Node, data: Array, given: Array | None = None) -> list[Array]:
-    return [np.squeeze(data, _axes(node, given) or None)]
-
-
-def _unsqueeze(node: ir.Node, data: Array, given: Array | None = None) -> list[Array]:
-    return [np.expand_dims(data, _axes(node, given))]
-
-
 # Each takes the node and its inputs, and gives None where the reference is right.
 FORMULAS: dict[str, Callable[..., list[Array] | None]] = {
     "Cast": _cast,
@@ -155,8 +137,8 @@ FORMULAS: dict[str, Callable[..., list[Array] | None]] = {
     "QuantizeLinear": _quantize,
     "ReduceMean": _sum,
     "ReduceSum": _sum,
-    "Slice": _slice,
-    "Squeeze": _squeeze,
+    "Slice": moved,
+    "Squeeze": moved,
     "TopK": _top,
-    "Unsqueeze": _unsqueeze,
+    "Unsqueeze": moved,
 }

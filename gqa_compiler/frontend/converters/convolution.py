@@ -51,7 +51,7 @@ def _padded(context: Context, x: Expr, front: int, back: int, past: Expr | None 
             inside, rows(b, c, t - front), pasts[0](b, c, t) if pasts else zero
         )
 
-    shape = [*outer, simplified(length + front + back)]
+    shape = [*outer, length + front + back]
     return context.compute(shape, element, x, *([] if past is None else [past]))
 
 

@@ -79,47 +79,51 @@ def follow(
             result = np.concatenate(given, node.attributes["axis"].as_int())
         elif node.op_type == "Cast" and dtype == ir.DataType.BOOL:
             result = mapped(lambda a: facts.flag(a - 1) + facts.flag(-a - 1), *given)
+        elif node.op_type in ("ConstantOfShape", "Range"):
+            result = _generated(node, *map(_numbers, given))
         else:
-            result = np.asarray(_moved(node, output, *operands), object)
+            indices = (None if x is None else _numbers(x) for x in operands[1:])
+            result = np.asarray(moved(node, given[0], *indices)[output.index() or 0], object)
         return mapped(stored, result) if result.size <= MAX_CONTENTS else None
     except (IndexError, KeyError, TypeError, ValueError):  # the node's own rule names the fault
         return None
 
 
-def _moved(node: ir.Node, output: ir.Value, data: Any, *others: Contents | None) -> Any:
-    """Raises if an index or a limit is not constant."""
+def _numbers(contents: Contents) -> NDArray[np.int64]:
+    """Raises unless each is constant."""
+    return mapped(lambda size: int(size.constant), contents).astype(np.int64)
 
-    def numbers(contents: Contents) -> Any:
-        return mapped(lambda size: int(size.constant), contents).astype(np.int64)
 
-    given: list[Any] = [None if operand is None else numbers(operand) for operand in others]
-    given += [None] * 4
-    listed = node.attributes.get_ints("axes", ()) if given[0] is None else given[0].flat
+def _generated(node: ir.Node, *given: Any) -> NDArray[Any]:
+    if node.op_type == "Range":
+        return np.array(range(*given)[: MAX_CONTENTS + 1])
+    return np.broadcast_to(node.attributes["value"].as_tensor().numpy()[0], *given)
+
+
+def moved(node: ir.Node, data: NDArray[Any], *given: Any) -> list[NDArray[Any]]:
+    """The outputs of an operator that only moves elements, of whatever kind."""
+    first, ends, axes, steps = (*given, None, None, None, None)[:4]
+    listed = tuple(node.attributes.get_ints("axes", ()) if first is None else first.flat)
     axis = node.attributes.get_int("axis", 0)
     match node.op_type:
-        case "ConstantOfShape":
-            return np.broadcast_to(node.attributes["value"].as_tensor().numpy()[0], numbers(data))
         case "Expand":
-            return np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(listed)))
+            data = np.broadcast_to(data, np.broadcast_shapes(data.shape, listed))
         case "Gather":
-            return np.take(data, given[0], axis)
-        case "Range":
-            return np.arange(numbers(data), *given[:2])
+            data = np.take(data, first, axis)
         case "Reshape":
-            return data.reshape([size or data.shape[k] for k, size in enumerate(listed)])
+            data = data.reshape([size or data.shape[k] for k, size in enumerate(listed)])
         case "Slice":
-            starts, ends, axes, steps = given[:4]
             cuts = [slice(None)] * data.ndim
-            for k, (start, end) in enumerate(zip(starts, ends, strict=True)):
-                axis, step = k if axes is None else axes[k], 1 if steps is None else steps[k]
-                cuts[axis] = slice(max(start, -data.shape[axis]), end, step)
-            return data[tuple(cuts)]
+            for k, axis in enumerate(range(len(first)) if axes is None else axes):
+                step = 1 if steps is None else steps[k]
+                cuts[axis] = slice(max(int(first[k]), -data.shape[axis]), ends[k], step)
+            data = data[tuple(cuts)]
         case "Split":
-            return np.split(data, np.cumsum(given[0]), axis)[output.index() or 0]
+            return np.split(data, np.cumsum(first[:-1]), axis)
         case "Squeeze":
-            return np.squeeze(data, tuple(listed) or None)
+            data = np.squeeze(data, listed or None)
         case "Transpose":
-            return np.transpose(data, node.attributes.get_ints("perm"))
+            data = np.transpose(data, node.attributes.get_ints("perm"))
         case "Unsqueeze":
-            return np.expand_dims(data, tuple(listed))
-    return data
+            data = np.expand_dims(data, listed)
+    return [data]

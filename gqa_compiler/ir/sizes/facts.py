@@ -15,7 +15,8 @@ from gqa_compiler.ir.sizes.inequalities import contradictory
 from gqa_compiler.ir.sizes.polynomial import ONE, ZERO, Dims, Poly, Symbol
 from gqa_compiler.support.errors import Unproven
 
-MAX_FACTS, MAX_DISJUNCTIONS = 48, 12  # in one proof; leaving a fact out only makes it weaker
+# In one proof. Leaving a fact out only makes it weaker, and each disjunction multiplies its cost.
+MAX_FACTS, MAX_DISJUNCTIONS = 48, 12
 MAX_FACTORS = 32  # in a polynomial, before it gets a symbol of its own
 # Inequalities that the searches may look at: for a model, and for each of its nodes. The most that
 # an export has needed is 12,000. After that, only what needs no search is proved.
@@ -67,7 +68,8 @@ def symbols_of(polys: Iterable[Poly]) -> frozenset[Symbol]:
 
 
 class Facts:
-    def __init__(self, nodes: int = 0) -> None:
+    def __init__(self, nodes: int = 0, disjunctions: int = MAX_DISJUNCTIONS) -> None:
+        self._most_disjunctions = disjunctions
         self.constraints: list[Constraint] = []  # whoever writes a check takes its constraint out
         self.checker: Hashable = None  # of the constraints that are being recorded
         self.meanings: dict[Symbol, Hashable] = {}  # the key or the definition of each unknown
@@ -249,7 +251,7 @@ class Facts:
                     pending += sorted(new)
         certain = [fact.options[0] for fact in relevant if len(fact.options) == 1]
         disjunctions = [fact.options for fact in relevant if len(fact.options) > 1]
-        return self._satisfiable(system.union(*certain), disjunctions[:MAX_DISJUNCTIONS])
+        return self._satisfiable(system.union(*certain), disjunctions[: self._most_disjunctions])
 
     def _satisfiable(self, system: frozenset[Poly], disjunctions: list[Options]) -> bool:
         self._effort_left -= len(system)

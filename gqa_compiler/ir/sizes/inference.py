@@ -14,6 +14,7 @@ import onnx_ir as ir
 from gqa_compiler.ir.onnx_nodes import operator, optional
 from gqa_compiler.ir.sizes.contents import constants_in
 from gqa_compiler.ir.sizes.contrib_rules import CONTRIB_RULES
+from gqa_compiler.ir.sizes.facts import Facts
 from gqa_compiler.ir.sizes.polynomial import Dims, Poly
 from gqa_compiler.ir.sizes.rules import RULES
 from gqa_compiler.ir.sizes.tensors import Tensors
@@ -36,7 +37,7 @@ _ATTRIBUTE_TYPES = {
 
 
 def infer_shapes(model: ir.Model, *, inputs_may_be_fed: bool = False) -> Tensors:
-    tensors = Tensors(model, inputs_may_be_fed=inputs_may_be_fed)
+    tensors = Tensors(model, Facts(len(model.graph)), inputs_may_be_fed=inputs_may_be_fed)
     for value in (*model.graph.inputs, *model.graph.initializers.values()):
         add_leaf(tensors, value)
     for node in model.graph:

@@ -31,9 +31,9 @@ class Element(NamedTuple):
 
 
 class Tensors:
-    def __init__(self, model: ir.Model, *, inputs_may_be_fed: bool = False) -> None:
+    def __init__(self, model: ir.Model, facts: Facts, *, inputs_may_be_fed: bool = False) -> None:
         """`inputs_may_be_fed`: an initializer that is also an input is only a default."""
-        self.facts = Facts(len(model.graph))
+        self.facts = facts
         self.opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 1))
         self.malformed: dict[ir.Node, str] = {}  # nothing is known of their outputs
         self.believed: set[ir.Value] = set()  # their rank and constant sizes are as declared

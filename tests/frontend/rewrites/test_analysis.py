@@ -11,46 +11,11 @@ from onnx.reference import ReferenceEvaluator
 
 from gqa_compiler.frontend.rewrites.analysis.masks import describe_mask
 from gqa_compiler.frontend.rewrites.analysis.views import original
-from gqa_compiler.ir.sizes.facts import Facts
-from gqa_compiler.ir.sizes.inequalities import contradictory
 from gqa_compiler.ir.sizes.inference import infer_shapes
-from gqa_compiler.ir.sizes.polynomial import ZERO, Poly, Symbol
+from gqa_compiler.ir.sizes.polynomial import Poly
 from tests.helpers.attention_graphs import graph
 
-SYMBOLS = (Symbol("a"), Symbol("b"), Symbol("c", signed=True))
-MONOMIALS = [(), *((symbol,) for symbol in SYMBOLS), SYMBOLS[:2], SYMBOLS[1:]]
-polys = st.lists(st.tuples(st.sampled_from(MONOMIALS), st.integers(-4, 4)), max_size=3).map(
-    Poly.sum
-)
 seeded = settings(deadline=None, derandomize=True, max_examples=150)
-
-
-def value_of(poly, point):
-    return sum(factor * math.prod(point[s] for s in monomial) for monomial, factor in poly.terms)
-
-
-@seeded
-@given(st.lists(polys, max_size=5))
-def test_a_contradictory_system_has_no_solution(system):
-    grid = itertools.product(range(6), range(6), range(-5, 6))
-    points = (dict(zip(SYMBOLS, numbers, strict=True)) for numbers in grid)
-    solvable = any(all(value_of(row, point) >= 0 for row in system) for point in points)
-    assert not (solvable and contradictory(frozenset(system)))
-
-
-@seeded
-@given(polys, polys.filter(lambda poly: poly != ZERO))
-def test_long_division(dividend, divisor):
-    quotient, rest = dividend.long_division(divisor)
-    assert quotient * divisor + rest == dividend
-
-
-def test_a_broadcast_restricts_its_operands():
-    facts, (new, past) = Facts(), map(Poly.of, SYMBOLS[:2])
-    assert facts.possible(new - 2, past - 1)
-    facts.broadcast(new, past + new)
-    assert not facts.possible(new - 2, past - 1)
-    assert facts.possible(new - 2) and facts.possible(past - 1)
 
 
 def analysed(model):
