@@ -104,6 +104,7 @@ class Graph:
         self._names = 0
 
     def pick(self, options):
+        require(len(options))
         return options[self.rng.integers(len(options))]
 
     def chance(self, share=0.5):
