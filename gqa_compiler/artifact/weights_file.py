@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import FileInfo
-from gqa_compiler.ir.ops import Stored
-from gqa_compiler.ir.weights import WeightTable
 
 ALIGNMENT = 256
 _UNLIMITED, _CHUNK_BYTES = 1 << 62, 1 << 20
@@ -32,19 +32,16 @@ class Shard:
 
 
 class WeightsFile:
-    def __init__(self, table: WeightTable, folder: Path, most_shard_bytes: int | None) -> None:
-        self._table, self._folder, self._limit = table, folder, most_shard_bytes or _UNLIMITED
-        self._offsets: dict[Stored, int] = {}
-        self._size = 0
+    def __init__(self, folder: Path, most_shard_bytes: int | None) -> None:
+        self._folder, self._limit, self._size = folder, most_shard_bytes or _UNLIMITED, 0
 
-    def offset(self, weight: Stored) -> int:
-        """Writes the weight if it is new."""
-        if weight not in self._offsets:
-            self._offsets[weight] = self._size
-            for piece in self._table.pieces(weight):
-                self._append(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
-            self._append(memoryview(bytes(-self._size % ALIGNMENT)))
-        return self._offsets[weight]
+    def add(self, pieces: Iterable[NDArray[Any]]) -> int:
+        """Writes one constant, and returns its offset."""
+        offset = self._size
+        for piece in pieces:
+            self._append(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
+        self._append(memoryview(bytes(-self._size % ALIGNMENT)))
+        return offset
 
     def finish(self) -> list[Shard]:
         """Gives the files their names."""

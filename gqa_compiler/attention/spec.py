@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from gqa_compiler.support.errors import GqaError
@@ -116,6 +117,15 @@ class AttentionSpec:
         return self.head_size // self.packing
 
     @property
+    def cache_bits(self) -> int:
+        """Of one channel."""
+        return (8 if self.quantized else 32 if self.dtype == "float32" else 16) // self.packing
+
+    @property
+    def row_bytes(self) -> int:
+        return self.head_size * self.cache_bits // 8
+
+    @property
     def query_width(self) -> int:
         """The last axis of the query input."""
         return (self.heads + 2 * self.kv_heads * self.packed) * self.head_size
@@ -184,3 +194,20 @@ class AttentionSpec:
         """The run-time sizes that a kernel gets after its input tensors."""
         dims = [dim for shape in self.input_shapes.values() for dim in shape]
         return [*dict.fromkeys(dim for dim in dims if isinstance(dim, str)), "total"]
+
+    @property
+    def operands(self) -> list[str]:
+        """The arguments of a call, in order. A kernel's outputs follow them."""
+        return [*self.tensor_types, *self.size_names]
+
+    def output_shapes(
+        self, sizes: Mapping[str, Any], maximum: Callable[[Any, Any], Any]
+    ) -> dict[str, tuple[Any, ...]]:
+        """From sizes of any kind, by their `size_names`."""
+        batch, sequence, total = sizes["batch"], sizes["sequence"], sizes["total"]
+        rows = sizes.get("past_rows", 0)
+        rows = rows if self.window_cache else maximum(rows, total)
+        output = batch, sequence, self.heads * self.head_size
+        cache = batch, self.kv_heads, rows, self.cache_width
+        shapes = output, cache, cache, (batch, self.heads, sequence, total)
+        return dict(zip(self.output_types, shapes, strict=False))

@@ -100,7 +100,8 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """List a model's nodes, or an artifact's schedules."""
-    from gqa_compiler.compiler.inspection import ModelReport, inspect
+    from gqa_compiler.compiler.inspection import inspect
+    from gqa_compiler.compiler.report import ModelReport
 
     report = inspect(path)
     show_report(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gqa_compiler.artifact.manifest import BucketInfo, Manifest, TensorInfo
     from gqa_compiler.attention.spec import AttentionSpec
     from gqa_compiler.bench.report import BenchReport, Measurement
-    from gqa_compiler.compiler.inspection import ModelReport
+    from gqa_compiler.compiler.report import ModelReport
     from gqa_compiler.demo.run import DemoReport
     from gqa_compiler.generation.stream import Completion
     from gqa_compiler.verify.report import VerifyReport

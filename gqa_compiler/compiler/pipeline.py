@@ -1,66 +1,102 @@
-"""The passes from an imported graph to a list of kernel calls."""
+"""Every phase from the ONNX file to the artifact, in order. Each takes what the one before gave."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tvm import IRModule
-from tvm.ir.transform import Pass
 from tvm.relax import transform
 
-from gqa_compiler.ir.program import Program
+from gqa_compiler.compiler.export import export, plan_memory
+from gqa_compiler.compiler.phase import Phase, relax_phase, rewrite_phase
+from gqa_compiler.frontend.loader.source import load_model
+from gqa_compiler.frontend.phases import (
+    add_attention_entries,
+    analyze_graph,
+    import_attention_nodes,
+    import_graph,
+)
+from gqa_compiler.frontend.rewrites.attention.expand_attention import expand_attention
+from gqa_compiler.frontend.rewrites.attention.fuse_attention import (
+    fuse_attention,
+)
+from gqa_compiler.frontend.rewrites.cleanup.expand_scatter import drop_full_scatters, expand_scatter
+from gqa_compiler.frontend.rewrites.driver import settle_sizes, simplify_sizes
+from gqa_compiler.frontend.rewrites.products.pack_inputs import pack_inputs
+from gqa_compiler.frontend.rewrites.products.pack_projections import pack_projections
+from gqa_compiler.frontend.rewrites.products.quantized_products import (
+    quantized_products,
+)
+from gqa_compiler.frontend.rewrites.rotary_and_norms.expand_rotary import expand_rotary
+from gqa_compiler.frontend.rewrites.rotary_and_norms.fold_norm import fold_norm
+from gqa_compiler.frontend.rewrites.rotary_and_norms.fold_rotary import fold_rotary
 from gqa_compiler.passes.annotate_patterns import annotate_patterns
-from gqa_compiler.passes.check_kernel_types import CheckKernelTypes
+from gqa_compiler.passes.check_kernel_types import check_kernel_types
 from gqa_compiler.passes.fuse_epilogues import fuse_epilogues
 from gqa_compiler.passes.fuse_ops import fuse_ops
-from gqa_compiler.passes.legalize_ops import LegalizeOps
+from gqa_compiler.passes.legalize_ops import legalize_ops
 from gqa_compiler.passes.lower_to_kernels import lower_to_kernels
 from gqa_compiler.passes.match_linear import match_linear
-from gqa_compiler.passes.narrow_product_inputs import NarrowProductInputs
+from gqa_compiler.passes.narrow_product_inputs import narrow_product_inputs
 from gqa_compiler.passes.pack_weights import pack_weights
 from gqa_compiler.passes.select_last_token import select_last_token
-from gqa_compiler.passes.widen_halves import WidenHalves
+from gqa_compiler.passes.widen_halves import widen_halves
 from gqa_compiler.targets.common.backend import Backend
 
-Step = Callable[[Program], IRModule]
+LOAD = Phase("load", load_model, "Reading the model")
+
+# ONNX to ONNX: other spellings become the operators that have kernels of our own.
+REWRITES = [
+    Phase("analyze_graph", analyze_graph),
+    rewrite_phase(simplify_sizes),
+    rewrite_phase(quantized_products),
+    rewrite_phase(fuse_attention),
+    rewrite_phase(fold_rotary),
+    rewrite_phase(fold_norm),
+    rewrite_phase(pack_projections),
+    rewrite_phase(pack_inputs),
+    rewrite_phase(expand_attention),
+    rewrite_phase(expand_rotary),
+    rewrite_phase(expand_scatter),
+    rewrite_phase(drop_full_scatters),
+    rewrite_phase(settle_sizes),
+]
+
+IMPORT = Phase("import", import_graph)
+
+# Relax to Relax, the same for every target. The tuner reads its workloads from the result.
+OPTIMIZATIONS = [
+    relax_phase(transform.CanonicalizeBindings()),
+    relax_phase(match_linear()),
+    relax_phase(widen_halves()),  # of the products too, before their epilogues hide anything
+    relax_phase(fuse_epilogues()),
+    relax_phase(select_last_token()),
+]
 
 
-def passes(backend: Backend) -> list[tuple[str, Step]]:
+def frontend(backend: Backend, *, attention_only: bool = False) -> list[Phase]:
+    """From a model to an optimised Relax module."""
+    if attention_only:
+        only = partial(import_attention_nodes, for_ort=backend.serves_ort)
+        return [LOAD, Phase("import_attention_nodes", only)]
+    return [LOAD, *REWRITES, IMPORT, *OPTIMIZATIONS]
+
+
+def code_generation(backend: Backend, folder: Path) -> list[Phase]:
+    """From that module to an artifact in an empty folder."""
     return [
-        ("import", lambda program: program.module),
-        ("canonicalize", _stock(transform.CanonicalizeBindings())),
-        # The operators that have kernels of our own.
-        ("match_linear", match_linear),
-        ("widen_halves", _stock(WidenHalves())),
-        ("fuse_epilogues", fuse_epilogues),
-        ("select_last_token", select_last_token),
-        ("narrow_product_inputs", _stock(NarrowProductInputs(backend.multiplies_halves))),
-        ("pack_weights", partial(pack_weights, backend=backend)),
-        # Everything else.
-        ("legalize_ops", _stock(LegalizeOps())),
-        ("check_loop_types", _stock(CheckKernelTypes())),
-        ("annotate_patterns", annotate_patterns),
-        ("fuse_ops", fuse_ops),
-        ("fuse_tir", _stock(transform.FuseTIR())),
-        # Only this step generates code for the target.
-        ("lower_to_kernels", partial(lower_to_kernels, backend=backend)),
-        ("check_kernel_types", _stock(CheckKernelTypes())),
+        Phase("add_attention_entries", add_attention_entries, "Generating kernels"),
+        *[relax_phase(narrow_product_inputs())] * backend.multiplies_halves,
+        relax_phase(pack_weights(backend.panels)),
+        # Ordinary operators become TVM's loops, and are fused.
+        relax_phase(legalize_ops()),
+        relax_phase(check_kernel_types()),
+        relax_phase(annotate_patterns()),
+        relax_phase(fuse_ops()),
+        relax_phase(transform.FuseTIR()),
+        # Every call becomes one of the target's kernels.
+        relax_phase(lower_to_kernels(backend)),
+        relax_phase(check_kernel_types()),
+        Phase("plan_memory", partial(plan_memory, backend, folder), "Packing weights"),
+        Phase("export", partial(export, backend, folder), "Building the kernels"),
     ]
-
-
-def _stock(tvm_pass: Pass) -> Step:
-    return lambda program: tvm_pass(program.module)
-
-
-def lower(program: Program, backend: Backend, dump_ir: Path | None = None) -> Program:
-    for number, (name, step) in enumerate(passes(backend)):
-        program = replace(program, module=step(program))
-        if dump_ir is not None:
-            dump_ir.mkdir(parents=True, exist_ok=True)
-            (dump_ir / f"{number:02}_{name}.py").write_text(
-                program.module.script(), encoding="utf-8"
-            )
-    return program

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
-from tvm import relax
-from tvm.ir import Expr
+from tvm import IRModule, relax
+from tvm.ir import Expr, Var
 
 from gqa_compiler.artifact.manifest import TensorInfo
-from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.frontend import converters
 from gqa_compiler.frontend.conversion.constants import fold_constants, fold_sizes
 from gqa_compiler.frontend.conversion.context import Context, Sizes, Value
@@ -21,14 +21,13 @@ from gqa_compiler.frontend.conversion.declarations import (
     element_type,
     name_of,
 )
-from gqa_compiler.frontend.conversion.nodes import is_needed, wired
+from gqa_compiler.frontend.conversion.nodes import is_needed, node_name, wired
 from gqa_compiler.frontend.conversion.registry import CONVERTERS, node_faults, type_faults
 from gqa_compiler.frontend.converters.division import refuse_zero_divisor
-from gqa_compiler.ir.program import Program
+from gqa_compiler.ir.module import MAIN, AttentionNodes, info_of, with_info
 from gqa_compiler.ir.shapes import dtype_of, shape_of, tensor_type
-from gqa_compiler.ir.weights import WeightTable
 from gqa_compiler.support.discovery import import_all
-from gqa_compiler.support.errors import BELIEVED, CHECK, GqaError, Problem
+from gqa_compiler.support.errors import BELIEVED, CHECK, GqaError, Problem, UnsupportedModelError
 
 import_all(converters.__name__)
 
@@ -36,29 +35,33 @@ MAX_INNER_RANK = 16  # GQA_MAX_RANK in gqa_model.h
 MISFIT = "these inputs and attributes do not fit the operator:"
 
 
-@dataclass(frozen=True)
-class Import:
-    program: Program | None  # None if there are problems
-    attention: dict[AttentionSpec, list[str]]  # node names
-    problems: list[Problem]
+class ImportFailedError(UnsupportedModelError):
+    """Also has the attention nodes that were read, for `inspect`."""
+
+    def __init__(
+        self, problems: Sequence[Problem], attention: AttentionNodes | None = None
+    ) -> None:
+        super().__init__(problems)
+        self.attention = attention or {}
 
 
-def import_model(model: ir.Model, weights: WeightTable) -> Import:
-    return _Importer(model, weights).run()
+def import_function(model: ir.Model, module: IRModule, entry: str = MAIN) -> IRModule:
+    """Adds the graph to a module, as an entry function."""
+    return _Importer(model, module).run(entry)
 
 
 class _Importer:
-    def __init__(self, model: ir.Model, weights: WeightTable) -> None:
-        self.graph = model.graph
-        self.context = Context(model, weights)
+    def __init__(self, model: ir.Model, module: IRModule) -> None:
+        self.graph, self.info = model.graph, info_of(module)
+        self.context = Context(model, module)
+        self.producers: dict[Var, Sequence[str]] = {}
         self.problems: list[Problem] = []
         # As in ONNX Runtime, an input that has an initializer is a constant.
         self.inputs = [value for value in self.graph.inputs if value.const_value is None]
 
-    def run(self) -> Import:
-        context = self.context
-        parameters = self._declare()
-        with context.builder.function("main", parameters):
+    def run(self, entry: str) -> IRModule:
+        context, parameters = self.context, self._declare()
+        with context.builder.function(entry, parameters):
             with context.builder.dataflow():
                 for node in self.graph:
                     self._import(node)
@@ -67,8 +70,23 @@ class _Importer:
         for size, number in context.facts.fixed.items():
             if (variable := context.lowering.variable(size)) is not None:
                 context.interface.derived[variable] = number
-        program = Program(context.builder.get(), context.interface, context.weights)
-        return Import(None if self.problems else program, context.attention, self.problems)
+        if self.problems:
+            raise ImportFailedError(self.problems, context.attention)
+        module = context.builder.get()
+        return with_info(
+            module,
+            interfaces={**self.info.interfaces, entry: context.interface},
+            origins={**self.info.origins, **self._origins(module[entry])},
+            attention=self.info.attention or context.attention,
+        )
+
+    def _origins(self, function: relax.Function) -> dict[Var, Sequence[str]]:
+        """A node's bindings are those that lead up to its outputs."""
+        origins: dict[Var, Sequence[str]] = {}
+        nodes: Sequence[str] = ()
+        for binding in reversed(list(function.body.blocks[0].bindings)):
+            origins[binding.var] = nodes = self.producers.get(binding.var, nodes)
+        return origins
 
     def _declare(self) -> list[Expr]:
         context, parameters = self.context, []
@@ -95,7 +113,7 @@ class _Importer:
 
     def _import(self, node: ir.Node) -> None:
         context = self.context
-        name = node.name or next((value.name for value in node.outputs if value.name), "")
+        name = node_name(node)
         operator = f"{node.domain}.{node.op_type}".lstrip(".")
         context.subject = f"{node.op_type} {name!r}"
         faults = node_faults(node, context.opset)
@@ -149,6 +167,8 @@ class _Importer:
                 if index >= len(results) or results[index] is None:
                     raise GqaError(f"output {index} ({output.name!r}) is not supported")
                 context.record(output, self._settled(results[index]))
+                if isinstance(value := context.values[output], Var):
+                    self.producers.setdefault(value, [node_name(node)])
                 if output.meta.get(BELIEVED):
                     self._check_declaration(output)
 

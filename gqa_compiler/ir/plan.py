@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import tvm_ffi
-from tvm import ir, relax, tirx
+from tvm import IRModule, ir, relax, tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler.artifact.manifest import Signature, TensorInfo
 from gqa_compiler.artifact.weights_file import WeightsFile
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.dataflow import Dataflow
-from gqa_compiler.ir.program import Interface, Program
+from gqa_compiler.ir.dataflow import (
+    Dataflow,
+    callee,
+    entries,
+    result_types,
+)
+from gqa_compiler.ir.interface import Interface
+from gqa_compiler.ir.module import info_of
+from gqa_compiler.ir.ops.memory import Choice, Stored, View
+from gqa_compiler.ir.ops.operator import op_of, operator_name
 from gqa_compiler.ir.shapes import Size, dtype_of, expression, product, shape_of
+from gqa_compiler.ir.weights import WeightTable
 from gqa_compiler.support.errors import GqaError
 
 
@@ -29,7 +39,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Step:
+class KernelCall:
     kernel: str | None  # None copies: the arguments are target, source and bytes
     arguments: list[Buffer | Expr]
 
@@ -39,7 +49,7 @@ class Plan:
     interface: Interface
     input_shapes: list[list[Size]]
     output_shapes: list[list[Size]]
-    steps: list[Step] = field(default_factory=list)
+    steps: list[KernelCall] = field(default_factory=list)
     slots: list[list[Size]] = field(default_factory=list)  # the sizes that each slot must hold
 
     def signature(self) -> Signature:
@@ -65,27 +75,31 @@ class Plan:
         )
 
 
-def make_plan(program: Program, weights: WeightsFile) -> Plan:
-    flow = Dataflow(program.module)
+def make_plans(module: IRModule, file: WeightsFile) -> list[Plan]:
+    """One for each entry function. Each weight is written when a plan first reads it."""
+    weights = info_of(module).weights
+    offset = functools.cache(lambda weight: file.add(weights.pieces(weight)))
+    return [_plan(flow, weights, offset) for flow in entries(module)]
+
+
+def _plan(flow: Dataflow, weights: WeightTable, offset: Callable[[Stored], int]) -> Plan:
     inputs = list(flow.function.params)
-    plan = Plan(
-        program.interface, [shape_of(x) for x in inputs], [shape_of(x) for x in flow.outputs]
-    )
+    plan = Plan(flow.interface, [shape_of(x) for x in inputs], [shape_of(x) for x in flow.outputs])
     # A tuple is a list of buffers.
     known: dict[Var, Buffer | list[Buffer]] = {x: Buffer("input", i) for i, x in enumerate(inputs)}
 
     def resolve(value: Expr) -> Buffer | list[Buffer]:
-        op = ops.op_of(value)
+        op = op_of(value)
         if isinstance(value, ir.GenericConst):
-            op = program.weights.add(value.value.numpy())
-        if isinstance(op, ops.Stored):
-            return Buffer("weights", weights.offset(op))
-        if isinstance(op, ops.Choice):
-            first_is_picked, *options = ops.arguments_of(value)
+            op = weights.add(value.value.numpy())
+        if isinstance(op, Stored):
+            return Buffer("weights", offset(op))
+        if isinstance(op, Choice):
+            first_is_picked, *options = value.args
             offsets = (expression(tensor(option).index) for option in options)
             return Buffer("weights", tirx.Select(tirx.NE(first_is_picked, expression(0)), *offsets))
-        if isinstance(op, ops.View):
-            return resolve(ops.arguments_of(value)[0])
+        if isinstance(op, View):
+            return resolve(value.args[0])
         if isinstance(value, Var):
             return known[value]
         if isinstance(value, ir.Tuple):
@@ -102,23 +116,19 @@ def make_plan(program: Program, weights: WeightsFile) -> Plan:
         return buffer
 
     def run_kernel(call: Expr) -> Buffer | list[Buffer]:
-        if (kernel := ops.callee(call)) is None:
-            raise GqaError(f"No kernel can be generated for {ops.operator_name(call)}.")
+        if (kernel := callee(call)) is None:
+            raise GqaError(f"No kernel can be generated for {operator_name(call)}.")
         arguments = [
             tensor(x) if isinstance(x.ty, relax.TensorType) else x for x in call.args[1].fields
         ]
-        several = isinstance(call.ty, ir.TupleType)
-        results = [
-            Buffer("workspace", size=_bytes(ty))
-            for ty in (call.ty.fields if several else [call.ty])
-        ]
-        plan.steps.append(Step(kernel, [*arguments, *results]))
-        return results if several else results[0]
+        results = [Buffer("workspace", size=_bytes(ty)) for ty in result_types(call)]
+        plan.steps.append(KernelCall(kernel, [*arguments, *results]))
+        return results if isinstance(call.ty, ir.TupleType) else results[0]
 
     for variable, value in flow.values.items():
         known[variable] = resolve(value)
     for index, output in enumerate(flow.outputs):
-        if (info := program.interface.outputs[index]).dtype != dtype_of(output):
+        if (info := flow.interface.outputs[index]).dtype != dtype_of(output):
             raise GqaError(
                 f"The output {info.name!r} is {info.dtype}, but its kernel writes "
                 f"{dtype_of(output)}. This is a fault in the compiler."
@@ -128,7 +138,7 @@ def make_plan(program: Program, weights: WeightsFile) -> Plan:
             buffer.place, buffer.index = "output", index
         else:
             plan.steps.append(
-                Step(None, [Buffer("output", index), buffer, expression(_bytes(output.ty))])
+                KernelCall(None, [Buffer("output", index), buffer, expression(_bytes(output.ty))])
             )
     _assign_slots(plan)
     return plan

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gqa_compiler.ir.block_layout import BlockFormat, fitted, packed_panels
-from gqa_compiler.ir.ops import QuantizedWeight, Stored, Weight
+from gqa_compiler.ir.ops.memory import QuantizedWeight, Stored, Weight
 
 Array = NDArray[Any]
 

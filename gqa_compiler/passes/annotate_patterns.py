@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from tvm import IRModule, relax, tirx
 
-from gqa_compiler.ir.program import Program
+from gqa_compiler.ir.dataflow import (
+    tvm_pass,
+)
 
 _OPAQUE = 8
 
 
-def annotate_patterns(program: Program) -> IRModule:
-    module = relax.transform.AnnotateTIROpPattern()(program.module)
+@tvm_pass
+def annotate_patterns(module: IRModule) -> IRModule:
+    module = relax.transform.AnnotateTIROpPattern()(module).clone()
     for name, function in module.functions_items():
         # FuseTIR fails on some groups that take a size as a parameter, so those stay apart.
         if isinstance(function, tirx.PrimFunc) and not all(

@@ -3,32 +3,29 @@
 from __future__ import annotations
 
 from tvm import IRModule, ir, relax, tirx
-from tvm.ir.transform import PassContext, module_pass
 
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.ir.dataflow import (
+    callee,
+    entries,
+    result_types,
+    tvm_pass,
+)
 from gqa_compiler.support.errors import GqaError
 
 
-@module_pass(opt_level=0)
-class CheckKernelTypes:
+@tvm_pass
+def check_kernel_types(module: IRModule) -> IRModule:
     """Nothing checks them at run time, when tensors are only addresses."""
-
-    def transform_module(self, module: IRModule, _: PassContext) -> IRModule:
-        for variable, call in Dataflow(module).values.items():
-            if ops.operator_name(call) == "relax.call_tir":
-                name = call.args[0].name_hint
-            elif (name := ops.callee(call)) is None or ops.op_of(call) is not None:
-                continue
-            results = variable.ty.fields if isinstance(variable.ty, ir.TupleType) else [variable.ty]
-            given = [*(argument.ty for argument in call.args[1].fields), *results]
+    for variable, call in (x for flow in entries(module) for x in flow.values.items()):
+        if name := callee(call):
+            given = [*(argument.ty for argument in call.args[1].fields), *result_types(variable)]
             taken = [parameter.ty for parameter in module[name].params]
             if len(given) != len(taken) or not all(map(_fits, given, taken)):
                 raise GqaError(
                     f"The kernel {name} takes {taken}, but the graph has {given}. "
                     "This is a fault in the compiler."
                 )
-        return module
+    return module
 
 
 def _fits(given: ir.Type, taken: ir.Type) -> bool:

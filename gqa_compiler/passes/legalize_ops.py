@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from tvm import IRModule, ir, relax, topi
 from tvm.ir import Expr
-from tvm.ir.transform import PassContext, module_pass
 
 from gqa_compiler.ir import values
+from gqa_compiler.ir.dataflow import (
+    tvm_pass,
+)
 from gqa_compiler.ir.shapes import dtype_of, shape_of
 
 # TVM would write a scalar operand of these into the formula, and then drop the x of x * 0.
@@ -16,12 +18,9 @@ _BINARY = (
 )  # fmt: skip
 
 
-@module_pass(opt_level=0)
-class LegalizeOps:
-    def transform_module(self, module: IRModule, _: PassContext) -> IRModule:
-        own = {f"relax.{name}": _binary for name in _BINARY}
-        # A sum of nothing no longer reads its operand, and FuseOps would warn of that.
-        return relax.transform.DeadCodeElimination()(relax.transform.LegalizeOps(own)(module))
+@tvm_pass
+def legalize_ops(module: IRModule) -> IRModule:
+    return relax.transform.LegalizeOps({f"relax.{name}": _binary for name in _BINARY})(module)
 
 
 def _binary(builder: relax.BlockBuilder, call: ir.Call) -> Expr:

@@ -2,41 +2,59 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Protocol
+
 from tvm import IRModule, ir, relax, tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.dataflow import Dataflow
-from gqa_compiler.ir.program import Program
-from gqa_compiler.targets.common.backend import Backend
+from gqa_compiler.ir.dataflow import (
+    callee,
+    result_types,
+    rewritten,
+    tvm_pass,
+)
+from gqa_compiler.ir.module import info_of
+from gqa_compiler.ir.ops.memory import Alias
+from gqa_compiler.ir.ops.operator import Operator, op_of
 
 
-def lower_to_kernels(program: Program, backend: Backend) -> IRModule:
-    flow = Dataflow(program.module)
+class KernelGenerator(Protocol):
+    """Each method returns the function that a call runs, then the functions that it calls."""
+
+    def kernel(self, op: Operator) -> list[tirx.PrimFunc]: ...
+
+    def generic_kernel(
+        self, function: tirx.PrimFunc, inputs: int, sizes: Sequence[Var]
+    ) -> list[tirx.PrimFunc]:
+        """From TVM's loops for an ordinary operator. It takes `sizes` after the first `inputs`."""
+
+
+@tvm_pass
+def lower_to_kernels(module: IRModule, target: KernelGenerator) -> IRModule:
     kernels: dict[str, tirx.PrimFunc] = {}
-    generated: dict[ir.GlobalVar, tirx.PrimFunc] = {}
+    generated: dict[str, list[tirx.PrimFunc]] = {}
 
     def rewrite(variable: Var, value: Expr) -> Expr | None:
-        op = ops.op_of(value)
-        if ops.operator_name(value) == "relax.call_tir":
-            generic, arguments = program.module[value.args[0]], list(value.args[1].fields)
-            results = variable.ty.fields if isinstance(variable.ty, ir.TupleType) else [variable.ty]
+        op, results = op_of(value), result_types(variable)
+        if loops := callee(value):
+            generic, arguments = module[loops], list(value.args[1].fields)
             sizes = _implied_sizes(generic, [*(argument.ty for argument in arguments), *results])
-            if value.args[0] not in generated:
-                kernel = backend.generic_kernel(generic, len(arguments), list(sizes))
-                generated[value.args[0]] = kernel
-            functions = [generated[value.args[0]]]
-            arguments += sizes.values()
-        elif op is None or isinstance(op, ops.Alias):
+            if loops not in generated:
+                generated[loops] = target.generic_kernel(generic, len(arguments), list(sizes))
+            functions, arguments = generated[loops], [*arguments, *sizes.values()]
+        elif op is None or isinstance(op, Alias):
             return None
         else:
-            functions, arguments = backend.kernel(op), ops.arguments_of(value)
+            functions, arguments = target.kernel(op), op.kernel_arguments(value)
         names = [str(function.attrs["global_symbol"]) for function in functions]
         kernels.update(zip(names, functions, strict=True))
-        result = list(variable.ty.fields) if isinstance(variable.ty, ir.TupleType) else variable.ty
-        return relax.call_dps_packed(names[0], tuple(arguments), result)
+        several = isinstance(variable.ty, ir.TupleType)
+        return relax.call_dps_packed(names[0], tuple(arguments), results if several else results[0])
 
-    return IRModule({"main": flow.rewritten(rewrite)["main"], **kernels})
+    lowered = rewritten(module, lambda _: rewrite)
+    programs = {entry: lowered[entry] for entry in info_of(lowered).interfaces}
+    return IRModule(programs | kernels, lowered.attrs)
 
 
 def _implied_sizes(generic: tirx.PrimFunc, types: list[ir.Type]) -> dict[Var, Expr]:

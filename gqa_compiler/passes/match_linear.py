@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from tvm import IRModule
 from tvm.ir import Expr, Var
 
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.dataflow import Dataflow
-from gqa_compiler.ir.program import Program
-from gqa_compiler.ir.shapes import dtype_of, expression, product, shape_of
+from gqa_compiler.ir.dataflow import (
+    Dataflow,
+    Rewrite,
+    dataflow_pass,
+)
+from gqa_compiler.ir.ops.linear import Linear
+from gqa_compiler.ir.ops.memory import Weight
+from gqa_compiler.ir.ops.operator import operator_name
+from gqa_compiler.ir.shapes import dtype_of, shape_of
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 
 
-def match_linear(program: Program) -> IRModule:
-    flow = Dataflow(program.module)
-
+@dataflow_pass
+def match_linear(flow: Dataflow) -> Rewrite:
     def rewrite(variable: Var, value: Expr) -> Expr | None:
-        if ops.operator_name(value) != "relax.matmul":
+        if operator_name(value) != "relax.matmul":
             return None
         x, weight = value.args
         dtype, shape = dtype_of(x), shape_of(weight)
-        if (
-            not isinstance(flow.op(weight), ops.Weight)
-            or len(shape) != 2
-            or dtype not in FLOAT_TYPES
-        ):
+        if not isinstance(flow.op(weight), Weight) or len(shape) != 2 or dtype not in FLOAT_TYPES:
             return None
-        rows = expression(product(shape_of(x)[:-1]))
-        return ops.call(
-            ops.Linear(shape[0], shape[1], dtype, dtype), [x, weight, rows], variable.ty
-        )
+        return Linear(shape[0], shape[1], dtype, dtype)(x, weight)
 
-    return flow.rewritten(rewrite)
+    return rewrite

@@ -5,68 +5,60 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
-from tvm import IRModule, relax
+from tvm import relax
 from tvm.ir import Expr, Var
-from tvm.ir.transform import PassContext, module_pass
 
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.dataflow import Dataflow
-from gqa_compiler.ir.shapes import shape_of, tensor_type
+from gqa_compiler.ir.dataflow import (
+    Dataflow,
+    Rewrite,
+    dataflow_pass,
+)
+from gqa_compiler.ir.ops.linear import Epilogue, Product
+from gqa_compiler.ir.ops.operator import op_of
+from gqa_compiler.ir.ops.rms_norm import RmsNorm
 
 _PEAK = 2.0**15  # of a row of float16, once it is scaled
 _LEAST, _MOST = 2.0**-100, 2.0**113  # the factors of a row of zeros, and of one with an infinity
 
 
-@module_pass(opt_level=0)
-class NarrowProductInputs:
+@dataflow_pass
+def narrow_product_inputs(flow: Dataflow) -> Rewrite:
     """Each row is scaled into float16's range, and its products are scaled back."""
+    scaled = functools.cache(functools.partial(_scaled, flow))
+    calls: dict[Expr, Expr] = {}
 
-    def __init__(self, is_needed: bool) -> None:
-        self._is_needed = is_needed
+    @functools.cache
+    def narrowed(x: Expr, dtype: str) -> Expr:
+        call = calls.get(x, flow.values.get(x))
+        if call is None or not isinstance(op := op_of(call), Product):
+            return flow.emit(relax.op.astype(x, dtype))
+        return flow.emit(replace(op, output_dtype=dtype)(*call.args))
 
-    def transform_module(self, module: IRModule, _: PassContext) -> IRModule:
-        if not self._is_needed:
-            return module
-        flow = Dataflow(module)
-        scaled = functools.cache(functools.partial(_scaled, flow))
-        calls: dict[Expr, Expr] = {}
+    def rewrite(variable: Var, value: Expr) -> Expr | None:
+        if not (isinstance(op := op_of(value), Product) and op.wide_input):
+            return None
+        x, *others = value.args
+        op = replace(op, wide_input=False)
+        if op.dtype == "bfloat16" or _is_inside_a_fused_layer(flow, x):
+            calls[variable] = op(narrowed(x, op.dtype), *others)
+        else:
+            x, factors = scaled(x)
+            epilogue = _scaled_back(op.epilogue, ("operand", len(op.operands)))
+            operands = (*op.operands, ("float32", True))
+            op = replace(op, epilogue=epilogue, operands=operands, row_factors=True)
+            calls[variable] = op(x, *others, factors)
+        return calls[variable]
 
-        @functools.cache
-        def narrowed(x: Expr, dtype: str) -> Expr:
-            call = calls.get(x, flow.values.get(x))
-            if not isinstance(op := ops.op_of(call), ops.Product):
-                return flow.emit(relax.op.astype(x, dtype))
-            result = tensor_type(shape_of(x), dtype)
-            return flow.emit(
-                ops.call(replace(op, output_dtype=dtype), ops.arguments_of(call), result)
-            )
-
-        def rewrite(variable: Var, value: Expr) -> Expr | None:
-            if not (isinstance(op := ops.op_of(value), ops.Product) and op.wide_input):
-                return None
-            x, *others, rows = ops.arguments_of(value)
-            op = replace(op, wide_input=False)
-            if op.dtype == "bfloat16" or _is_inside_a_fused_layer(flow, x):
-                arguments = [narrowed(x, op.dtype), *others, rows]
-            else:
-                x, factors = scaled(x)
-                formula = _scaled_back(op.formula, ("operand", len(op.operands)))
-                operands = (*op.operands, ("float32", True))
-                op = replace(op, formula=formula, operands=operands, row_factors=True)
-                arguments = [x, *others, factors, rows]
-            calls[variable] = ops.call(op, arguments, variable.ty)
-            return calls[variable]
-
-        return flow.rewritten(rewrite)
+    return rewrite
 
 
 def _is_inside_a_fused_layer(flow: Dataflow, x: Expr) -> bool:
     """Whether a product made it from a 16-bit norm. Scaling would add two kernels to each layer."""
-    if not isinstance(op := flow.op(x), ops.Product) or op.wide_input:
+    if not isinstance(op := flow.op(x), Product) or op.wide_input:
         return False
-    source = ops.arguments_of(flow.values[x])[0]
+    source = flow.values[x].args[0]
     norm = getattr(flow.values.get(source), "tuple_value", source)
-    return isinstance(flow.op(norm), ops.RmsNorm)
+    return isinstance(flow.op(norm), RmsNorm)
 
 
 def _scaled(flow: Dataflow, x: Expr) -> tuple[Expr, Expr]:
@@ -79,7 +71,7 @@ def _scaled(flow: Dataflow, x: Expr) -> tuple[Expr, Expr]:
     return flow.emit(op.astype(flow.emit(op.divide(x, factors)), "float16")), factors
 
 
-def _scaled_back(formula: ops.Formula, factor: ops.Formula) -> ops.Formula:
-    if formula[0] == "product":
-        return ("multiply", formula, factor)
-    return tuple(_scaled_back(x, factor) if isinstance(x, tuple) else x for x in formula)
+def _scaled_back(epilogue: Epilogue, factor: Epilogue) -> Epilogue:
+    if epilogue[0] == "product":
+        return ("multiply", epilogue, factor)
+    return tuple(_scaled_back(x, factor) if isinstance(x, tuple) else x for x in epilogue)

@@ -2,44 +2,48 @@
 
 from __future__ import annotations
 
-from tvm import IRModule, relax, te, tirx
+from dataclasses import replace
+
+from tvm import relax, te, tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.dataflow import Dataflow
-from gqa_compiler.ir.program import Program
-from gqa_compiler.ir.shapes import dtype_of, expression, shape_of, tensor_type
+from gqa_compiler.ir.dataflow import (
+    Dataflow,
+    Rewrite,
+    dataflow_pass,
+)
+from gqa_compiler.ir.ops.linear import Product
+from gqa_compiler.ir.shapes import expression, shape_of
 
 LOGITS = "logits"
 
 
-def select_last_token(program: Program) -> IRModule:
-    flow, names = Dataflow(program.module), [info.name for info in program.interface.outputs]
+@dataflow_pass
+def select_last_token(flow: Dataflow) -> Rewrite | None:
+    names = [info.name for info in flow.interface.outputs]
     if LOGITS not in names:
-        return program.module
+        return None
     logits = flow.outputs[names.index(LOGITS)]
     linear = flow.op(logits)
-    if not isinstance(linear, ops.Linear | ops.QuantizedLinear) or len(shape_of(logits)) != 3:
-        return program.module
+    if not isinstance(linear, Product) or len(shape_of(logits)) != 3:
+        return None
     if any(per_row for _, per_row in linear.operands):
-        return program.module
-    program.interface.last_token = wanted = Var("last_token", "int64")
-    batch, sequence, width = map(expression, shape_of(logits))
+        return None
+    wanted = Var("last_token", "int64")
+    flow.interface = replace(flow.interface, last_token=wanted)
+    batch, sequence, _ = map(expression, shape_of(logits))
     kept = tirx.Select(wanted > 0, tirx.min(sequence, 1), sequence)
 
     def tail(x: te.Tensor, entry: Expr, row: Expr, channel: Expr) -> Expr:
         return x[entry, sequence - kept + row, channel]
 
     def rewrite(variable: Var, value: Expr) -> Expr | None:
-        if not variable.same_as(flow.function.body.body):
+        if not variable.same_as(flow.result):
             return None
-        x, *others, _ = ops.arguments_of(flow.values[logits])
-        arguments = [flow.compute([batch, kept, linear.depth], tail, x), *others, batch * kept]
-        new = flow.emit(
-            ops.call(linear, arguments, tensor_type([batch, kept, width], dtype_of(logits)))
-        )
-        return relax.Tuple(
-            [new if n == LOGITS else old for n, old in zip(names, flow.outputs, strict=True)]
-        )
+        x, *others = flow.values[logits].args
+        last = flow.emit(linear(flow.compute([batch, kept, linear.depth], tail, x), *others))
+        flow.merge_origins(last, [logits])
+        pairs = zip(names, flow.outputs, strict=True)
+        return relax.Tuple([last if name == LOGITS else old for name, old in pairs])
 
-    return flow.rewritten(rewrite)
+    return rewrite

@@ -12,10 +12,18 @@ from dataclasses import replace
 import numpy as np
 from tvm import IRModule, ir, relax
 from tvm.ir import Expr, Var
-from tvm.ir.transform import PassContext, module_pass
 
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.dataflow import Dataflow, operands
+from gqa_compiler.ir.dataflow import (
+    Dataflow,
+    Rewrite,
+    operands,
+    rewritten,
+    tvm_pass,
+)
+from gqa_compiler.ir.ops.linear import Product
+from gqa_compiler.ir.ops.memory import View
+from gqa_compiler.ir.ops.operator import op_of, operator_name
+from gqa_compiler.ir.ops.rms_norm import RmsNorm
 from gqa_compiler.ir.shapes import dtype_of, tensor_type
 from gqa_compiler.ir.values import HALVES, with_type_replaced
 
@@ -23,14 +31,14 @@ from gqa_compiler.ir.values import HALVES, with_type_replaced
 _MOVING = ("relax.call_tir", "relax.concat", "relax.permute_dims", "relax.where")
 
 
-@module_pass(opt_level=0)
-class WidenHalves:
-    def transform_module(self, module: IRModule, _: PassContext) -> IRModule:
-        flow = Dataflow(module)
-        if not any(map(_is_half, [*flow.function.params, *flow.values])):
-            return module
-        widened = flow.rewritten(_Widener(module, flow).rewrite)
-        return relax.transform.CanonicalizeBindings()(widened)
+@tvm_pass
+def widen_halves(module: IRModule) -> IRModule:
+    def plan(flow: Dataflow) -> Rewrite | None:
+        has_halves = any(map(_is_half, [*flow.function.params, *flow.values]))
+        return _Widener(flow).rewrite if has_halves else None
+
+    widened = rewritten(module, plan)
+    return module if widened is module else relax.transform.CanonicalizeBindings()(widened)
 
 
 def _is_half(x: Expr) -> bool:
@@ -44,12 +52,12 @@ def _wide_type(ty: ir.Type) -> ir.Type | list[ir.Type]:
 
 
 class _Widener:
-    def __init__(self, module: IRModule, flow: Dataflow) -> None:
-        self._module, self._flow = module, flow
+    def __init__(self, flow: Dataflow) -> None:
+        self._flow = flow
         self._twins: dict[Expr, Expr] = {}
 
     def rewrite(self, variable: Var, value: Expr) -> Expr | None:
-        name, op = ops.operator_name(value), ops.op_of(value)
+        name, op = operator_name(value), op_of(value)
         has_twins = any(x in self._twins for x in operands(value))
         if isinstance(value, ir.TupleGetItem) and has_twins:
             return self._beside(
@@ -58,12 +66,12 @@ class _Widener:
         if name is None:
             return None
         if op is not None:
-            if isinstance(op, ops.Linear | ops.QuantizedLinear) and _is_half(variable):
+            if isinstance(op, Product) and _is_half(variable):
                 return self._instead(variable, self._product(op, value))
-            if isinstance(op, ops.View) and has_twins:
-                twins = list(map(self._wide, ops.arguments_of(value)))
-                return self._beside(variable, ops.call(op, twins, _wide_type(value.ty)))
-            if isinstance(op, ops.RmsNorm) and has_twins and not self._is_beside_a_norm(variable):
+            if isinstance(op, View) and has_twins:
+                twin = op.typed(_wide_type(value.ty), self._wide(value.args[0]))
+                return self._beside(variable, twin)
+            if isinstance(op, RmsNorm) and has_twins and not self._is_beside_a_norm(variable):
                 return self._beside(variable, self._norm(op, value))
             return None
         if name == "relax.astype":
@@ -108,24 +116,24 @@ class _Widener:
         return relax.op.astype(self._twins.get(source, source), dtype)
 
     def _operator(self, call: ir.Call) -> Expr:
-        if ops.operator_name(call) != "relax.call_tir":
+        if operator_name(call) != "relax.call_tir":
             return ir.Call(call.op, list(map(self._wide, call.args)), call.attrs)
         name, arguments = call.args
-        function = self._module[name]
+        function = self._flow.module[name]
         for half in HALVES:
             function = with_type_replaced(function, half, "float32")
         name = self._flow.add_function(function, name.name_hint)
         return relax.call_tir(name, self._wide(arguments), _wide_type(call.ty))
 
-    def _product(self, op: ops.Linear | ops.QuantizedLinear, call: Expr) -> Expr:
-        x, *others = ops.arguments_of(call)
+    def _product(self, op: Product, call: Expr) -> Expr:
+        x, *others = call.args
         wide = replace(op, output_dtype="float32", wide_input=x in self._twins)
-        return ops.call(wide, [self._twins.get(x, x), *others], _wide_type(call.ty))
+        return wide(self._twins.get(x, x), *others)
 
-    def _norm(self, op: ops.RmsNorm, call: Expr) -> Expr:
-        *addends, weight, rows = ops.arguments_of(call)
+    def _norm(self, op: RmsNorm, call: Expr) -> Expr:
+        *addends, weight = call.args
         wide = replace(op, dtype="float32", output_dtype="float32")
-        return ops.call(wide, [*map(self._wide, addends), weight, rows], _wide_type(call.ty))
+        return wide(*map(self._wide, addends), weight)
 
     def _is_beside_a_norm(self, norm: Var) -> bool:
         """Then ONNX Runtime runs it in 16 bits too, as in the residual stream of fused exports."""
@@ -138,4 +146,4 @@ class _Widener:
             flow.values[x].tuple_value if is_item(x) else x for x in operands(flow.values[norm])
         ]
         after = [y for x in flow.users[norm] for y in (flow.users[x] if is_item(x) else [x])]
-        return any(isinstance(flow.op(x), ops.RmsNorm) for x in [*before, *after])
+        return any(isinstance(flow.op(x), RmsNorm) for x in [*before, *after])

@@ -57,7 +57,7 @@ class HostedModel(Model):
 
 def _signature(model: ir.Model) -> Signature:
     # These import TVM, which the other checks of an artifact do without.
-    from gqa_compiler.frontend.attention_only import read_attention_nodes
+    from gqa_compiler.frontend.attention_nodes import read_attention_nodes
     from gqa_compiler.frontend.conversion.declarations import declared, element_type
 
     graph = model.graph

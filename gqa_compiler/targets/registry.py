@@ -69,7 +69,8 @@ def make_backend(target: str, arch: str | None, choose: Chooser) -> Backend:
 
 
 def search_space(target: str, arch: str, workload: Workload) -> Space | None:
-    return _imported(_find(target).backend.split(":")[0]).search_space(arch, workload)
+    """Of several machines, the latest is tuned."""
+    return next(reversed(_imported(_find(target).backend).spaces(arch, workload)), None)
 
 
 def make_stopwatch(target: str, probe: Probe, cold: bool) -> Stopwatch:

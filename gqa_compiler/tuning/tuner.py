@@ -28,7 +28,7 @@ from gqa_compiler.tuning.search.agenda import BATCH, Item, named, workloads_of
 from gqa_compiler.tuning.search.candidates import Candidates
 from gqa_compiler.tuning.search.metaschedule import Strategy
 from gqa_compiler.tuning_db.database import Database
-from gqa_compiler.tuning_db.lookup import Lookup
+from gqa_compiler.tuning_db.lookup import RecordLookup
 from gqa_compiler.tuning_db.records import Knobs
 from gqa_compiler.tuning_db.stores import Location
 
@@ -133,7 +133,7 @@ def _bundled(item: Item, candidates: Candidates, say: Progress) -> bundle.Entry:
 
 def _agenda(model: ModelLike, db: Location, options: SearchOptions, say: Progress) -> list[Item]:
     say("Reading the model")
-    lookup = Lookup(shipped=options.shipped_records)
+    lookup = RecordLookup(shipped=options.shipped_records)
     backend = make_backend(options.target, options.arch, lookup)
     calls = workloads_of(model, backend)
     tasks = [

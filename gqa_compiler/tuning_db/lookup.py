@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib import resources
 
-from gqa_compiler.artifact.manifest import BucketInfo, MatMulInfo
-from gqa_compiler.ir.workloads import MatMul, Workload, distance
+from gqa_compiler.artifact.manifest import BucketInfo
+from gqa_compiler.ir.workloads import distance
 from gqa_compiler.support.errors import GqaWarning
 from gqa_compiler.tuning_db.database import Contents, Database, Entry
 from gqa_compiler.tuning_db.records import best_first
@@ -20,39 +20,28 @@ def shipped_database() -> Database:
     return Database(str(resources.files("gqa_compiler.tuning_logs")))
 
 
-class Lookup:
+class RecordLookup:
     def __init__(self, locations: Sequence[Location] = (), *, shipped: bool = True) -> None:
         # Named by position: an artifact must not depend on a path, or hold a URL's password.
         databases = {f"database {i}": Database(place) for i, place in enumerate(locations, 1)}
         if shipped:
             databases["shipped"] = shipped_database()
         self._winners = {source: _winners(db.read()) for source, db in databases.items()}
-        self._chosen: dict[tuple[str, Workload], list[BucketInfo]] = {}
 
     def put_first(self, source: str, contents: Contents) -> None:
         self._winners = {source: _winners(contents)} | self._winners
 
     def __call__(self, space: Space) -> list[BucketInfo]:
-        if (asked := (space.arch, space.workload)) not in self._chosen:
-            self._warn_of_stale(space)
-            self._chosen[asked] = schedule = []
-            tasks = space.tasks()
-            for parent, default in space.defaults:
-                parts = [self.find(task) for task in tasks if task.parent == parent]
-                while parts and parts[-1].record is None:
-                    parts.pop()
-                schedule += parts
-                if not parts or replace(parts[-1].bucket, name=parent.name) != parent:
-                    schedule.append(BucketInfo(parent, default, "default"))
-        return self._chosen[asked]
-
-    def matmuls(self) -> list[MatMulInfo]:
-        """Those that a backend has asked about."""
-        return [
-            MatMulInfo(workload.depth, workload.width, workload.dtype, buckets)
-            for (_, workload), buckets in self._chosen.items()
-            if isinstance(workload, MatMul)
-        ]
+        self._warn_of_stale(space)
+        schedule, tasks = [], space.tasks()
+        for parent, default in space.defaults:
+            parts = [self.find(task) for task in tasks if task.parent == parent]
+            while parts and parts[-1].record is None:
+                parts.pop()
+            schedule += parts
+            if not parts or replace(parts[-1].bucket, name=parent.name) != parent:
+                schedule.append(BucketInfo(parent, default, "default"))
+        return schedule
 
     def find(self, task: Task) -> BucketInfo:
         key = task.key

@@ -9,7 +9,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import constant_like, retyped
 from gqa_compiler.ir.block_layout import WORD_BYTES, BlockFormat, code_shift
-from gqa_compiler.ir.ops import QuantizedLookup
+from gqa_compiler.ir.ops.lookup import QuantizedLookup
 from gqa_compiler.schedules.common.emit import Index, Memory, let, when
 from gqa_compiler.schedules.common.floats import narrow, widen
 

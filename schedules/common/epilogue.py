@@ -1,4 +1,4 @@
-"""Evaluates a Linear's elementwise formula on vectors or scalars."""
+"""Evaluates a product's epilogue on vectors or scalars."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import LOG2_E, Arithmetic, constant_like
-from gqa_compiler.ir.ops import Formula
+from gqa_compiler.ir.ops.linear import Epilogue
 from gqa_compiler.ir.values import operation
 from gqa_compiler.schedules.common.emit import let
 
@@ -62,13 +62,13 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
 }
 
 
-def evaluate(arithmetic: Arithmetic, formula: Formula, leaves: dict[Formula, Expr]) -> Expr:
-    """leaves holds the products and the operands, and collects the formulas seen so far."""
-    if formula not in leaves:
-        name, *arguments = formula
+def evaluate(arithmetic: Arithmetic, tree: Epilogue, leaves: dict[Epilogue, Expr]) -> Expr:
+    """leaves holds the products and the operands, and collects the trees seen so far."""
+    if tree not in leaves:
+        name, *arguments = tree
         if name == "constant":
             return constant_like(leaves["product", 0], float(arguments[0]))
-        leaves[formula] = let(
+        leaves[tree] = let(
             _FUNCTIONS[name](arithmetic, *(evaluate(arithmetic, a, leaves) for a in arguments))
         )
-    return leaves[formula]
+    return leaves[tree]

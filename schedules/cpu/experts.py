@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Experts, Product
+from gqa_compiler.ir.ops.experts import Experts
 from gqa_compiler.schedules.common import routing
 from gqa_compiler.schedules.common.emit import (
     Memory,
@@ -17,46 +17,35 @@ from gqa_compiler.schedules.common.emit import (
     kernel_name,
     let,
     loop,
-    size_parameter,
     when,
 )
 from gqa_compiler.schedules.common.floats import widen
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
+from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.machine import Machine
 from gqa_compiler.schedules.cpu.simd import Simd
 
 
-def experts(
-    op: Experts, machine: Machine, up: list[PrimFunc], down: list[PrimFunc]
-) -> list[PrimFunc]:
+@kernel_for(Experts, "cpu")
+def experts(op: Experts, codegen: Codegen) -> list[PrimFunc]:
     """The entry function, then the kernels of the two products, which it calls."""
+    (machine,), up, down = codegen.machines, codegen.kernel(op.up), codegen.kernel(op.down)
     names = [str(kernels[0].attrs["global_symbol"]) for kernels in (up, down)]
     name = kernel_name("experts", op, machine, names)
     return [function(name, lambda: _experts(op, Simd(machine.lanes), *names)), *up, *down]
 
 
-class _Layer:
-    """Declares the parameters of one product: weights, then biases, stacked by expert."""
-
-    def __init__(self, op: Product, kernel: str) -> None:
-        self.op, self.kernel = op, kernel
-        self.weights = [Memory.parameter("weights", op.weight_dtype) for _ in range(op.products)]
-        self.biases = [Memory.parameter("bias", op.dtype) for _ in range(op.products)]
-
-    def apply(self, expert: Expr, x: Memory, rows: Expr, output: Memory) -> None:
-        op = self.op
-        own = [w + expert * op.weight_size for w in self.weights] + [
-            b + expert * op.width for b in self.biases
-        ]
-        with host.borrowed_scratch():
-            call(self.kernel, x.address, *(memory.address for memory in own), rows, output.address)
-
-
 def _experts(op: Experts, simd: Simd, up_kernel: str, down_kernel: str) -> None:
-    width, dtype = op.up.depth, op.up.dtype
-    x, logits = Memory.parameter("x", dtype), Memory.parameter("logits", dtype)
-    up, down = _Layer(op.up, up_kernel), _Layer(op.down, down_kernel)
-    rows, output = size_parameter("rows"), Memory.parameter("output", dtype)
+    width, dtype, given = op.up.depth, op.up.dtype, Parameters(op)
+    x, logits, rows, output = (given[name] for name in ("x", "logits", "rows", "output"))
+
+    def apply(name: str, kernel: str, expert: Expr, x: Memory, rows: Expr, result: Memory) -> None:
+        layer = getattr(op, name)
+        own = [weights + expert * layer.weight_size for weights in given.named(f"{name}_weights")]
+        own += [bias + expert * layer.width for bias in given.named(f"{name}_operand")]
+        with host.borrowed_scratch():
+            call(kernel, x.address, *(memory.address for memory in own), rows, result.address)
+
     shares, members = host.heap(rows * op.count), host.heap(rows, "int64")
     picked = host.heap(rows * op.count, "int32")
     gathered, inner = host.heap(rows * width, dtype), host.heap(rows * op.up.width, dtype)
@@ -75,8 +64,8 @@ def _experts(op: Experts, simd: Simd, up_kernel: str, down_kernel: str) -> None:
             tasks = let(count * width // host.TASK_ELEMENTS)
             with host.parallel(count, tasks) as i:
                 host.copy(gathered + i * width, x + members[i] * width, width)
-            up.apply(expert, gathered, count, inner)
-            down.apply(expert, inner, count, results)
+            apply("up", up_kernel, expert, gathered, count, inner)
+            apply("down", down_kernel, expert, inner, count, results)
             with host.parallel(count, tasks) as i:
                 total = sums + members[i] * width
                 share = let(simd.splat(shares[members[i] * op.count + expert]))

@@ -1,17 +1,17 @@
-"""A product with packed weights: register-blocked, threaded, with its formula applied in place."""
+"""A product with packed weights: register-blocked, threaded, with its epilogue applied in place."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Formula, Linear, Product
+from gqa_compiler.ir.ops.linear import Epilogue, Linear, Product
 from gqa_compiler.schedules.common.emit import (
     Memory,
     Variable,
@@ -20,12 +20,14 @@ from gqa_compiler.schedules.common.emit import (
     kernel_name,
     let,
     loop,
-    size_parameter,
     unrolled,
     when,
 )
 from gqa_compiler.schedules.common.epilogue import evaluate
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
+from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.cpu import host
+from gqa_compiler.schedules.cpu.linear_buckets import by_rows
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
 from gqa_compiler.schedules.cpu.simd import Simd
 
@@ -43,10 +45,16 @@ def panel_width(machine: Machine) -> int:
     return machine.accumulators // LinearKnobs.register_rows * machine.lanes
 
 
-def linear(op: Linear, machine: Machine, knobs: LinearKnobs) -> PrimFunc:
-    return function(
-        kernel_name("linear", op, machine, knobs), lambda: LinearKernel(op, machine, knobs).run()
-    )
+@kernel_for(Linear, "cpu")
+def linear(op: Linear, codegen: Codegen) -> list[PrimFunc]:
+    ((machine, schedule),) = codegen.schedules(op.matmul).items()
+
+    @cache
+    def kernel(knobs: LinearKnobs) -> PrimFunc:
+        name = kernel_name("linear", op, machine, knobs)
+        return function(name, lambda: LinearKernel(op, machine, knobs).run())
+
+    return by_rows([(bucket, kernel(knobs)) for bucket, knobs in schedule])
 
 
 @dataclass(frozen=True)
@@ -66,11 +74,9 @@ class LinearKernel:
 
     def __init__(self, op: Product, machine: Machine, knobs: LinearKnobs) -> None:
         self.op, self.knobs, self.simd = op, knobs, Simd(machine.lanes)
-        self.x = Memory.parameter("x", op.input_dtype)
-        self.weights = [Memory.parameter("weights", op.weight_dtype) for _ in range(op.products)]
-        self.operands = [Memory.parameter("operand", dtype) for dtype, _ in op.operands]
-        self.rows = size_parameter("rows")
-        self.output = Memory.parameter("output", op.output_dtype)
+        given = Parameters(op)
+        self.x, self.rows, self.output = given["x"], given["rows"], given["output"]
+        self.weights, self.operands = given.named("weights"), given.named("operand")
         self.columns = range(0, op.panel, machine.lanes)
         self.depth_blocks = -(-op.depth // knobs.depth_block)
         self.block_depth = min(op.depth, knobs.depth_block)
@@ -189,7 +195,7 @@ class LinearKernel:
 
         def finish(width: int) -> None:
             for offset, live in simd.spans(width):
-                leaves: dict[Formula, Expr] = {}
+                leaves: dict[Epilogue, Expr] = {}
                 for i in range(op.products):
                     leaves["product", i] = let(simd.load(sums, i * product_stride + offset))
                 for i, (memory, (_, per_row)) in enumerate(
@@ -201,7 +207,7 @@ class LinearKernel:
                 simd.store(
                     self.output,
                     row * op.width + first + offset,
-                    evaluate(simd, op.formula, leaves),
+                    evaluate(simd, op.epilogue, leaves),
                     live,
                 )
 

@@ -14,7 +14,7 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.arithmetic import retyped
 from gqa_compiler.ir.block_layout import WORD_BYTES
-from gqa_compiler.ir.ops import QuantizedLinear
+from gqa_compiler.ir.ops.linear import QuantizedLinear
 from gqa_compiler.schedules.common.block_reader import Block
 from gqa_compiler.schedules.common.emit import (
     Index,
@@ -27,6 +27,7 @@ from gqa_compiler.schedules.common.emit import (
     let,
     loop,
 )
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.cpu import host, integer_dot
 from gqa_compiler.schedules.cpu.linear import LinearKernel, LinearKnobs, Strip
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
@@ -40,13 +41,15 @@ _INTEGER_KNOBS = LinearKnobs(register_rows=3, stream_ahead=8192)
 _FLOAT_KNOBS = LinearKnobs(depth_block=128)
 
 
-def quantized_linear(op: QuantizedLinear, machine: Machine) -> PrimFunc:
+@kernel_for(QuantizedLinear, "cpu")
+def quantized_linear(op: QuantizedLinear, codegen: Codegen) -> list[PrimFunc]:
+    (machine,) = codegen.machines
     in_integers = (op.int8_input or op.whole_input) and integer_dot.is_exact(machine, op.form.bits)
     kernel, knobs = (
         (_IntegerKernel, _INTEGER_KNOBS) if in_integers else (_FloatKernel, _FLOAT_KNOBS)
     )
     name = kernel_name("quantized_linear", op, machine, knobs)
-    return function(name, lambda: kernel(op, machine, knobs).run())
+    return [function(name, lambda: kernel(op, machine, knobs).run())]
 
 
 class _BlockKernel(LinearKernel):

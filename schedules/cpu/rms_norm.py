@@ -6,34 +6,37 @@ from tvm import tirx
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.norm import inverse_rms
-from gqa_compiler.ir.ops import RmsNorm
+from gqa_compiler.ir.ops.rms_norm import RmsNorm
 from gqa_compiler.schedules.common.emit import (
     Index,
-    Memory,
     Variable,
     blocks,
     function,
     kernel_name,
     let,
-    size_parameter,
 )
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
+from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.machine import Machine
 from gqa_compiler.schedules.cpu.simd import Simd
 
 
-def rms_norm(op: RmsNorm, machine: Machine) -> PrimFunc:
+@kernel_for(RmsNorm, "cpu")
+def rms_norm(op: RmsNorm, codegen: Codegen) -> list[PrimFunc]:
+    (machine,) = codegen.machines
     simd = Simd(machine.lanes)
 
     def body() -> None:
-        per_row = [Memory.parameter(name, op.dtype) for name in ["x", "skip"][: 1 + op.skip]]
-        shared = [Memory.parameter("bias", op.dtype)] if op.bias else []
-        weight, rows = Memory.parameter("weight", op.weight_dtype), size_parameter("rows")
-        output = Memory.parameter("output", op.output_dtype)
-        kept = Memory.parameter("sum", op.dtype) if op.keeps_sum else None
+        given = Parameters(op)
+        weight, rows, output, kept = (
+            given["weight"],
+            given["rows"],
+            given["output"],
+            given.get("sum"),
+        )
         with host.parallel(rows, rows * op.width // host.TASK_ELEMENTS) as row:
             start = let(row * op.width)
-            addends = [memory + start for memory in per_row] + shared
+            addends = [given[name] + (0 if name == "bias" else start) for name in op.addends]
 
             def summed(at: Index, live: int) -> tirx.Expr:
                 first, *others = (simd.load(memory, at, live) for memory in addends)
@@ -50,4 +53,4 @@ def rms_norm(op: RmsNorm, machine: Machine) -> PrimFunc:
                 if kept is not None:
                     simd.store(kept, start + at, x, live)
 
-    return function(kernel_name("rms_norm", op, machine), body)
+    return [function(kernel_name("rms_norm", op, machine), body)]

@@ -9,30 +9,32 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.norm import inverse_rms
-from gqa_compiler.ir.ops import RmsNorm
-from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, let, when
+from gqa_compiler.ir.ops.rms_norm import RmsNorm
+from gqa_compiler.schedules.common.emit import i64, kernel_name, let, when
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
+from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
-from gqa_compiler.schedules.gpu.parameters import norm_parameters
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32
 
 _MOST_WARPS = 16
 
 
-def rms_norm(op: RmsNorm) -> list[PrimFunc]:
+@kernel_for(RmsNorm, "cuda")
+def rms_norm(op: RmsNorm, _: Codegen) -> list[PrimFunc]:
     span = math.gcd(op.width, 8)
     warps = min(-(-op.width // (span * WARP)), _MOST_WARPS)
-    addends = ["x", *["skip"] * op.skip, *["bias"] * op.bias]
 
-    def body(*parameters: Memory) -> None:
-        weight, _, output, *kept = parameters[len(addends) :]
+    def on_device() -> None:
+        given = Parameters(op)
+        weight, output = given["weight"], given["output"]
+        memory.prefetch(weight + tirx.min(THREAD * span, op.width - span))
+        threads.await_inputs()
         shared, start = memory.shared_memory(), let(i64(BLOCK[0]) * op.width)
-        inputs = [
-            x + start * int(name != "bias") for x, name in zip(parameters, addends, strict=False)
-        ]
+        inputs = [given[name] + start * int(name != "bias") for name in op.addends]
 
         def summed(at: Expr) -> list[Expr]:
             loaded = [memory.load(x + at, span) for x in inputs]
@@ -56,7 +58,7 @@ def rms_norm(op: RmsNorm) -> list[PrimFunc]:
         def write(at: Expr, values: list[Expr], gains: list[Expr]) -> None:
             pairs = zip(values, gains, strict=True)
             memory.store(output + (start + at), [x * factor * w for x, w in pairs])
-            for target in kept:
+            for target in given.named("sum"):
                 memory.store(target + (start + at), values)
 
         with when(first < op.width):
@@ -64,16 +66,10 @@ def rms_norm(op: RmsNorm) -> list[PrimFunc]:
         with threads.strided(first + stride, op.width, stride) as at:
             write(at, summed(at), memory.load(weight + at, span))
 
-    def on_device() -> None:
-        parameters = norm_parameters(op)
-        memory.prefetch(parameters[len(addends)] + tirx.min(THREAD * span, op.width - span))
-        threads.await_inputs()
-        body(*parameters)
-
     def on_host(launch: Launcher) -> None:
-        parameters = norm_parameters(op)
+        given = Parameters(op)
         kernel = device.kernel(f"{name}_kernel", warps * WARP, on_device, shared_bytes=4 * warps)
-        launch(kernel, [parameters[len(addends) + 1]], *parameters)
+        launch(kernel, [given["rows"]], *given.values())
 
     name = kernel_name("rms_norm", op)
     return host_function(name, on_host)

@@ -6,7 +6,7 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.arithmetic import Arithmetic
-from gqa_compiler.ir.ops import Experts
+from gqa_compiler.ir.ops.experts import Experts
 from gqa_compiler.schedules.common import routing
 from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, let, when
 from gqa_compiler.schedules.common.floats import narrow, widen

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.schedules.common.emit import Index, Memory, call, function, i64
+from gqa_compiler.ir.ops.operator import Operator
+from gqa_compiler.schedules.common.emit import Index, Memory, call, function, i64, kernel_name
+from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.gpu import threads as device
 
 Argument = Memory | Index
@@ -48,23 +49,23 @@ def host_function(name: str, body: Callable[[Launcher], None]) -> list[PrimFunc]
 
 
 def one_kernel(
-    name: str,
+    op: Operator,
     threads: int,
-    declare: Callable[[], Sequence[Any]],
-    grid: Callable[..., Sequence[Index]],
-    body: Callable[..., None],
-    shared_bytes: int = 0,
+    blocks: Callable[[Parameters], Index],
+    body: Callable[[Parameters], None],
+    **read_as: str,
 ) -> list[PrimFunc]:
-    """A host function that passes its parameters on. `grid` and `body` get what is declared."""
+    """A host function that passes the operator's parameters on to a kernel."""
+    name = kernel_name(op.name.removeprefix("gqa."), op)
 
     def on_device() -> None:
-        parameters = declare()
+        given = Parameters(op, **read_as)
         device.await_inputs()
-        body(*parameters)
+        body(given)
 
     def on_host(launch: Launcher) -> None:
-        parameters = declare()
-        kernel = device.kernel(f"{name}_kernel", threads, on_device, shared_bytes=shared_bytes)
-        launch(kernel, grid(*parameters), *parameters)
+        given = Parameters(op, **read_as)
+        kernel = device.kernel(f"{name}_kernel", threads, on_device)
+        launch(kernel, [blocks(given)], *given.values())
 
     return host_function(name, on_host)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Lookup, QuantizedLookup
-from gqa_compiler.schedules.common.emit import Memory, kernel_name, let, size_parameter, when
+from gqa_compiler.ir.ops.lookup import Lookup, QuantizedLookup
+from gqa_compiler.schedules.common.emit import Memory, let, when
 from gqa_compiler.schedules.common.input_rules import OUTSIDE_TABLE
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
+from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.gpu.checked_inputs import checked_index
 from gqa_compiler.schedules.gpu.launch import one_kernel
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, strided
@@ -22,7 +25,9 @@ from gqa_compiler.schedules.webgpu.products.matrix import LANES, Matrix, run_ste
 _THREADS = 128
 
 
-def lookup(op: Lookup | QuantizedLookup) -> list[PrimFunc]:
+@kernel_for(Lookup, "webgpu")
+@kernel_for(QuantizedLookup, "webgpu")
+def lookup(op: Lookup | QuantizedLookup, _: Codegen) -> list[PrimFunc]:
     if isinstance(op, QuantizedLookup):
         return _from_panels(op, op.form.dtype)
     if op.panel:
@@ -66,11 +71,8 @@ def _kernel(
     dtype: str,
     write_row: Callable[[Memory, Expr, Memory], None],
 ) -> list[PrimFunc]:
-    def declare() -> tuple[Memory, Memory, Expr, Memory]:
-        table, ids = Memory.parameter("table", table_dtype), Memory.parameter("ids", op.index_dtype)
-        return table, ids, size_parameter("count"), Memory.parameter("output", dtype)
-
-    def body(table: Memory, ids: Memory, _: Expr, output: Memory) -> None:
+    def body(given: Parameters) -> None:
+        table, ids, _, output = given.values()
         write_row(table, checked_index(ids[BLOCK[0]], op.rows, OUTSIDE_TABLE), output)
 
-    return one_kernel(kernel_name("lookup", op), _THREADS, declare, lambda *x: [x[2]], body)
+    return one_kernel(op, _THREADS, itemgetter("count"), body, table=table_dtype, output=dtype)

@@ -24,7 +24,7 @@ from gqa_compiler.tuning.measure import bundle
 from gqa_compiler.tuning.measure.judge import Contest
 from gqa_compiler.tuning.upkeep import list_records, merge, prune
 from gqa_compiler.tuning_db.database import Database
-from gqa_compiler.tuning_db.lookup import Lookup
+from gqa_compiler.tuning_db.lookup import RecordLookup
 from gqa_compiler.verify.run import verify
 from tests.helpers.folders import files_in
 from tests.helpers.mutations import damaged_bytes, damaged_json
@@ -164,7 +164,7 @@ def test_damaged_records(tmp_path, capsys):
         with warnings.catch_warnings(record=True, action="always", category=GqaWarning) as skipped:
             render_tuning.listing(list_records(path))
             prune(path, dry_run=True)
-            assert Lookup([path], shipped=False)(space)
+            assert RecordLookup([path], shipped=False)(space)
         if skipped:
             raise GqaError
 

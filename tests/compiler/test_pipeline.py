@@ -1,16 +1,15 @@
 """What the passes make of a whole model."""
 
-import re
-
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
 import gqa_compiler
-from gqa_compiler.compiler.pipeline import passes
+from gqa_compiler.compiler import pipeline
 from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.targets.registry import make_backend
-from gqa_compiler.tuning_db.lookup import Lookup
+from gqa_compiler.tuning_db.lookup import RecordLookup
+from tests.helpers.relax_modules import planned_kernels
 from tests.helpers.text_models import assert_same, llama_feeds, normal, parse, session, weight_bytes
 
 pytestmark = pytest.mark.any_target
@@ -66,18 +65,27 @@ def test_a_transposed_copy_is_stored_once_and_a_near_copy_is_not(build):
 def dumps(build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ir") / "not yet there"
     build(tiny_llama(layers=4), dump_ir=folder)
-    return sorted(folder.iterdir())
+    return folder
 
 
-def test_the_ir_is_dumped_after_each_pass(dumps):
-    names = [name for name, _ in passes(make_backend("cpu", None, Lookup()))]
-    assert [path.stem.partition("_")[2] for path in dumps] == names
-    assert dumps[0].read_text().count("gqa.AttentionSpec") == 4
-    assert "gqa.AttentionSpec" not in dumps[-1].read_text()
+def test_every_phase_is_dumped(dumps):
+    backend = make_backend("cpu", None, RecordLookup())
+    phases = [*pipeline.frontend(backend), *pipeline.code_generation(backend, dumps)]
+    assert [path.stem[3:] for path in sorted(dumps.iterdir())] == [x.name for x in phases]
+
+
+def test_a_person_can_read_the_dumps(dumps):
+    texts = {path.stem[3:]: path.read_text() for path in dumps.iterdir()}
+    assert max(len(line) for text in texts.values() for line in text.splitlines()) <= 120
+    assert texts["import"].count("gqa.attention(query=") == 4
+    assert "spec=(heads=4, kv_heads=2" in " ".join(texts["import"].split())
+    nodes = [node.name for node in tiny_llama(layers=4).graph.node if node.op_type == "MatMul"]
+    for phase in ("load", "import", "lower_to_kernels"):
+        assert all(name in texts[phase] for name in nodes)
 
 
 def test_equal_layers_share_their_kernels(dumps):
-    calls = re.findall(r'call_dps_packed\("((?:attention|linear)_\w+)"', dumps[-1].read_text())
+    calls = [name for name in planned_kernels(dumps) if name.startswith(("attention", "linear"))]
     # Attention and four products in each layer, then the logits.
     assert sorted(calls.count(name) for name in set(calls)) == [1, 4, 4, 4, 4, 4]
 

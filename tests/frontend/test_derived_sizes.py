@@ -7,9 +7,9 @@ import tvm_ffi
 from tvm.ir import Expr
 
 import gqa_compiler
-from gqa_compiler.frontend.importer import import_model
+from gqa_compiler.ir.dataflow import Dataflow
 from gqa_compiler.ir.sizes.inference import infer_shapes
-from gqa_compiler.ir.weights import WeightTable
+from tests.helpers.relax_modules import imported
 from tests.helpers.text_models import assert_same, normal, parse, session
 
 pytestmark = pytest.mark.any_target
@@ -49,12 +49,12 @@ every_chain = pytest.mark.parametrize("make", [unnamed_axes, overwritten_rows, s
 
 
 def formula_steps(model):
-    program = import_model(ir.from_proto(model), WeightTable()).program
-    bindings = program.module["main"].body.blocks[0].bindings[:-1]
+    flow = Dataflow(imported(model))
+    bindings = flow.function.body.blocks[0].bindings[:-1]
     sizes = [size for binding in bindings for size in binding.var.ty.shape.values]
-    sizes += [entry.fault.condition for entry in program.interface.requirements]
+    sizes += [entry.fault.condition for entry in flow.interface.requirements]
     steps = []
-    for size in [*sizes, *program.interface.formulas.values()]:
+    for size in [*sizes, *flow.interface.formulas.values()]:
         tvm_ffi.structural_walk(size, (Expr, steps.append))
     return len(steps)
 

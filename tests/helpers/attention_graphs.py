@@ -4,8 +4,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from gqa_compiler.frontend.loader.source import load_model
-from gqa_compiler.frontend.rewrites.pipeline import rewrite_for_compiler, rewrite_for_runtime
+from gqa_compiler.compiler import pipeline
+from gqa_compiler.compiler.phase import PhaseRunner
+from gqa_compiler.frontend.loader.source import Source, load_model
+from gqa_compiler.frontend.rewrites.driver import rewrite_for_runtime
 from gqa_compiler.reference.graph import GraphReference
 
 HEADS, KV_HEADS, SIZE, HIDDEN = 4, 2, 16, 24
@@ -119,6 +121,10 @@ def session(model):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     return onnxruntime.InferenceSession(source, options)
+
+
+def rewrite_for_compiler(model):
+    return PhaseRunner()(pipeline.REWRITES, Source(model, None)).rewriting.report()
 
 
 class Rewritten:

@@ -5,7 +5,7 @@ from tvm import relax, te
 
 from gqa_compiler import GqaError
 from gqa_compiler.ir.shapes import tensor_type
-from gqa_compiler.passes.check_kernel_types import CheckKernelTypes
+from gqa_compiler.passes.check_kernel_types import check_kernel_types
 from gqa_compiler.schedules.common.emit import Memory, function
 from tests.helpers.relax_modules import module_of
 
@@ -18,11 +18,11 @@ def through_loops(builder, x):
 
 def test_loops_are_checked():
     module = module_of(through_loops, ([4], "int32"))
-    assert CheckKernelTypes()(module).same_as(module)
+    assert check_kernel_types()(module).same_as(module)
     source = te.placeholder([4], "int32")
     module["widen"] = te.create_prim_func([source, te.compute([4], lambda i: source[i])])
     with pytest.raises(GqaError, match="The kernel widen takes"):
-        CheckKernelTypes()(module)
+        check_kernel_types()(module)
 
 
 @pytest.mark.parametrize("taken", [["int32", "int64"], ["float32", "int32"], ["int32"]])
@@ -32,6 +32,6 @@ def test_a_kernels_pointers_are_checked(taken):
         module["kernel"] = function("kernel", lambda: [Memory.parameter("p", t) for t in dtypes])
         return module
 
-    CheckKernelTypes()(with_kernel(["int32", "uint8"]))
+    check_kernel_types()(with_kernel(["int32", "uint8"]))
     with pytest.raises(GqaError, match="The kernel kernel takes"):
-        CheckKernelTypes()(with_kernel(taken))
+        check_kernel_types()(with_kernel(taken))

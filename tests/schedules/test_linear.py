@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gqa_compiler
+from tests.helpers.relax_modules import planned_kernels
 from tests.helpers.text_models import assert_same, normal, parse
 
 pytestmark = pytest.mark.any_target
@@ -90,7 +91,7 @@ def check_epilogues(build, tmp_path, names, dtype, arch=None):
     graph = f"""({element}[2, n, {DEPTH}] x, {element}[2, n, {WIDTH}] residual) => ({outputs})"""
     model = parse(f"{graph} {{ {' '.join(nodes)} }}", **constants)
     compiled = gqa_compiler.load(build(model, arch=arch, dump_ir=tmp_path))
-    assert "generic_" not in max(tmp_path.iterdir()).read_text()
+    assert {name.split("_")[0] for name in planned_kernels(tmp_path)} <= {"linear", "by"}
     for scale in (1, 4):
         feeds = {
             "x": (scale * normal(2, 7, DEPTH)).astype(dtype),

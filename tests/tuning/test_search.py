@@ -17,7 +17,7 @@ from gqa_compiler.tuning.measure.worker import CallFailedError
 from gqa_compiler.tuning.search.agenda import Item, named, workloads_of
 from gqa_compiler.tuning.search.metaschedule import propose
 from gqa_compiler.tuning_db.database import Database
-from gqa_compiler.tuning_db.lookup import Lookup
+from gqa_compiler.tuning_db.lookup import RecordLookup
 from tests.helpers.tuning_records import record, space_of, task_of
 
 LLAMA = AttentionSpec(32, 8, 128)
@@ -67,7 +67,7 @@ def test_trials_go_where_the_time_goes():
 
 
 def test_a_models_products_and_layers_are_counted():
-    calls = workloads_of(tiny_llama(), make_backend("cpu", None, Lookup()))
+    calls = workloads_of(tiny_llama(), make_backend("cpu", None, RecordLookup()))
     assert [n for workload, n in calls.items() if isinstance(workload, AttentionSpec)] == [2]
     assert sum(n for workload, n in calls.items() if isinstance(workload, MatMul)) >= 2 * 5 + 1
 

@@ -16,7 +16,7 @@ from gqa_compiler.reference.feeds import step_shape
 from gqa_compiler.support.errors import GqaWarning
 from gqa_compiler.tuning_db import lookup
 from gqa_compiler.tuning_db.database import Database
-from gqa_compiler.tuning_db.lookup import Lookup
+from gqa_compiler.tuning_db.lookup import RecordLookup
 from tests.helpers.tuning_records import SPEC, database, record, space_of, task_of
 
 
@@ -40,7 +40,7 @@ def test_the_order_is_users_shipped_nearest_default(tmp_path, monkeypatch):
     monkeypatch.setattr(lookup, "shipped_database", lambda: Database(shipped))
 
     def found(*locations, **options):
-        info = Lookup(locations, **options).find(task_of())
+        info = RecordLookup(locations, **options).find(task_of())
         return info.source, info.knobs["key_tile"]
 
     assert found(near, first, second) == ("database 2", 128)
@@ -54,7 +54,7 @@ def test_other_devices_loops_and_unconfirmed_trials_are_not_used(tmp_path):
     others = [replace(mine.key, arch="other"), replace(mine.key, target="other")]
     others += [replace(mine.key, spec=replace(SPEC, head_size=32))]
     database(tmp_path, record(kind="trial"), *(replace(mine, key=key) for key in others))
-    assert {info.source for info in Lookup([tmp_path])(space_of())} == {"default"}
+    assert {info.source for info in RecordLookup([tmp_path])(space_of())} == {"default"}
 
 
 @pytest.mark.parametrize(
@@ -68,16 +68,16 @@ def test_other_devices_loops_and_unconfirmed_trials_are_not_used(tmp_path):
 )
 def test_an_unusable_record_is_reported_and_skipped(tmp_path, bad, cause):
     with pytest.warns(GqaWarning, match=f"jsonl:1: .*{cause}"):
-        schedule = Lookup([database(tmp_path, bad)])(space_of())
+        schedule = RecordLookup([database(tmp_path, bad)])(space_of())
     assert {info.source for info in schedule} == {"default"}
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_record_serves_its_own_bucket_and_no_other(tmp_path, seed):
     space = space_of(random_spec(seed))
-    tasks, defaults = space.tasks(), Lookup(shipped=False)(space)
+    tasks, defaults = space.tasks(), RecordLookup(shipped=False)(space)
     task = Random(seed).choice(tasks)
-    schedule = Lookup([database(tmp_path, record(task))], shipped=False)(space)
+    schedule = RecordLookup([database(tmp_path, record(task))], shipped=False)(space)
     for other in tasks:
         for step in (other.typical, other.smallest):
             info = served(schedule, step.tokens, step.length, step.batch)

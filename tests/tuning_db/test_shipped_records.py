@@ -4,10 +4,11 @@ import pytest
 import tvm_ffi
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.ir import ops
+from gqa_compiler.ir.ops.attention import Attention
+from gqa_compiler.ir.ops.linear import Linear
 from gqa_compiler.targets.registry import make_backend, search_space
 from gqa_compiler.tuning.upkeep import status
-from gqa_compiler.tuning_db.lookup import Lookup, shipped_database
+from gqa_compiler.tuning_db.lookup import RecordLookup, shipped_database
 
 ARCH = "znver5"
 HEADS = {
@@ -32,18 +33,18 @@ def test_every_record_is_a_winner_that_this_release_can_use():
 @pytest.mark.parametrize("heads", HEADS.values(), ids=HEADS)
 def test_a_real_models_decode_finds_records(heads):
     spec = AttentionSpec(*heads, rotary_size=heads[2], packed=True, scale=0.125)
-    schedule = Lookup()(search_space("cpu", ARCH, spec))
+    schedule = RecordLookup()(search_space("cpu", ARCH, spec))
     assert [info.source for info in schedule[:2]] == ["nearest in shipped"] * 2
 
 
 @pytest.mark.parametrize("kind", FINGERPRINTS)
 def test_kernels_change_only_with_their_schedule_version(kind):
-    backend = make_backend("cpu", ARCH, Lookup(shipped=False))
+    backend = make_backend("cpu", ARCH, RecordLookup(shipped=False))
     if kind == "attention":
         workload = AttentionSpec(*HEADS["Llama 3"])
-        _entry, *kernels = backend.kernel(workload)
+        _entry, *kernels = backend.kernel(Attention(workload))
     else:
-        op = ops.Linear(576, 1536, "float32", "float32", panel=backend.panel)
+        op = Linear(576, 1536, "float32", "float32", panel=backend.panels.dense)
         workload, kernels = op.matmul, backend.kernel(op)
     fingerprint = tvm_ffi.structural_hash(
         [kernel.without_attr("global_symbol") for kernel in kernels]

@@ -9,16 +9,17 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
-from tvm import relax, tirx
+from tvm import IRModule, relax, tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.frontend.conversion.declarations import numpy_name
 from gqa_compiler.frontend.conversion.lower_sizes import SizeLowering
 from gqa_compiler.frontend.conversion.nodes import wired
-from gqa_compiler.ir import ops
 from gqa_compiler.ir.elementwise import computed
-from gqa_compiler.ir.program import Interface, Requirement
+from gqa_compiler.ir.interface import Interface, Requirement
+from gqa_compiler.ir.module import info_of
+from gqa_compiler.ir.ops.memory import Alias, View
 from gqa_compiler.ir.shapes import (
     Size,
     dtype_of,
@@ -33,7 +34,6 @@ from gqa_compiler.ir.sizes.facts import Facts
 from gqa_compiler.ir.sizes.polynomial import Dims, Poly
 from gqa_compiler.ir.sizes.rules import RULES
 from gqa_compiler.ir.sizes.tensors import Tensors
-from gqa_compiler.ir.weights import WeightTable
 from gqa_compiler.support.errors import GqaError
 
 # Constants up to this size stay in the IR, where kernels can inline them.
@@ -56,12 +56,12 @@ Value: TypeAlias = NDArray[Any] | Sizes | Expr
 
 
 class Context:
-    def __init__(self, model: ir.Model, weights: WeightTable) -> None:
+    def __init__(self, model: ir.Model, module: IRModule) -> None:
         # A proof saves only a check or a copy here, so it is not worth a deep search.
         self.facts = Facts(len(model.graph), disjunctions=3)
         self.tensors = Tensors(model, self.facts)
-        self.opset, self.weights = self.tensors.opset, weights
-        self.builder = relax.BlockBuilder()
+        self.opset, self.weights = self.tensors.opset, info_of(module).weights
+        self.builder = relax.BlockBuilder(module)
         self.interface = Interface()
         self.lowering = SizeLowering(self.facts, self.interface)
         self.values: dict[ir.Value, Value] = {}
@@ -98,7 +98,7 @@ class Context:
         # TVM has no literals of these.
         if value.size <= INLINE_ELEMENTS and value.dtype.name not in ("float8_e4m3fn", "uint64"):
             return relax.const(np.array(value), value.dtype.name)
-        return self.call(self.weights.add(value), [], value.shape, value.dtype.name)
+        return self.weight(value)
 
     def _tensor_of_sizes(self, sizes: Sizes) -> Expr:
         def element(*index: Expr) -> Expr:
@@ -149,10 +149,11 @@ class Context:
     def emit(self, value: Expr) -> Var:
         return self.builder.emit(value)
 
-    def call(self, op: ops.Op, arguments: Sequence[Size], shape: Sequence[Size], dtype: str) -> Var:
-        return self.emit(
-            ops.call(op, [expression(a) for a in arguments], tensor_type(shape, dtype))
-        )
+    def alias(self, op: Alias, shape: Sequence[Size], dtype: str, *operands: Size) -> Var:
+        return self.emit(op.typed(tensor_type(shape, dtype), *operands))
+
+    def weight(self, array: NDArray[Any]) -> Var:
+        return self.alias(self.weights.add(array), array.shape, array.dtype.name)
 
     def compute(self, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr) -> Var:
         return self.emit(computed(self.builder, shape, element, *tensors))
@@ -160,7 +161,7 @@ class Context:
     def view(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
         if same_shape(shape_of(tensor), shape):
             return tensor
-        return self.call(ops.View(), [tensor], shape, dtype_of(tensor))
+        return self.alias(View(), shape, dtype_of(tensor), tensor)
 
     def add_requirements(self, subject: str) -> None:
         """Has each run checked for the constraints that were recorded since the last call."""

@@ -8,7 +8,7 @@ import operator
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from gqa_compiler.ir.program import Interface, Requirement, too_large
+from gqa_compiler.ir.interface import Interface, Requirement, too_large
 from gqa_compiler.ir.shapes import Size, expression, truth
 from gqa_compiler.ir.sizes.facts import Constraint, Definition, Facts
 from gqa_compiler.ir.sizes.polynomial import Poly, Symbol

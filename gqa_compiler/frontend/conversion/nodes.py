@@ -10,6 +10,10 @@ import onnx_ir as ir
 MICROSOFT = "com.microsoft"
 
 
+def node_name(node: ir.Node) -> str:
+    return node.name or next((value.name for value in node.outputs if value.name), "")
+
+
 def wired(values: Sequence[ir.Value | None], index: int) -> ir.Value | None:
     """The input or output at this index, unless it is left out."""
     value = values[index] if index < len(values) else None

@@ -9,7 +9,6 @@ import onnx_ir as ir
 from tvm import relax
 from tvm.ir import Expr
 
-from gqa_compiler.attention.lengths import present_rows
 from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, QK_OUTPUT_MODES
 from gqa_compiler.attention.spec import CODE_TYPES, INPUTS, OUTPUTS, AttentionSpec
 from gqa_compiler.frontend.conversion.context import Context, Value
@@ -23,15 +22,12 @@ from gqa_compiler.frontend.conversion.nodes import (
 )
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.mask_padding import checked_lengths, longest_entry_bound
-from gqa_compiler.ir import ops
+from gqa_compiler.ir.ops.attention import FLATTENED, Attention
 from gqa_compiler.ir.shapes import (
     Size,
     dtype_of,
-    expression,
     product,
     shape_of,
-    simplified,
-    tensor_type,
 )
 from gqa_compiler.support.errors import GqaError
 
@@ -50,8 +46,6 @@ _CHOICES = {
     "kv_cache_bit_width": (0, 4, 8),
 }
 _PAIRS = [("key", "value"), ("past_key", "past_value"), ("q_norm_weight", "k_norm_weight")]
-# Any shape with the right number of elements will do for these.
-_FLATTENED = ("seqlens_k", "query_seqlens", "k_scale", "v_scale")
 
 
 def _check(node: ir.Node) -> list[str]:
@@ -186,7 +180,7 @@ def _bind_sizes(context: Context, spec: AttentionSpec, tensors: dict[str, Expr])
     faults = []
     for name, dtype in spec.tensor_types.items():
         actual, expected = shape_of(tensors[name]), spec.input_shapes[name]
-        actual = [product(actual)] if name in _FLATTENED else actual
+        actual = [product(actual)] if name in FLATTENED else actual
         if dtype_of(tensors[name]) != dtype:
             faults.append(f"{name} is {dtype_of(tensors[name])}, not {dtype}")
         if len(actual) != len(expected):
@@ -227,26 +221,14 @@ def _attention(context: Context, node: ir.Node) -> list[Value]:
     spec = read_spec(node, tensors)
     context.attention.setdefault(spec, []).append(node.name or node.outputs[0].name or "")
     sizes = _bind_sizes(context, spec, tensors)
-    sizes["total"] = total = _total(context, node, spec)
-    batch, sequence, past_rows = sizes["batch"], sizes["sequence"], sizes.get("past_rows", 0)
-    tensors["seqlens_k"] = checked_lengths(context, node, batch, sequence)
-
-    rows = simplified(present_rows(spec, expression(past_rows), expression(total)))
-    cache = [batch, spec.kv_heads, rows, spec.cache_width]
-    shapes = [
-        [batch, sequence, spec.heads * spec.head_size],
-        cache,
-        cache,
-        [batch, spec.heads, sequence, total],
-    ]
-    types = [tensor_type(*pair) for pair in zip(shapes, spec.output_types.values(), strict=False)]
-    arguments = [tensors[name] for name in spec.tensor_types]
-    arguments += [expression(sizes[name]) for name in spec.size_names]
-    result = context.emit(ops.call(spec, arguments, types))
+    total, sequence = _total(context, node, spec), sizes["sequence"]
+    tensors["seqlens_k"] = checked_lengths(context, node, sizes["batch"], sequence)
+    op = Attention(spec)
+    result = context.emit(op(*(tensors[name] for name in spec.tensor_types), total=total))
     if spec.has_past:
-        always_grows = simplified(expression(rows) - past_rows >= sequence)
-        _pair_caches(context, node, may_share=not isinstance(always_grows, int) or not always_grows)
-    return [relax.TupleGetItem(result, i) for i in range(len(types))]
+        spare_rows = result.ty.fields[1].shape.values[2] - sizes["past_rows"] - sequence
+        _pair_caches(context, node, may_share=not context.facts.proves(*context.sizes(spare_rows)))
+    return [relax.TupleGetItem(result, i) for i in range(len(op.outputs))]
 
 
 def _pair_caches(context: Context, node: ir.Node, may_share: bool) -> None:

@@ -15,9 +15,10 @@ from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.gather import gathered, index_type
 from gqa_compiler.frontend.loader.cuda_layout import SM80, SM90, in_plain_order
 from gqa_compiler.frontend.rewrites.products.quantized_products import WHOLE_INPUT
-from gqa_compiler.ir import ops
 from gqa_compiler.ir.block_layout import BlockFormat, pack_codes, unpack_codes
-from gqa_compiler.ir.shapes import dtype_of, product, shape_of
+from gqa_compiler.ir.ops.linear import QuantizedLinear
+from gqa_compiler.ir.ops.lookup import QuantizedLookup
+from gqa_compiler.ir.shapes import dtype_of, shape_of
 from gqa_compiler.ir.weights import Array
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from gqa_compiler.support.errors import GqaError
@@ -94,7 +95,7 @@ def stored_blocks(
         picks = np.arange(form.blocks(depth)) * form.block // block
         per_block = [values[..., picks] for values in per_block]
     weight = context.weights.add_quantized(form, codes, *per_block)
-    return context.call(weight, [], codes.shape, "uint8"), form
+    return context.alias(weight, codes.shape, "uint8"), form
 
 
 def _constants(context: Context, node: ir.Node, *indices: int) -> tuple[Array, Array, Array | None]:
@@ -134,7 +135,7 @@ def _matmul(context: Context, node: ir.Node) -> Value:
     weight, form = stored_blocks(context, codes, scales, zeros, bits, block, depth)
     # With g_idx, ONNX Runtime never rounds the input.
     int8_input = groups is None and node.attributes.get_int("accuracy_level", 0) == INT8_INPUT
-    op = ops.QuantizedLinear(
+    op = QuantizedLinear(
         depth,
         width,
         form.dtype,
@@ -143,7 +144,7 @@ def _matmul(context: Context, node: ir.Node) -> Value:
         int8_input=int8_input,
         whole_input=WHOLE_INPUT in node.meta,
     )
-    result = context.call(op, [x, weight, product(outer)], [*outer, width], form.dtype)
+    result = context.emit(op(x, weight))
     return result if bias is None else relax.op.add(result, context.conform(bias, [width], "bias"))
 
 
@@ -175,9 +176,7 @@ def _gather(context: Context, node: ir.Node) -> Value:
         width = data.shape[1] * (8 // bits if data.dtype == np.uint8 else 1)
         codes = data if data.dtype == np.uint8 else pack_codes(unpacked, 4)
         weight, form = stored_blocks(context, codes, scales, zeros, bits, block, width)
-        op = ops.QuantizedLookup(len(data), width, index_type(indices), form)
-        shape = shape_of(indices)
-        return context.call(op, [weight, indices, product(shape)], [*shape, width], form.dtype)
+        return QuantizedLookup(len(data), width, index_type(indices), form)(weight, indices)
     # No language model has other axes, so these tables are simply dequantized.
     if data.dtype == np.uint8:
         unpacked = unpack_codes(data, bits)

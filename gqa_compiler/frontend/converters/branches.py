@@ -9,7 +9,7 @@ from gqa_compiler.frontend.conversion.constants import constant_of
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.nodes import interface_faults
 from gqa_compiler.frontend.conversion.registry import converts
-from gqa_compiler.ir import ops
+from gqa_compiler.ir.ops.memory import Choice
 from gqa_compiler.ir.sizes.polynomial import Poly
 from gqa_compiler.ir.weights import Array
 from gqa_compiler.support.errors import GqaError
@@ -54,5 +54,4 @@ def _chosen(context: Context, condition: Poly, first: Array, second: Array) -> V
     pairs, dtype = zip(first.shape, second.shape, strict=True), first.dtype.name
     sizes = [context.facts.choose(condition - 1, Poly.of(a), Poly.of(b)) for a, b in pairs]
     picked, *shape = context.extents([condition, *sizes])
-    options = [context.call(context.weights.add(x), [], x.shape, dtype) for x in (first, second)]
-    return context.call(ops.Choice(), [picked, *options], shape, dtype)
+    return context.alias(Choice(), shape, dtype, picked, *map(context.weight, (first, second)))

@@ -22,9 +22,9 @@ from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.block_quantized import BITS, INT8_INPUT, stored_blocks
 from gqa_compiler.frontend.converters.expert_routing import sparse_mixer_shares
 from gqa_compiler.frontend.loader.cuda_layout import in_plain_order, is_prepacked
-from gqa_compiler.ir import ops
 from gqa_compiler.ir.block_layout import unpack_codes
-from gqa_compiler.ir.ops import Formula
+from gqa_compiler.ir.ops.experts import Experts
+from gqa_compiler.ir.ops.linear import Epilogue, Linear, QuantizedLinear
 from gqa_compiler.ir.shapes import dtype_of, product, shape_of
 from gqa_compiler.ir.weights import Array
 from gqa_compiler.support.dtypes import FLOAT_TYPES
@@ -122,17 +122,17 @@ def _bits(given: dict[str, Any], layer: int) -> int:
     return given[f"fc{layer + 1}_expert_weight_bits"] or given["expert_weight_bits"]
 
 
-def _biased(index: int) -> Formula:
+def _biased(index: int) -> Epilogue:
     return ("add", ("product", index), ("operand", index))
 
 
-def _activation(given: dict[str, Any], gated: bool) -> Formula:
+def _activation(given: dict[str, Any], gated: bool) -> Epilogue:
     x, name = _biased(0), given["activation_type"]
     if name == "swiglu":
         limit, late = given["swiglu_limit"], given["swiglu_limit_after_activation"]
-        gate: Formula = x if late else ("minimum", x, ("constant", limit))
+        gate: Epilogue = x if late else ("minimum", x, ("constant", limit))
         linear = ("maximum", ("minimum", _biased(1), ("constant", limit)), ("constant", -limit))
-        swish: Formula = (
+        swish: Epilogue = (
             "multiply",
             gate,
             ("sigmoid", ("multiply", gate, ("constant", given["activation_alpha"]))),
@@ -140,7 +140,7 @@ def _activation(given: dict[str, Any], gated: bool) -> Formula:
         swish = ("minimum", swish, ("constant", limit)) if late else swish
         return ("multiply", swish, ("add", linear, ("constant", given["activation_beta"])))
     # ONNX Runtime's "gelu" is the tanh form here.
-    plain: dict[str, Formula] = {
+    plain: dict[str, Epilogue] = {
         "relu": ("relu", x),
         "relu2": ("multiply", ("relu", x), ("relu", x)),
         "gelu": ("gelu_tanh", x),
@@ -179,22 +179,22 @@ def _product(
     given: dict[str, Any],
     layers: list[_Layer],
     shape: tuple[int, int, int],
-    plain: ops.Linear,
-) -> tuple[ops.Linear | ops.QuantizedLinear, list[Expr]]:
+    plain: Linear,
+) -> tuple[Linear | QuantizedLinear, list[Expr]]:
     """`shape` is that of the unpacked weights: experts, width and depth."""
     depth, dtype = plain.depth, plain.dtype
-
-    def constant(array: Array) -> Expr:
-        return context.call(context.weights.add(array), [], array.shape, dtype)
 
     for layer in layers:
         found = layer.weights.dtype.name, layer.weights.shape
         stored = ("uint8", (*shape[:2], depth * layer.bits / 8)) if layer.bits else (dtype, shape)
         if found != stored:
             raise GqaError("its weights of {} {} do not suit a product of {}".format(*found, shape))
-    biases = [constant(layer.bias) for layer in layers]
+    biases = [context.weight(layer.bias) for layer in layers]
     if not layers[0].bits:
-        return plain, [*(constant(layer.weights.transpose(0, 2, 1)) for layer in layers), *biases]
+        return plain, [
+            *(context.weight(layer.weights.transpose(0, 2, 1)) for layer in layers),
+            *biases,
+        ]
     block = given["block_size"] or max(1 << (depth - 1).bit_length(), 16)
     with_zeros = any(x.per_block and x.per_block[1] is not None for x in layers)
     weights, forms = zip(
@@ -210,7 +210,7 @@ def _product(
     if len(set(forms)) > 1:
         raise GqaError("fc1 and fc3 must have the same number of bits")
     int8_input = given["accuracy_level"] == INT8_INPUT
-    op = ops.QuantizedLinear(**vars(plain), form=forms[0], int8_input=int8_input)
+    op = QuantizedLinear(**vars(plain), form=forms[0], int8_input=int8_input)
     return op, [*weights, *biases]
 
 
@@ -246,9 +246,9 @@ def _experts(
         interleaved = given["swiglu_fusion"] != 2  # exports from before the attribute have none
         halves = (np.s_[0::2], np.s_[1::2]) if interleaved else (np.s_[:inner], np.s_[inner:])
         layers = [first.columns(half) for half in halves]
-    bias_row, formula = ((dtype, False),), _activation(given, len(layers) > 1)
-    up = ops.Linear(width, inner, dtype, dtype, len(layers), formula, bias_row * len(layers))
-    down = ops.Linear(inner, width, dtype, "float32", 1, _biased(0), bias_row)
+    bias_row, epilogue = ((dtype, False),), _activation(given, len(layers) > 1)
+    up = Linear(width, inner, dtype, dtype, len(layers), epilogue, bias_row * len(layers))
+    down = Linear(inner, width, dtype, "float32", 1, _biased(0), bias_row)
     up_product, up_weights = _product(context, given, layers, (count, inner, width), up)
     down_product, down_weights = _product(context, given, [second], (count, width, inner), down)
     shape = [*shape_of(x)[:-1], width]
@@ -263,6 +263,5 @@ def _experts(
     if shares is not None:
         shares = context.conform(shares, [rows, count], "router_weights")
         router = context.emit(relax.op.concat([router, shares], axis=1))
-    op = ops.Experts(count, given["k"], normalize, up_product, down_product, shares is not None)
-    arguments = [context.conform(x, shape, "the input"), router, *up_weights, *down_weights, rows]
-    return context.call(op, arguments, shape, dtype)
+    op = Experts(count, given["k"], normalize, up_product, down_product, shares is not None)
+    return op(context.conform(x, shape, "the input"), router, *up_weights, *down_weights)

@@ -9,8 +9,9 @@ from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.shapes import Size, dtype_of, product, shape_of
+from gqa_compiler.ir.ops.input_checks import CheckIndices
+from gqa_compiler.ir.ops.lookup import Lookup
+from gqa_compiler.ir.shapes import Size, dtype_of, shape_of
 from gqa_compiler.support.errors import GqaError
 
 
@@ -22,9 +23,7 @@ def index_type(indices: Expr) -> str:
 
 def checked_indices(context: Context, indices: Expr, size: Size) -> Expr:
     """Indices into an axis of this size, as int64 from 0 up. Others stop the run."""
-    shape = shape_of(indices)
-    check = ops.CheckIndices(index_type(indices))
-    return context.call(check, [indices, product(shape), size], shape, "int64")
+    return context.emit(CheckIndices(index_type(indices))(indices, size))
 
 
 @converts("Gather")
@@ -33,9 +32,8 @@ def _gather(context: Context, node: ir.Node) -> Value:
     shape = shape_of(data)
     axis = np.lib.array_utils.normalize_axis_index(node.attributes.get_int("axis", 0), len(shape))
     if isinstance(table, np.ndarray) and table.ndim == 2 and axis == 0:
-        lookup = ops.Lookup(table.shape[0], table.shape[1], dtype_of(data), index_type(indices))
-        arguments = [data, indices, product(shape_of(indices))]
-        return context.call(lookup, arguments, [*shape_of(indices), lookup.width], lookup.dtype)
+        rows, width = table.shape
+        return Lookup(rows, width, dtype_of(data), index_type(indices))(data, indices)
     return gathered(context, data, indices, int(axis))
 
 

@@ -7,7 +7,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.spec import INPUTS
 from gqa_compiler.frontend.conversion.context import Context
-from gqa_compiler.ir import ops
+from gqa_compiler.ir.ops.input_checks import CheckPadding
 from gqa_compiler.ir.shapes import Size, dtype_of, shape_of
 
 _KEEPS_THE_COUNT = {"Cast", "Sub", "Add", "Reshape", "Squeeze", "Unsqueeze", "Identity"}
@@ -24,9 +24,8 @@ def checked_lengths(context: Context, node: ir.Node, batch: Size, sequence: Size
         counted = context.tensor_of(mask)
         columns = shape_of(counted)[1]
         counted = context.conform(counted, [batch, columns], "the attention mask")
-        arguments = [counted, lengths, batch, columns, sequence]
-        check = ops.CheckPadding(dtype_of(counted))
-        context.checked_lengths[source] = context.call(check, arguments, [batch], "int32")
+        check = CheckPadding(dtype_of(counted))(mask=counted, lengths=lengths, sequence=sequence)
+        context.checked_lengths[source] = context.emit(check)
     return context.checked_lengths[source]
 
 

@@ -10,8 +10,8 @@ from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.nodes import MICROSOFT, interface_faults, is_needed, wired
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.reshaping import broadcast_shape, expanded
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.shapes import dtype_of, expression, product, shape_of, tensor_type
+from gqa_compiler.ir.ops.rms_norm import RmsNorm
+from gqa_compiler.ir.shapes import dtype_of, product, shape_of
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from gqa_compiler.support.errors import GqaError
 
@@ -71,9 +71,7 @@ def _emit(
     skip, bias = len(addends) > 1, len(addends) > 2
     # Without a skip, the schemas give the output the weight's type.
     output_dtype = dtype if skip else dtype_of(weight)
-    op = ops.RmsNorm(width, epsilon, dtype, dtype_of(weight), output_dtype, skip, bias, keeps_sum)
-    rows = expression(product(shape[: len(shape) - len(shape_of(weight))]))
-    result = tensor_type(shape, output_dtype)
-    return context.emit(
-        ops.call(op, [*addends, weight, rows], [result] * 2 if keeps_sum else result)
-    )
+    op = RmsNorm(width, epsilon, dtype, dtype_of(weight), output_dtype, skip, bias, keeps_sum)
+    rows = [*shape[: len(shape) - len(shape_of(weight))], width]
+    result = context.emit(op(context.view(addends[0], rows), *addends[1:], weight))
+    return result if keeps_sum else context.view(result, shape)

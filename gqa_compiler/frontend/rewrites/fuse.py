@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from gqa_compiler.artifact.staging import scratch_folder
 from gqa_compiler.frontend.loader.source import ModelLike, load_model
-from gqa_compiler.frontend.rewrites.pipeline import rewrite_for_runtime
+from gqa_compiler.frontend.rewrites.driver import rewrite_for_runtime
 from gqa_compiler.support.errors import GqaError, file_errors
 
 MAX_INLINE_BYTES = 256 << 20  # of weights; protobuf stops at 2 GiB, and holds several copies

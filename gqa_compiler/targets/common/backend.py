@@ -2,24 +2,65 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, ClassVar
 
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
+from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo, MatMulInfo
 from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.node_form import NodeForm
-from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.ir import ops
+from gqa_compiler.ir.ops.operator import Operator, Panels
 from gqa_compiler.ir.plan import Plan
+from gqa_compiler.ir.workloads import MatMul, Workload
+from gqa_compiler.schedules.common.kernel_table import KERNELS, Schedule
+from gqa_compiler.support.discovery import import_all
+from gqa_compiler.support.errors import GqaError
+from gqa_compiler.tuning_db.space import Chooser, KnobClasses, Space
 
 
-@runtime_checkable
-class OrtBackend(Protocol):
-    """A target whose attention kernels can replace ONNX Runtime's."""
+class Backend(ABC):
+    name: ClassVar[str]
+    kernel_packages: ClassVar[Sequence[str]]  # of schedules/, where its generators are
+    knobs: ClassVar[KnobClasses]
+    most_shard_bytes: ClassVar[int | None] = None  # in one file of weights
+    multiplies_halves: ClassVar[bool] = False  # a product's input must have its weights' 16 bits
+    serves_ort: ClassVar[bool] = False  # its attention kernels can replace ONNX Runtime's
+
+    arch: str
+    machines: Sequence[Any]
+    panels: Panels
+
+    def __init__(self, choose: Chooser) -> None:
+        self._choose = choose
+        self._kernels: dict[Operator, list[PrimFunc]] = {}
+        self._chosen: dict[Workload, list[list[BucketInfo]]] = {}
+        for package in self.kernel_packages:
+            import_all(f"gqa_compiler.schedules.{package}")
+
+    @staticmethod
+    @abstractmethod
+    def spaces(arch: str, workload: Workload) -> list[Space]:
+        """One for each machine, or none if the workload is not tuned. Needs no tool or device."""
+
+    @abstractmethod
+    def generic_kernel(
+        self, function: PrimFunc, inputs: int, sizes: Sequence[Var]
+    ) -> list[PrimFunc]:
+        """From TVM's loops for an ordinary operator. It takes `sizes` after the first `inputs`."""
+
+    @abstractmethod
+    def export(
+        self,
+        plans: Sequence[Plan],
+        kernels: Mapping[str, PrimFunc],
+        shards: Sequence[Shard],
+        folder: Path,
+    ) -> list[LibraryInfo]:
+        """Writes the code, with one program for each plan. The most portable library is first."""
 
     def export_for_ort(
         self,
@@ -29,28 +70,32 @@ class OrtBackend(Protocol):
         folder: Path,
     ) -> LibraryInfo:
         """Writes the custom operator's library. `nodes` gives the index of each form's plan."""
+        raise NotImplementedError
 
-
-class Backend(Protocol):
-    arch: str
-    panel: int  # columns in a panel of packed weights
-    quantized_panel: int  # and of quantized ones
-    most_shard_bytes: int | None  # in one file of weights
-    multiplies_halves: bool  # a product with 16-bit weights needs its input in their type
-
-    def kernel(self, op: ops.Op) -> list[PrimFunc]:
+    def kernel(self, op: Operator) -> list[PrimFunc]:
         """The function that a call runs, then the functions that it calls."""
+        if op not in self._kernels:
+            if (generator := KERNELS.get((type(op), self.name))) is None:
+                raise GqaError(f"The target {self.name} has no kernel for {op.name}.")
+            self._kernels[op] = generator(op, self)
+        return self._kernels[op]
 
-    def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
-        """TVM's loops for an ordinary operator, taking `sizes` after the first `inputs`."""
+    def schedules(self, workload: Workload) -> dict[Any, Schedule]:
+        return {
+            machine: [(info.bucket, self.knobs.as_object(info.knobs)) for info in chosen]
+            for machine, chosen in zip(self.machines, self.choices(workload), strict=True)
+        }
 
-    def buckets(self, spec: AttentionSpec) -> list[BucketInfo]: ...
+    def choices(self, workload: Workload) -> list[list[BucketInfo]]:
+        """The buckets of each machine, and where their knobs came from."""
+        if workload not in self._chosen:
+            self._chosen[workload] = list(map(self._choose, self.spaces(self.arch, workload)))
+        return self._chosen[workload]
 
-    def export(
-        self,
-        plans: Sequence[Plan],
-        kernels: Mapping[str, PrimFunc],
-        shards: Sequence[Shard],
-        folder: Path,
-    ) -> list[LibraryInfo]:
-        """Writes the code, with one program for each plan. The most portable library is first."""
+    def buckets(self, workload: Workload) -> list[BucketInfo]:
+        return [info for chosen in self.choices(workload) for info in chosen]
+
+    def matmuls(self) -> list[MatMulInfo]:
+        """Those that a kernel was generated for."""
+        products = [workload for workload in self._chosen if isinstance(workload, MatMul)]
+        return [MatMulInfo(x.depth, x.width, x.dtype, self.buckets(x)) for x in products]

@@ -6,8 +6,8 @@ from tvm import tirx
 from tvm.ir import Var
 
 from gqa_compiler.artifact.manifest import TensorInfo
+from gqa_compiler.ir.interface import Requirement, too_large
 from gqa_compiler.ir.plan import Buffer, Plan
-from gqa_compiler.ir.program import Requirement, too_large
 from gqa_compiler.ir.shapes import Size, expression
 from gqa_compiler.support.faults import Fault
 

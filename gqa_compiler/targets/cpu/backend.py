@@ -5,29 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.cache import ArtifactCache
-from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
+from gqa_compiler.artifact.manifest import LibraryInfo
 from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.node_form import NodeForm
-from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.ir import ops
+from gqa_compiler.ir.ops.operator import Panels
 from gqa_compiler.ir.plan import Plan
 from gqa_compiler.ir.workloads import Workload
-from gqa_compiler.schedules.cpu import checked_inputs, spaces
-from gqa_compiler.schedules.cpu.attention.cache_update import AppendKnobs
-from gqa_compiler.schedules.cpu.attention.driver import attention
-from gqa_compiler.schedules.cpu.experts import experts
+from gqa_compiler.schedules.cpu import spaces
 from gqa_compiler.schedules.cpu.generic import generic_kernel
-from gqa_compiler.schedules.cpu.linear import linear, panel_width
-from gqa_compiler.schedules.cpu.linear_buckets import by_rows
-from gqa_compiler.schedules.cpu.quantized_linear import quantized_linear
-from gqa_compiler.schedules.cpu.rms_norm import rms_norm
-from gqa_compiler.support.buckets import Bucket
+from gqa_compiler.schedules.cpu.linear import panel_width
+from gqa_compiler.targets.common.backend import Backend
 from gqa_compiler.targets.cpu.ort.node_source import node_source
 from gqa_compiler.targets.native.features import feature_source
 from gqa_compiler.targets.native.processor import find_processor
@@ -38,64 +30,26 @@ from gqa_compiler.tuning_db.space import Chooser, Space
 GLUE = Path(__file__).with_name("glue")
 
 
-def search_space(arch: str, workload: Workload) -> Space:
-    return spaces.space(workload, arch, find_processor(arch).machine)
-
-
-class CpuBackend:
-    most_shard_bytes: int | None = None
-    multiplies_halves = False
+class CpuBackend(Backend):
+    name, kernel_packages, knobs = "cpu", ("cpu",), spaces.KNOBS
+    serves_ort = True
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
-        self._choose = choose
+        super().__init__(choose)
         self._processor = find_processor(arch)
-        self._machine = self._processor.machine
         self._cache = ArtifactCache()
         self._compiler = CCompiler(self._processor, self._cache, GLUE)
-        self._kernels: dict[ops.Op, list[PrimFunc]] = {}
-        self.arch = arch or self._processor.name
-        self.panel = self.quantized_panel = panel_width(self._machine)
+        self.arch, self.machines = arch or self._processor.name, [self._processor.machine]
+        self.panels = Panels(*[panel_width(self._processor.machine)] * 2)
 
-    def kernel(self, op: ops.Op) -> list[PrimFunc]:
-        if op not in self._kernels:
-            self._kernels[op] = self._generate(op)
-        return self._kernels[op]
+    @staticmethod
+    def spaces(arch: str, workload: Workload) -> list[Space]:
+        return [spaces.space(workload, arch, find_processor(arch).machine)]
 
-    def _generate(self, op: ops.Op) -> list[PrimFunc]:
-        machine = self._machine
-        match op:
-            case AttentionSpec():
-                return attention(op, machine, self._schedule(op), AppendKnobs())
-            case ops.Linear():
-                schedule = self._schedule(op.matmul)
-                kernels = {knobs: linear(op, machine, knobs) for knobs in {k for _, k in schedule}}
-                return by_rows([(bucket, kernels[knobs]) for bucket, knobs in schedule])
-            case ops.QuantizedLinear():
-                return [quantized_linear(op, machine)]
-            case ops.QuantizedLookup():
-                return [checked_inputs.quantized_lookup(op)]
-            case ops.Experts():
-                return experts(op, machine, self.kernel(op.up), self.kernel(op.down))
-            case ops.RmsNorm():
-                return [rms_norm(op, machine)]
-            case ops.Lookup():
-                return [checked_inputs.lookup(op)]
-            case ops.CheckIndices():
-                return [checked_inputs.check_indices(op)]
-            case ops.CheckPadding():
-                return [checked_inputs.check_padding(op)]
-        raise AssertionError(f"{op} needs no kernel")
-
-    def generic_kernel(self, function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
-        return generic_kernel(function, inputs, sizes)
-
-    def buckets(self, spec: Workload) -> list[BucketInfo]:
-        return self._choose(spaces.space(spec, self.arch, self._machine))
-
-    def _schedule(self, workload: Workload) -> list[tuple[Bucket, Any]]:
-        return [
-            (info.bucket, spaces.KNOBS.as_object(info.knobs)) for info in self.buckets(workload)
-        ]
+    def generic_kernel(
+        self, function: PrimFunc, inputs: int, sizes: Sequence[Var]
+    ) -> list[PrimFunc]:
+        return [generic_kernel(function, inputs, sizes)]
 
     def export(
         self,

@@ -12,7 +12,7 @@ from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler.artifact.weights_file import Shard
-from gqa_compiler.ir.plan import Buffer, Plan, Step
+from gqa_compiler.ir.plan import Buffer, KernelCall, Plan
 from gqa_compiler.ir.shapes import Size
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.targets.common.sizes import RunTimeSizes
@@ -140,7 +140,7 @@ class _Program:
         yield "  return 0;"
         yield "}"
 
-    def _step(self, step: Step) -> str:
+    def _step(self, step: KernelCall) -> str:
         arguments = [
             self._pointer(x) if isinstance(x, Buffer) else self._size(x) for x in step.arguments
         ]

@@ -7,25 +7,21 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from tvm.ir import Var
 from tvm.target import Target
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
+from gqa_compiler.artifact.manifest import LibraryInfo
 from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.ir import ops
+from gqa_compiler.ir.ops.operator import Panels
 from gqa_compiler.ir.plan import Plan
 from gqa_compiler.ir.workloads import Workload
+from gqa_compiler.schedules.gpu.generic import generic_kernels
 from gqa_compiler.schedules.webgpu import spaces
-from gqa_compiler.schedules.webgpu.attention.driver import attention
-from gqa_compiler.schedules.webgpu.lookup import lookup
-from gqa_compiler.schedules.webgpu.products import defaults as product_defaults
-from gqa_compiler.schedules.webgpu.products.driver import product
-from gqa_compiler.schedules.webgpu.products.experts import experts
 from gqa_compiler.schedules.webgpu.products.matrix import PANEL
-from gqa_compiler.schedules.webgpu.rms_norm import rms_norm
 from gqa_compiler.support.errors import GqaError
-from gqa_compiler.targets.common.gpu_backend import GpuBackend
+from gqa_compiler.targets.common.backend import Backend
 from gqa_compiler.targets.webgpu.dispatch_plan import ProgramTracer, weight_offsets
 from gqa_compiler.targets.webgpu.host_files import host_files
 from gqa_compiler.targets.webgpu.shader_set import ShaderSet
@@ -44,39 +40,27 @@ def _find_arch(arch: str | None) -> str:
     return arch or ARCHS[0]
 
 
-def search_space(arch: str, workload: Workload) -> Space | None:
-    arch = _find_arch(arch)
-    return spaces.space(workload, arch) if isinstance(workload, AttentionSpec) else None
-
-
-class WebGpuBackend(GpuBackend):
+class WebGpuBackend(Backend):
     """Every artifact runs on every GPU. The architecture only says whose tuning records count."""
 
-    panel = quantized_panel = PANEL
-    most_shard_bytes: int | None = 25 << 20  # what static hosts take, and a browser can check
-    multiplies_halves = False
+    name, kernel_packages, knobs = "webgpu", ("gpu", "webgpu"), spaces.KNOBS
+    panels = Panels(PANEL, PANEL)
+    most_shard_bytes = 25 << 20  # what static hosts take, and a browser can check
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
-        super().__init__(Target("webgpu"))
-        self.arch, self._choose = _find_arch(arch), choose
+        super().__init__(choose)
+        self.arch = _find_arch(arch)
+        self.machines = [self.arch]
 
-    def _generate(self, op: ops.Op) -> list[PrimFunc]:
-        match op:
-            case AttentionSpec():
-                chosen = [(x.bucket, spaces.KNOBS.as_object(x.knobs)) for x in self.buckets(op)]
-                return attention(op, chosen)
-            case ops.Product():
-                return product(op, product_defaults.default_schedule(op))
-            case ops.Experts():
-                return experts(op)
-            case ops.RmsNorm():
-                return rms_norm(op)
-            case ops.Lookup() | ops.QuantizedLookup():
-                return lookup(op)
-        raise AssertionError(f"{op} needs no kernel")
+    @staticmethod
+    def spaces(arch: str, workload: Workload) -> list[Space]:
+        arch = _find_arch(arch)
+        return [spaces.space(workload, arch)] if isinstance(workload, AttentionSpec) else []
 
-    def buckets(self, spec: AttentionSpec) -> list[BucketInfo]:
-        return self._choose(spaces.space(spec, self.arch))
+    def generic_kernel(
+        self, function: PrimFunc, inputs: int, sizes: Sequence[Var]
+    ) -> list[PrimFunc]:
+        return generic_kernels(function, inputs, sizes, Target("webgpu"))
 
     def export(
         self,
@@ -85,12 +69,11 @@ class WebGpuBackend(GpuBackend):
         shards: Sequence[Shard],
         folder: Path,
     ) -> list[LibraryInfo]:
-        functions = {**kernels, **self._generic_kernels}
-        shaders = ShaderSet(functions)
+        shaders = ShaderSet(kernels)
         weight_bytes = sum(shard.size for shard in shards)
         offsets = sorted({offset for plan in plans for offset in weight_offsets(plan)})
         sizes = {start: end - start for start, end in pairwise([*offsets, weight_bytes])}
-        programs = [ProgramTracer(plan, functions, shaders, sizes).traced() for plan in plans]
+        programs = [ProgramTracer(plan, kernels, shaders, sizes).traced() for plan in plans]
         content = {
             "weights": {"files": [shard.name for shard in shards], "size": weight_bytes},
             "shaders": shaders.entries,

@@ -15,7 +15,7 @@ from tvm import ir, tirx
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.plan import Buffer, Plan, Step
+from gqa_compiler.ir.plan import Buffer, KernelCall, Plan
 from gqa_compiler.ir.shapes import MAX_SIZE, Size
 from gqa_compiler.schedules.gpu.launch import stub_name
 from gqa_compiler.schedules.webgpu import copies
@@ -177,7 +177,7 @@ class ProgramTracer:
         sizes = [*self._bytes, *(_folded("max", sizes) for sizes in self._workspace)]
         return _mapped(buffer, dict(enumerate(sizes)))
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: KernelCall) -> None:
         arguments = [
             self._buffer(x) if isinstance(x, Buffer) else self._term(x) for x in step.arguments
         ]

@@ -12,16 +12,13 @@ from random import Random
 import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
 import numpy as np
 
-from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.compiler import pipeline
-from gqa_compiler.frontend.importer import import_model
-from gqa_compiler.frontend.loader.source import ModelLike, load_model
-from gqa_compiler.frontend.rewrites.pipeline import rewrite_for_compiler
-from gqa_compiler.ir import ops
+from gqa_compiler.compiler.phase import PhaseRunner
+from gqa_compiler.frontend.loader.source import ModelLike
 from gqa_compiler.ir.dataflow import Dataflow
-from gqa_compiler.ir.weights import WeightTable
+from gqa_compiler.ir.ops.operator import op_of
 from gqa_compiler.ir.workloads import MatMul, Step, Workload
-from gqa_compiler.support.errors import GqaError, UnsupportedModelError
+from gqa_compiler.support.errors import GqaError
 from gqa_compiler.targets.common.backend import Backend
 from gqa_compiler.tuning.measure.judge import Contest, History
 from gqa_compiler.tuning.search.metaschedule import Strategy, propose
@@ -93,26 +90,8 @@ class Item:
 
 def workloads_of(model: ModelLike, backend: Backend) -> Counter[Workload]:
     """How often one run of the model calls each."""
-    graph = load_model(model).model
-    rewrite_for_compiler(graph)
-    imported = import_model(graph, WeightTable())
-    if (program := imported.program) is None:
-        raise UnsupportedModelError(imported.problems)
-    for name, step in pipeline.passes(backend):
-        if name == "legalize_ops":
-            break
-        program = replace(program, module=step(program))
-    calls: Counter[Workload] = Counter()
-    for value in Dataflow(program.module).values.values():
-        if isinstance(op := ops.op_of(value), AttentionSpec):
-            calls[op] += 1
-        elif isinstance(op, ops.Linear) and op.depth and op.width:
-            calls[op.matmul] += op.products
-        elif isinstance(op, ops.Experts):
-            for layer in (op.up, op.down):
-                if isinstance(layer, ops.Linear):
-                    calls[layer.matmul] += layer.products * op.chosen
-    return calls
+    values = Dataflow(PhaseRunner()(pipeline.frontend(backend), model)).values.values()
+    return sum((op.workloads for value in values if (op := op_of(value))), Counter())
 
 
 def named(tasks: Sequence[Task], patterns: Sequence[str]) -> list[Task]:

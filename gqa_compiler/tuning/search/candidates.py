@@ -6,29 +6,24 @@ import hashlib
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx_ir
-from tvm import relax
+from tvm import IRModule, relax
 from tvm.ir import Var
 
-from gqa_compiler.artifact.manifest import BucketInfo, Manifest, TensorInfo
-from gqa_compiler.artifact.weights_file import WeightsFile, file_list
+from gqa_compiler.artifact.manifest import BucketInfo, TensorInfo
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.compiler import pipeline
-from gqa_compiler.frontend.importer import import_model
-from gqa_compiler.ir import ops
-from gqa_compiler.ir.plan import make_plan
-from gqa_compiler.ir.program import Interface, Program
+from gqa_compiler.compiler.phase import PhaseRunner
+from gqa_compiler.ir.interface import Interface
+from gqa_compiler.ir.module import MAIN, ModuleInfo
+from gqa_compiler.ir.ops.linear import Linear
 from gqa_compiler.ir.shapes import tensor_type
-from gqa_compiler.ir.weights import WeightTable
 from gqa_compiler.ir.workloads import MatMul
-from gqa_compiler.passes.lower_to_kernels import lower_to_kernels
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.support.system import usable_cores
-from gqa_compiler.support.version import __version__
 from gqa_compiler.targets.common.backend import Backend
 from gqa_compiler.targets.registry import make_backend
 from gqa_compiler.tuning.measure.worker import CallFailedError, Worker
@@ -95,45 +90,28 @@ def build(request: Build) -> None:
     key, folder = request.key, request.folder
     schedule = [BucketInfo(Bucket("candidate"), request.knobs, "candidate")]
     backend = make_backend(key.target, key.arch, lambda _: schedule)
+    run = PhaseRunner()
     if isinstance(key.spec, MatMul):
-        program = _product(key.spec, backend)
+        module = _product(key.spec, backend)
     else:
-        imported = import_model(onnx_ir.from_proto(attention_model(key.spec)), WeightTable())
-        assert imported.program is not None
-        program = pipeline.lower(imported.program, backend)
+        module = run(pipeline.frontend(backend), attention_model(key.spec))
     folder.mkdir()
-    stored = WeightsFile(program.weights, folder, backend.most_shard_bytes)
-    plan = make_plan(program, stored)
-    shards = stored.finish()
-    libraries = backend.export([plan], program.kernels, shards, folder)
-    manifest = Manifest(
-        __version__,
-        key.target,
-        key.arch,
-        libraries[0].file,
-        plan.signature(),
-        attention=[],
-        rewrites=[],
-        files=file_list(folder, shards),
-        libraries=libraries,
-        weights=[shard.name for shard in shards],
-    )
-    manifest.write(folder)
+    run(pipeline.code_generation(backend, folder), module)
 
 
-def _product(workload: MatMul, backend: Backend) -> Program:
+def _product(workload: MatMul, backend: Backend) -> IRModule:
     """The packed weights are an input: candidates stay small, and copies can take turns."""
-    depth, dtype, panel = workload.depth, workload.dtype, backend.panel
+    depth, dtype, panel = workload.depth, workload.dtype, backend.panels.dense
     most_panels = max(_MOST_WEIGHT_BYTES // (depth * panel * np.dtype(dtype).itemsize), 1)
     width = min(workload.width, most_panels * panel)
     rows, packed = Var("rows", "int64"), [-(-width // panel), depth, panel]
     x = relax.Var("x", tensor_type([rows, depth], dtype))
     weights = relax.Var("weights", tensor_type(packed, dtype))
-    op = ops.Linear(depth, width, dtype, dtype, panel=panel)
+    op = Linear(depth, width, dtype, dtype, panel=panel)
     builder = relax.BlockBuilder()
-    with builder.function("main", [x, weights]):
+    with builder.function(MAIN, [x, weights]):
         with builder.dataflow():
-            y = builder.emit(ops.call(op, [x, weights, rows], tensor_type([rows, width], dtype)))
+            y = builder.emit(op(x, weights))
             result = builder.emit_output(relax.Tuple([y]))
         builder.emit_func_output(result)
 
@@ -142,5 +120,4 @@ def _product(workload: MatMul, backend: Backend) -> Program:
 
     inputs = [declared("x", "rows", depth), declared("weights", *packed)]
     interface = Interface(inputs, [declared("y", "rows", width)])
-    program = Program(builder.get(), interface, WeightTable())
-    return replace(program, module=lower_to_kernels(program, backend))
+    return ModuleInfo({MAIN: interface}).attached_to(builder.get())

@@ -12,6 +12,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention import lengths as length_rules
 from gqa_compiler.attention import mask, rotary
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.ops.attention import Attention
 from gqa_compiler.schedules.common.buckets import first_bucket
 from gqa_compiler.schedules.common.emit import (
     Memory,
@@ -26,6 +27,7 @@ from gqa_compiler.schedules.common.emit import (
     size_parameter,
     when,
 )
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention import tasks
 from gqa_compiler.schedules.cpu.attention.cache_update import (
@@ -161,3 +163,9 @@ def _working_cache(present: Cache) -> tuple[Cache, Expr]:
     keys = stage.unless(tirx.Not(is_staged), present.keys)
     values = (stage + count).unless(tirx.Not(is_staged), present.values)
     return Cache(operands, keys, values, rows, is_staged), shifts.get()
+
+
+@kernel_for(Attention, "cpu")
+def _generate(op: Attention, codegen: Codegen) -> list[PrimFunc]:
+    ((machine, schedule),) = codegen.schedules(op.spec).items()
+    return attention(op.spec, machine, schedule, AppendKnobs())

@@ -12,7 +12,9 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention import lengths as length_rules
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.ops.attention import Attention
 from gqa_compiler.schedules.common.emit import choose, kernel_name, let, when
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.common.services import heap
 from gqa_compiler.schedules.cuda import launch
 from gqa_compiler.schedules.cuda.attention import cache_update, merge
@@ -121,3 +123,8 @@ def _kernel(spec: AttentionSpec, machine: Machine, knobs: Knobs) -> PrimFunc:
     if isinstance(knobs, WarpgroupKnobs):
         return warpgroup(spec, machine, knobs)
     return plain(spec, knobs) if isinstance(knobs, PlainKnobs) else tiled(spec, machine, knobs)
+
+
+@kernel_for(Attention, "cuda")
+def _generate(op: Attention, codegen: Codegen) -> list[PrimFunc]:
+    return attention(op.spec, codegen.schedules(op.spec))

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from gqa_compiler.ir.ops import Product, QuantizedLinear
+from gqa_compiler.ir.ops.linear import Product, QuantizedLinear
 from gqa_compiler.schedules.cuda import matrix
 from gqa_compiler.schedules.cuda.hopper import PANEL_ROW_BYTES
 from gqa_compiler.schedules.cuda.machine import Machine

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from tvm import tirx
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Product, QuantizedLinear
+from gqa_compiler.ir.ops.linear import Linear, Product, QuantizedLinear
 from gqa_compiler.schedules.common.emit import Memory, choose, i64, kernel_name, let, when
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.common.services import heap
 from gqa_compiler.schedules.cuda import device, launch, memory
 from gqa_compiler.schedules.cuda.machine import Machine
-from gqa_compiler.schedules.cuda.products.defaults import Knobs, Schedule
+from gqa_compiler.schedules.cuda.products.defaults import Knobs, product_schedule
 from gqa_compiler.schedules.cuda.products.operands import Operands
 from gqa_compiler.schedules.cuda.products.pipelined import PipelinedKnobs, pipelined
 from gqa_compiler.schedules.cuda.products.plain import PlainKnobs, plain
@@ -29,7 +29,11 @@ from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32
 _PADDING_THREADS = 256
 
 
-def product(op: Product, schedules: Mapping[Machine, Schedule]) -> list[PrimFunc]:
+@kernel_for(Linear, "cuda")
+@kernel_for(QuantizedLinear, "cuda")
+def product(op: Product, codegen: Codegen) -> list[PrimFunc]:
+    schedules = {machine: product_schedule(op, machine) for machine in codegen.machines}
+
     def host(launcher: Launcher) -> None:
         operands = Operands.declare(op)
         rows, run = operands.rows, partial(multiply, launcher, operands)

@@ -14,8 +14,10 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Experts
+from gqa_compiler.ir.ops.experts import Experts
 from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, let, size_parameter
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
+from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.common.services import heap, require
 from gqa_compiler.schedules.cuda import device, launch, memory
 from gqa_compiler.schedules.cuda.device import ARITHMETIC, ptx_result
@@ -26,7 +28,6 @@ from gqa_compiler.schedules.cuda.products.operands import Operands, Stack
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.experts import THREADS, combine, pick
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
-from gqa_compiler.schedules.gpu.parameters import experts_parameters
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, i32, u32
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.support.errors import GqaError
@@ -46,10 +47,11 @@ def _schedule(op: Experts, machine: Machine) -> list[tuple[Bucket, list[Knobs]]]
     return schedule
 
 
-def experts(op: Experts, machines: Sequence[Machine]) -> list[PrimFunc]:
+@kernel_for(Experts, "cuda")
+def experts(op: Experts, codegen: Codegen) -> list[PrimFunc]:
     if op.count > MAX_EXPERTS:
         raise GqaError(f"The CUDA target supports up to {MAX_EXPERTS} experts, not {op.count}.")
-    schedules = {machine: _schedule(op, machine) for machine in machines}
+    schedules = {machine: _schedule(op, machine) for machine in codegen.machines}
     name = kernel_name("experts", op, schedules)
     return host_function(name, lambda launcher: _run(op, schedules, launcher))
 
@@ -60,7 +62,8 @@ def _run(
     launcher: Launcher,
 ) -> None:
     width, dtype = op.up.depth, op.up.dtype
-    x, logits, layers, rows, output = experts_parameters(op)
+    given = Parameters(op)
+    x, logits, rows, output = (given[name] for name in ("x", "logits", "rows", "output"))
     choices = let(rows * op.chosen)
     too_many = f"its rows choose {{}} experts in all, above the limit of {MAX_CHOICES}"
     require([Fault(choices > MAX_CHOICES, too_many, (choices,))], "MoE")
@@ -73,7 +76,8 @@ def _run(
         owners, values = heap(groups, "int32"), heap(groups * size * width, dtype)
         launcher(_sort(op.count), [1], picks, choices, size, groups, slots, owners)
         launcher(_scatter(op), [choices], x, slots, values)
-        for layer, (weights, biases), own in zip((op.up, op.down), layers, knobs, strict=True):
+        for name, layer, own in zip(("up", "down"), (op.up, op.down), knobs, strict=True):
+            weights, biases = given.named(f"{name}_weights"), given.named(f"{name}_operand")
             results = heap(groups * size * layer.width, layer.output_dtype)
             operands = Operands(layer, values, weights, biases, groups * size, results)
             multiply(launcher, replace(operands, stack=stack, experts=owners), machine, own)

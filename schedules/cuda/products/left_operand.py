@@ -8,7 +8,7 @@ from __future__ import annotations
 from tvm.ir import Expr
 
 from gqa_compiler.ir.block_layout import WORD_BYTES, code_shift
-from gqa_compiler.ir.ops import QuantizedLinear
+from gqa_compiler.ir.ops.linear import QuantizedLinear
 from gqa_compiler.schedules.common.emit import Index, let
 from gqa_compiler.schedules.cuda import hopper, matrix, memory
 from gqa_compiler.schedules.cuda.device import LANE

@@ -1,4 +1,4 @@
-"""What every kernel of a product shares: its parameters, its tile of the output, and the formula.
+"""What every kernel of a product shares: its parameters, its tile of the output, and the epilogue.
 
 A tile's lines are its columns of the first product, then the same columns of any second one.
 """
@@ -13,9 +13,10 @@ from dataclasses import dataclass, replace
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.ir.ops import Formula, Product
-from gqa_compiler.schedules.common.emit import Index, Memory, i64, let, size_parameter, when
+from gqa_compiler.ir.ops.linear import Epilogue, Product
+from gqa_compiler.schedules.common.emit import Index, Memory, i64, let, when
 from gqa_compiler.schedules.common.epilogue import evaluate
+from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.cuda import matrix, memory
 from gqa_compiler.schedules.cuda.device import ARITHMETIC
 from gqa_compiler.schedules.gpu import threads
@@ -39,7 +40,7 @@ class Operands:
     op: Product
     x: Memory
     weights: Sequence[Memory]
-    others: Sequence[Memory]  # the formula's operands
+    others: Sequence[Memory]  # the epilogue's operands
     rows: Expr
     output: Memory
     stack: Stack | None = None
@@ -47,16 +48,10 @@ class Operands:
 
     @staticmethod
     def declare(op: Product, stack: Stack | None = None) -> Operands:
-        return Operands(
-            op,
-            Memory.parameter("x", op.dtype),
-            [Memory.parameter("weights", op.weight_dtype) for _ in range(op.products)],
-            [Memory.parameter("operand", dtype) for dtype, _ in op.operands],
-            size_parameter("rows"),
-            Memory.parameter("output", op.output_dtype),
-            stack,
-            Memory.parameter("experts", "int32") if stack else None,
-        )
+        given = Parameters(op)
+        experts = Memory.parameter("experts", "int32") if stack else None
+        inputs = given["x"], given.named("weights"), given.named("operand")
+        return Operands(op, *inputs, given["rows"], given["output"], stack, experts)
 
     @property
     def arguments(self) -> list[Argument]:
@@ -93,10 +88,10 @@ class Operands:
                 continue
             start = at if per_row else expert * op.width + column
             runs["operand", i] = memory.load(other + start, span)
-        leaves: list[dict[Formula, Expr]] = [
+        leaves: list[dict[Epilogue, Expr]] = [
             {leaf: values[i] for leaf, values in runs.items()} for i in range(span)
         ]
-        memory.store(self.output + at, [evaluate(ARITHMETIC, op.formula, own) for own in leaves])
+        memory.store(self.output + at, [evaluate(ARITHMETIC, op.epilogue, own) for own in leaves])
 
 
 @dataclass(frozen=True)

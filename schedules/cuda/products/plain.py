@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tvm import tirx
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Product
+from gqa_compiler.ir.ops.linear import Product
 from gqa_compiler.schedules.common.emit import kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX

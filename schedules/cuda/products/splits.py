@@ -8,7 +8,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Product
+from gqa_compiler.ir.ops.linear import Product
 from gqa_compiler.schedules.common.emit import (
     Memory,
     branch,

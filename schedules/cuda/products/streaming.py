@@ -17,7 +17,7 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.ir.block_layout import WORD_BYTES, code_shift
-from gqa_compiler.ir.ops import Product, QuantizedLinear
+from gqa_compiler.ir.ops.linear import Product, QuantizedLinear
 from gqa_compiler.schedules.common.emit import Index, Memory, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, matrix, memory
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm.ir import Expr
 
-from gqa_compiler.ir.ops import Product, QuantizedLinear
+from gqa_compiler.ir.ops.linear import Product, QuantizedLinear
 from gqa_compiler.schedules.common.emit import Index
 from gqa_compiler.schedules.cuda import matrix
 from gqa_compiler.schedules.cuda.products.operands import Sums

@@ -11,7 +11,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Product, QuantizedLinear
+from gqa_compiler.ir.ops.linear import Product, QuantizedLinear
 from gqa_compiler.schedules.common.emit import Index, branch, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, hopper, matrix, memory
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX, ptx

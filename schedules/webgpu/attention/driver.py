@@ -10,8 +10,10 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.ops.attention import Attention
 from gqa_compiler.schedules.common.buckets import first_bucket
 from gqa_compiler.schedules.common.emit import Memory, branch, choose, kernel_name, let, when
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.common.services import heap
 from gqa_compiler.schedules.gpu.attention.driver import Call
 from gqa_compiler.schedules.gpu.attention.operands import Cache
@@ -162,3 +164,8 @@ def _either(condition: Expr, run: Callable[[bool], None]) -> None:
         run(bool(condition.value))
     else:
         branch(condition, partial(run, True), partial(run, False))
+
+
+@kernel_for(Attention, "webgpu")
+def _generate(op: Attention, codegen: Codegen) -> list[PrimFunc]:
+    return attention(op.spec, *codegen.schedules(op.spec).values())

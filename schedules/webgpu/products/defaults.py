@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gqa_compiler.ir.ops import Product
+from gqa_compiler.ir.ops.linear import Product
 from gqa_compiler.schedules.webgpu.products.matrix import run_steps
 from gqa_compiler.schedules.webgpu.products.operands import form_of
 from gqa_compiler.schedules.webgpu.products.streaming import StreamingKnobs

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Product
+from gqa_compiler.ir.ops.linear import Linear, Product, QuantizedLinear
 from gqa_compiler.schedules.common.buckets import first_bucket
 from gqa_compiler.schedules.common.emit import kernel_name
+from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
-from gqa_compiler.schedules.webgpu.products.defaults import Knobs, Schedule
+from gqa_compiler.schedules.webgpu.products.defaults import Knobs, default_schedule
 from gqa_compiler.schedules.webgpu.products.operands import Operands
 from gqa_compiler.schedules.webgpu.products.streaming import StreamingKnobs, streaming
 from gqa_compiler.schedules.webgpu.products.tiled import tiled
 
 
-def product(op: Product, schedule: Schedule) -> list[PrimFunc]:
+@kernel_for(Linear, "webgpu")
+@kernel_for(QuantizedLinear, "webgpu")
+def product(op: Product, _: Codegen) -> list[PrimFunc]:
+    schedule = default_schedule(op)
+
     def host(launch: Launcher) -> None:
         operands = Operands.declare(op)
 

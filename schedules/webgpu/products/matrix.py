@@ -44,10 +44,6 @@ class Matrix:
     depth: int
     form: BlockFormat | None
 
-    @staticmethod
-    def parameter(depth: int, dtype: str, form: BlockFormat | None) -> Matrix:
-        return Matrix(Memory.parameter("weights", "uint32" if form else dtype), depth, form)
-
     def run(self, first: Expr, column: Expr) -> Run:
         """`first` is a multiple of the run's steps and lies in the depth. Later steps may not."""
         form, panel, inside = self.form, column // PANEL, let(column % PANEL)

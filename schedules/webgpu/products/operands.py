@@ -1,4 +1,4 @@
-"""What both kernels of a product share: their parameters, reading x, and the formula."""
+"""What both kernels of a product share: their parameters, reading x, and the epilogue."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.arithmetic import constant_like
 from gqa_compiler.ir.block_layout import WORD_BYTES, BlockFormat
-from gqa_compiler.ir.ops import Formula, Product, QuantizedLinear
-from gqa_compiler.schedules.common.emit import Index, Memory, let, size_parameter, when
+from gqa_compiler.ir.ops.linear import Epilogue, Product, QuantizedLinear
+from gqa_compiler.schedules.common.emit import Index, Memory, let, when
 from gqa_compiler.schedules.common.epilogue import evaluate
+from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.gpu.launch import Argument
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.products.matrix import LANES, Matrix
@@ -27,20 +28,16 @@ class Operands:
     op: Product
     x: Memory
     weights: Sequence[Matrix]
-    others: Sequence[Memory]  # the formula's operands
+    others: Sequence[Memory]  # the epilogue's operands
     rows: Expr
     output: Memory
 
     @staticmethod
     def declare(op: Product) -> Operands:
-        return Operands(
-            op,
-            Memory.parameter("x", op.input_dtype),
-            [Matrix.parameter(op.depth, op.dtype, form_of(op)) for _ in range(op.products)],
-            [Memory.parameter("operand", dtype) for dtype, _ in op.operands],
-            size_parameter("rows"),
-            Memory.parameter("output", op.output_dtype),
-        )
+        given = Parameters(op, weights="uint32" if form_of(op) else op.dtype)
+        weights = [Matrix(memory, op.depth, form_of(op)) for memory in given.named("weights")]
+        inputs = given["x"], weights, given.named("operand")
+        return Operands(op, *inputs, given["rows"], given["output"])
 
     @property
     def arguments(self) -> list[Argument]:
@@ -75,10 +72,10 @@ class Operands:
         op = self.op
         with when(tirx.all(row < self.rows, column < op.width)):
             at = let(row * op.width + column)
-            leaves: dict[Formula, Expr] = {("product", i): let(x) for i, x in enumerate(sums)}
+            leaves: dict[Epilogue, Expr] = {("product", i): let(x) for i, x in enumerate(sums)}
             for i, (other, (_, per_row)) in enumerate(zip(self.others, op.operands, strict=True)):
                 leaves["operand", i] = device.load(other, at if per_row else column, lanes)
-            device.store(self.output, at, evaluate(device.ARITHMETIC, op.formula, leaves))
+            device.store(self.output, at, evaluate(device.ARITHMETIC, op.epilogue, leaves))
 
 
 def accumulated(total: Expr | None, x: Expr, weights: Sequence[Expr]) -> Expr:

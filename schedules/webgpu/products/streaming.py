@@ -9,7 +9,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.ir.ops import Product
+from gqa_compiler.ir.ops.linear import Product
 from gqa_compiler.schedules.common.emit import Index, Memory, Variable, kernel_name, let, when
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Shared, f32, kernel, loop, sync_block
 from gqa_compiler.schedules.webgpu import device

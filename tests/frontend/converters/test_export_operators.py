@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gqa_compiler
+from tests.helpers.relax_modules import planned_kernels
 from tests.helpers.text_models import assert_same, normal, parse, session
 
 pytestmark = pytest.mark.any_target
@@ -42,8 +43,7 @@ def test_gemm_and_its_activation_are_one_packed_product(build, tmp_path):
         y = com.microsoft.QuickGelu(up)
     }"""
     build(parse(graph, w=normal(40, 24), bias=normal(40)), dump_ir=tmp_path)
-    kernels = next(tmp_path.glob("*lower_to_kernels.py")).read_text()
-    assert "def linear" in kernels and "def generic" not in kernels
+    assert [name.split("_")[0] for name in planned_kernels(tmp_path)] == ["linear"]
 
 
 def test_running_sums_and_pads_of_any_length(build, ort):

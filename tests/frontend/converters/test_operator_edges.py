@@ -5,7 +5,7 @@ import pytest
 
 import gqa_compiler
 from gqa_compiler import GqaError
-from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.compiler.analysis import analyze
 from tests.helpers.text_models import assert_same, normal, parse, session
 
 pytestmark = pytest.mark.any_target

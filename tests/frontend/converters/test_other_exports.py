@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gqa_compiler
-from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.compiler.analysis import analyze
 from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder

@@ -5,7 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import gqa_compiler
-from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.compiler.analysis import analyze
 from tests.helpers.dequantized_models import DEPTH, FORMS, KEPT, WIDTH, codes
 from tests.helpers.text_models import assert_same, normal, parse, session
 

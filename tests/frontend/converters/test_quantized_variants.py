@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 import gqa_compiler
 from gqa_compiler import GqaError
-from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.compiler.analysis import analyze
 from gqa_compiler.ir.block_layout import pack_codes, unpack_codes
 from gqa_compiler.peer.source_model import read_source
 from gqa_compiler.reference.graph import GraphReference

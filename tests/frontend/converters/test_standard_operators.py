@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import gqa_compiler
-from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.compiler.analysis import analyze
 from gqa_compiler.frontend.conversion.registry import MIN_OPSET
 from tests.helpers.node_cases import node_cases
 from tests.helpers.operators import CONVERTERS

@@ -10,7 +10,7 @@ import gqa_compiler
 from gqa_compiler import GqaError
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.compiler.analysis import analyze
 from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.ir.sizes import facts
 from tests.helpers.attention_graphs import multi_head

@@ -5,7 +5,6 @@ import pytest
 
 from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.frontend.loader.source import load_model
-from gqa_compiler.frontend.rewrites.pipeline import rewrite_for_compiler
 from tests.helpers.attention_graphs import (
     AHEAD,
     APPEND,
@@ -20,6 +19,7 @@ from tests.helpers.attention_graphs import (
     graph,
     heads,
     merged,
+    rewrite_for_compiler,
 )
 
 pytestmark = pytest.mark.usefixtures("ort")

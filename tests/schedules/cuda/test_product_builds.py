@@ -4,8 +4,8 @@ from itertools import product
 
 import pytest
 
-from gqa_compiler.ir import ops
 from gqa_compiler.ir.block_layout import BlockFormat
+from gqa_compiler.ir.ops.linear import Linear, QuantizedLinear
 from gqa_compiler.schedules.cuda.machine import MACHINES
 from gqa_compiler.schedules.cuda.products.defaults import product_schedule
 from gqa_compiler.schedules.cuda.products.dequantize import PANEL
@@ -26,10 +26,10 @@ def operators(dtype):
     for (depth, width, products), form in product(SHAPES, FORMS):
         common = depth, width, dtype, dtype, products
         if form is None:
-            yield ops.Linear(*common, panel=1)
+            yield Linear(*common, panel=1)
         else:
             blocks = BlockFormat(*form[:2], dtype, form[2])
-            yield ops.QuantizedLinear(*common, panel=PANEL, form=blocks, int8_input=False)
+            yield QuantizedLinear(*common, panel=PANEL, form=blocks, int8_input=False)
 
 
 @pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)

@@ -1,16 +1,17 @@
 """With programmatic dependent launch, a thread sees its inputs only after its own wait."""
 
+from types import SimpleNamespace
+
 import pytest
 import tvm_ffi
 from tvm import ir, tirx
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.ir import ops
 from gqa_compiler.ir.block_layout import BlockFormat
+from gqa_compiler.ir.ops.linear import Linear, QuantizedLinear
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES
-from gqa_compiler.schedules.cuda.products.defaults import product_schedule
 from gqa_compiler.schedules.cuda.products.dequantize import PANEL
 from gqa_compiler.schedules.cuda.products.driver import product
 from gqa_compiler.schedules.gpu.launch import is_kernel
@@ -107,10 +108,10 @@ def early_tensors(kernel):
 @pytest.mark.parametrize(
     "op",
     [
-        ops.Linear(2048, 512, "float32", "float32", panel=1),
-        ops.Linear(2048, 512, "float16", "float16", panel=1),
-        ops.Linear(67, 8, "float16", "float16", panel=1),
-        ops.QuantizedLinear(
+        Linear(2048, 512, "float32", "float32", panel=1),
+        Linear(2048, 512, "float16", "float16", panel=1),
+        Linear(67, 8, "float16", "float16", panel=1),
+        QuantizedLinear(
             *(2048, 512, "float16", "float16"),
             panel=PANEL,
             form=BlockFormat(4, 32, "float16", True),
@@ -121,7 +122,7 @@ def early_tensors(kernel):
 )
 def test_a_product_reads_only_its_weights_before_its_wait(op):
     machine = MACHINES["sm_90a"]
-    for kernel in filter(is_kernel, product(op, {machine: product_schedule(op, machine)})):
+    for kernel in filter(is_kernel, product(op, SimpleNamespace(machines=[machine]))):
         name = str(kernel.attrs["global_symbol"])
         starts_early = any(kind in name for kind in ("streaming", "pipelined", "warpgroup"))
         assert early_tensors(kernel) == ({"weights"} if starts_early else set()), name

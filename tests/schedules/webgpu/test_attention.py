@@ -26,7 +26,7 @@ from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, WORKGROUP_BYTES
 from gqa_compiler.targets.webgpu.backend import ARCHS
 from gqa_compiler.tuning.search import candidates
 from gqa_compiler.tuning_db.database import Database
-from gqa_compiler.tuning_db.lookup import Lookup
+from gqa_compiler.tuning_db.lookup import RecordLookup
 from tests.helpers.attention_cases import assert_agrees
 
 SEEDS, CASES_PER_SPEC = range(34, 54), 8
@@ -190,7 +190,7 @@ def test_tuning_times_candidates_and_compile_finds_the_winner(tmp_path, build):
 
 def test_shipped_records_serve_only_the_gpu_that_they_are_from():
     spec = AttentionSpec(32, 8, 128, "float16", rotary_size=128)
-    sources = {arch: {x.source for x in Lookup()(spaces.space(spec, arch))} for arch in ARCHS}
+    sources = {arch: {x.source for x in RecordLookup()(spaces.space(spec, arch))} for arch in ARCHS}
     assert sources.pop("h100") == {"shipped", "default"}
     assert all(found == {"default"} for found in sources.values())
 

@@ -14,7 +14,7 @@ from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES
 from gqa_compiler.schedules.gpu.launch import is_kernel
 from gqa_compiler.targets.registry import search_space
-from gqa_compiler.tuning_db.lookup import Lookup
+from gqa_compiler.tuning_db.lookup import RecordLookup
 
 LLAMA = AttentionSpec(32, 8, 128, "float16", rotary_size=128)
 # The schedule version, and a hash of the default kernels that it stands for.
@@ -37,7 +37,7 @@ def test_the_latest_of_several_architectures_is_tuned():
 
 
 def test_shipped_records_serve_only_the_architecture_that_was_tuned():
-    lookup = Lookup()
+    lookup = RecordLookup()
     sources = {
         arch: {info.source for info in lookup(search_space("cuda", arch, LLAMA))}
         for arch in MACHINES

@@ -10,7 +10,7 @@ import pytest
 
 import gqa_compiler
 from gqa_compiler.artifact.manifest import Manifest
-from gqa_compiler.compiler.compile import analyze
+from gqa_compiler.compiler.analysis import analyze
 from gqa_compiler.generation.generator import TextGenerator
 from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.feeds import Shape

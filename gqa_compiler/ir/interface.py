@@ -1,16 +1,14 @@
-"""A model on its way through the compiler."""
+"""How an entry function is called, and what is checked before it runs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tvm import IRModule, tirx
+from tvm import tirx
 from tvm.ir import Expr, Var
-from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.ir.shapes import MAX_SIZE
-from gqa_compiler.ir.weights import WeightTable
 from gqa_compiler.support.faults import Fault
 
 
@@ -28,9 +26,9 @@ def too_large(symbol: Var) -> Fault:
 
 @dataclass
 class Interface:
-    """What the Relax function `main` cannot say about how it is called."""
+    """What a Relax function cannot say about how it is called."""
 
-    inputs: list[TensorInfo] = field(default_factory=list)  # main's first parameters
+    inputs: list[TensorInfo] = field(default_factory=list)  # the function's parameters
     outputs: list[TensorInfo] = field(default_factory=list)
     # Symbols that are read from an input's data: the input's index and the element's.
     elements: dict[Var, tuple[int, int]] = field(default_factory=dict)
@@ -44,15 +42,3 @@ class Interface:
     caches: dict[str, str] = field(default_factory=dict)  # as in Signature
     growing: list[str] = field(default_factory=list)
     last_token: Var | None = None  # 1 asks for the last position's logits only
-
-
-@dataclass(frozen=True)
-class Program:
-    module: IRModule
-    interface: Interface
-    weights: WeightTable
-
-    @property
-    def kernels(self) -> dict[str, PrimFunc]:
-        functions = self.module.functions.items()
-        return {name.name_hint: body for name, body in functions if isinstance(body, PrimFunc)}

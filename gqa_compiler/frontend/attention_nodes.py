@@ -13,10 +13,10 @@ from gqa_compiler.attention.node_form import Attribute, NodeForm
 from gqa_compiler.attention.onnx_form import QK_OUTPUT_MODES
 from gqa_compiler.attention.spec import INPUTS, OUTPUTS, AttentionSpec
 from gqa_compiler.frontend.conversion.declarations import numpy_name
-from gqa_compiler.frontend.conversion.nodes import attribute_values
+from gqa_compiler.frontend.conversion.nodes import attribute_values, node_name
 from gqa_compiler.frontend.conversion.registry import node_faults
 from gqa_compiler.frontend.converters.attention import DEFAULTS, read_spec
-from gqa_compiler.frontend.rewrites.pipeline import DEFAULT_OPSET
+from gqa_compiler.frontend.rewrites.driver import DEFAULT_OPSET
 from gqa_compiler.ir.onnx_nodes import GQA, operator
 from gqa_compiler.ir.shapes import tensor_type
 from gqa_compiler.ir.sizes.axis_names import axis_roles
@@ -45,7 +45,7 @@ def read_attention_nodes(model: ir.Model) -> dict[ir.Node, NodeForm]:
                 forms[node] = _form(node, tensors)
         except GqaError as error:
             faults.append(str(error))
-        problems += [Problem(_name(node), GQA, fault) for fault in faults]
+        problems += [Problem(node_name(node), GQA, fault) for fault in faults]
     if problems:
         raise UnsupportedModelError(problems)
     return forms
@@ -54,12 +54,8 @@ def read_attention_nodes(model: ir.Model) -> dict[ir.Node, NodeForm]:
 def names_by_spec(forms: Mapping[ir.Node, NodeForm]) -> dict[AttentionSpec, list[str]]:
     names: dict[AttentionSpec, list[str]] = {}
     for node, form in forms.items():
-        names.setdefault(form.spec, []).append(_name(node))
+        names.setdefault(form.spec, []).append(node_name(node))
     return names
-
-
-def _name(node: ir.Node) -> str:
-    return node.name or node.outputs[0].name or ""
 
 
 def _wires(roles: Iterable[str], values: Iterable[ir.Value | None]) -> dict[str, ir.Value]:

@@ -1,0 +1,35 @@
+"""Runs the pipeline as far as the import, to tell what a compile would meet."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from gqa_compiler.compiler import pipeline
+from gqa_compiler.compiler.phase import PhaseRunner
+from gqa_compiler.compiler.report import AttentionGroup, ModelReport
+from gqa_compiler.frontend.conversion.declarations import declared
+from gqa_compiler.frontend.importer import ImportFailedError
+from gqa_compiler.frontend.loader.source import ModelLike
+from gqa_compiler.ir.module import info_of
+
+
+def analyze(model: ModelLike) -> ModelReport:
+    source = pipeline.LOAD.run(model)
+    graph = source.model.graph
+    operators = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in graph)
+    rewritten = PhaseRunner()(pipeline.REWRITES, source)
+    rewrites = rewritten.rewriting.report()
+    try:
+        attention, problems = info_of(pipeline.IMPORT.run(rewritten)).attention, []
+    except ImportFailedError as error:
+        attention, problems = error.attention, list(error.problems)
+    inputs, outputs = (
+        [
+            declared(v, v.dtype.numpy().name if v.dtype else "unknown")
+            for v in values
+            if v.const_value is None
+        ]
+        for values in (graph.inputs, graph.outputs)
+    )
+    groups = [AttentionGroup(spec, nodes) for spec, nodes in attention.items()]
+    return ModelReport(not problems, inputs, outputs, dict(operators), groups, rewrites, problems)

@@ -1,0 +1,60 @@
+"""One step of the pipeline, and what runs a list of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tvm.ir.transform import Pass
+
+from gqa_compiler.compiler.dump import as_text
+from gqa_compiler.frontend.phases import Graph
+from gqa_compiler.frontend.rewrites.driver import Rewrite
+from gqa_compiler.support.errors import file_errors
+from gqa_compiler.support.progress import Progress
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    run: Callable[[Any], Any]
+    status: str | None = None  # what the user is told as it starts
+
+
+def rewrite_phase(rewrite: Rewrite) -> Phase:
+    return Phase(rewrite.__name__, partial(Graph.rewritten, rewrite=rewrite))
+
+
+def relax_phase(tvm_pass: Pass) -> Phase:
+    return Phase(re.sub("(?<=[a-z])(?=[A-Z])", "_", tvm_pass.info.name).lower(), tvm_pass)
+
+
+class PhaseRunner:
+    """With a folder for dumps, it writes a numbered file after each phase."""
+
+    def __init__(self, dumps: Path | None = None, progress: Progress | None = None) -> None:
+        self._dumps, self._progress = dumps, progress
+        self._count, self._latest = 0, ("", "")
+
+    def __call__(self, phases: Iterable[Phase], value: Any) -> Any:
+        for phase in phases:
+            if phase.status and self._progress:
+                self._progress(phase.status)
+            value = phase.run(value)
+            if self._dumps:
+                self._dump(self._dumps / f"{self._count:02}_{phase.name}.txt", as_text(value))
+            self._count += 1
+        return value
+
+    def _dump(self, path: Path, text: str) -> None:
+        if text == self._latest[1]:
+            text = f"# Unchanged since {self._latest[0]}\n"
+        else:
+            self._latest = path.name, text
+        with file_errors(f"write the IR to {path.parent}"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -1,0 +1,1 @@
+"""Our Relax operators, each defined once. operator.py says what a definition holds."""

@@ -1,0 +1,96 @@
+"""Matrix products with constant weights, and the elementwise epilogue that is fused into them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from gqa_compiler.ir.block_layout import BlockFormat
+from gqa_compiler.ir.ops.operator import Inputs, Operator, Panels, Tensor
+from gqa_compiler.ir.workloads import MatMul, Workload
+
+# A tree: ("product", i), ("operand", i), ("constant", value), or the name of a function followed
+# by the trees of its arguments.
+Epilogue = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Product(Operator):
+    """epilogue(x @ weights0, x @ weights1, ..., operand0, ...)."""
+
+    depth: int
+    width: int
+    dtype: str
+    output_dtype: str
+    products: int = 1
+    epilogue: Epilogue = ("product", 0)
+    operands: tuple[tuple[str, bool], ...] = ()  # dtype, and whether each row has its own
+    panel: int = 0
+    wide_input: bool = False  # x is float32, whatever `dtype` is
+    row_factors: bool = False  # the last operand has just one value for each row
+
+    @property
+    def inputs(self) -> Inputs:
+        weights = Tensor(self.weight_dtype, in_panels=True)
+        return {
+            "x": Tensor(self.input_dtype, ("*rows", self.depth)),
+            **{f"weights{i}": weights for i in range(self.products)},
+            **{f"operand{i}": Tensor(dtype) for i, (dtype, _) in enumerate(self.operands)},
+        }
+
+    @property
+    def outputs(self) -> dict[str, Tensor]:
+        return {"output": Tensor(self.output_dtype, ("*rows", self.width))}
+
+    @property
+    def input_dtype(self) -> str:
+        return "float32" if self.wide_input else self.dtype
+
+    @property
+    def panels(self) -> int:
+        return -(-self.width // self.panel)
+
+    @property
+    def weight_dtype(self) -> str:
+        return self.dtype
+
+    @property
+    def weight_size(self) -> int:
+        """The elements of one packed matrix."""
+        return self.panels * self.panel * self.depth
+
+
+@dataclass(frozen=True)
+class Linear(Product):
+    """The weights have the type `dtype`."""
+
+    @property
+    def matmul(self) -> MatMul:
+        """What its knobs are tuned for."""
+        return MatMul(self.depth, self.width, self.dtype)
+
+    @property
+    def workloads(self) -> Counter[Workload]:
+        return Counter({self.matmul: self.products} if self.depth and self.width else {})
+
+    def packed(self, panels: Panels) -> Self:
+        return replace(self, panel=panels.dense)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizedLinear(Product):
+    form: BlockFormat
+    int8_input: bool  # the model allows rounding each block of x to int8
+    whole_input: bool = False  # x holds only values of int8, so integer products are exact
+
+    @property
+    def weight_dtype(self) -> str:
+        return "uint8"
+
+    @property
+    def weight_size(self) -> int:
+        return self.panels * self.form.panel_bytes(self.depth, self.panel)
+
+    def packed(self, panels: Panels) -> Self:
+        return replace(self, panel=panels.quantized)
