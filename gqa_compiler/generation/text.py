@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 from tokenizers.decoders import DecodeStream
@@ -25,8 +26,11 @@ class TextCodec:
         files = SettingsFiles(folder, companions.read(folder) if contents is None else contents)
         self._files, self._path = files, folder / TOKENIZER_FILE
         self._tokenizer, self._named = load_tokenizer(files)
-        added = self._tokenizer.get_added_tokens_decoder().values()
-        self._normalized_specials = [t.content for t in added if t.special and t.normalized]
+        added = self._tokenizer.get_added_tokens_decoder()
+        specials = {number: token for number, token in added.items() if token.special}
+        self._normalized_specials = [t.content for t in specials.values() if t.normalized]
+        # The library's own skipping misses a special token that the normalizer changes.
+        self._without_specials = partial(filterfalse, specials.__contains__)
         end = end_token_text(files, self._named)
         self.end_token: int | None = None if end is None else self._tokenizer.token_to_id(end)
 
@@ -63,15 +67,15 @@ class TextCodec:
 
     def decode(self, tokens: Iterable[int], context: Sequence[int]) -> Iterator[str]:
         """Yields the text that `tokens` add to `context`, each character once it is whole."""
-        stream = DecodeStream(list(context), skip_special_tokens=True)
+        stream = DecodeStream(list(self._without_specials(context)))
         held: list[int] = []
-        for token in tokens:
+        for token in self._without_specials(tokens):
             held.append(token)
             try:
                 piece = stream.step(self._tokenizer, token)
             except Exception:  # the library raises nothing narrower
                 # A stray byte token makes the decoder take back the valid bytes before it.
-                stream = DecodeStream(skip_special_tokens=True)
+                stream = DecodeStream()
                 piece = stream.step(self._tokenizer, held)
             if piece:
                 held.clear()

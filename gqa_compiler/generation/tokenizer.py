@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
+from gqa_compiler.generation.tokenizer_format import InexpressibleError, to_format_1
 from gqa_compiler.model_files.settings import JsonFile, SettingsFiles
 from gqa_compiler.support.errors import GqaError
 
@@ -51,16 +53,25 @@ def _parse(files: SettingsFiles) -> Tokenizer:
     try:
         tokenizer = Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing narrower
-        file = files.json(TOKENIZER_FILE)
-        if (version := file.get("version", str)) not in (None, "1.0"):
-            raise GqaError(
-                f"{file.path} has format {version:.20}. Replace it with the model's own, in format "
-                "1.0, which is the one that transformers reads."
-            ) from error
-        raise GqaError(f"{file.path} is not a valid tokenizer: {error}") from error
+        tokenizer = _parse_format_2(files.json(TOKENIZER_FILE), error)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
+
+
+def _parse_format_2(file: JsonFile, first_error: Exception) -> Tokenizer:
+    """Tried second, so that the usual file is parsed once."""
+    if (version := file.get("version", str)) in (None, "1.0"):
+        raise GqaError(f"{file.path} is not a valid tokenizer: {first_error}") from first_error
+    advice = "Replace it with the model's own, in format 1.0."
+    if version != "2.0":
+        raise GqaError(f"{file.path} has the unknown format {version:.20}. {advice}")
+    try:
+        return Tokenizer.from_str(json.dumps(to_format_1(file.content)))
+    except InexpressibleError as error:
+        raise GqaError(f"{file.path} uses {error}, which is not supported. {advice}") from error
+    except Exception as error:  # damaged content, or the library's refusal
+        raise GqaError(f"{file.path} is not a valid tokenizer: {error!r:.200}") from error
 
 
 def _named_tokens(file: JsonFile) -> dict[str, AddedToken]:

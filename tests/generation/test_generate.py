@@ -432,7 +432,8 @@ def test_files_saved_on_windows_read_the_same(folder):
     "name, content, message",
     [
         ("tokenizer.json", b"version https://git-lfs", "Git LFS pointer"),
-        ("tokenizer.json", b'{"version": "2.0"}', "format 2.0"),
+        ("tokenizer.json", b'{"version": "2.0"}', "not a valid tokenizer"),
+        ("tokenizer.json", b'{"version": "3.0"}', "format 3.0"),
         ("tokenizer_config.json", b'{"added_tokens_decoder": {"7": 1}}', "invalid added_tokens"),
         ("tokenizer_config.json", "{}".encode("utf-16"), "not UTF-8"),
         ("tokenizer_config.json", b'{"eos_token": 2}', "invalid eos_token"),
