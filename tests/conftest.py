@@ -15,9 +15,10 @@ from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS
 from gqa_compiler.targets.cuda.toolchain import find_nvcc
 from tests.helpers import tint
 from tests.helpers.browser import launched
-from tests.helpers.paths import ROOT
+from tests.helpers.paths import DATA, ROOT
 
-SHARED_MODELS = ROOT.parent / "shared" / "models"
+# Larger exports of the same names are tested too, where they lie beside the checkout.
+EXPORTS = {"small": DATA / "exports", "large": ROOT.parent / "shared" / "models"}
 
 
 def pytest_addoption(parser):
@@ -138,16 +139,10 @@ def llama(build):
     return model, build(model)
 
 
-@pytest.fixture(scope="session")
-def shared_model():
-    """The folder of a small exported model. These are not part of the repository."""
-
-    def shared_model(name):
-        if not (SHARED_MODELS / name).is_dir():
-            pytest.skip(f"the exported model {name} is not in {SHARED_MODELS}")
-        return SHARED_MODELS / name
-
-    return shared_model
+@pytest.fixture(params=[size for size, folder in EXPORTS.items() if folder.is_dir()])
+def exports(request):
+    """The folder of real exports. data/exports/rebuild.py lists them."""
+    return EXPORTS[request.param]
 
 
 @pytest.fixture(scope="session")

@@ -142,8 +142,8 @@ def test_demo_works_without_onnx_runtime():
 
 
 @pytest.mark.parametrize("promise", [[], ["--right-padded"]])
-def test_fuse_writes_grouped_query_attention(gqac, shared_model, tmp_path, promise):
-    source, output = shared_model("old-llama-mha-fp32"), tmp_path / "fused.onnx"
+def test_fuse_writes_grouped_query_attention(gqac, exports, tmp_path, promise):
+    source, output = exports / "old-llama-mha-fp32", tmp_path / "fused.onnx"
     report = json.loads(gqac("fuse", source, "-o", output, "--json", *promise).out)
     assert report["rewrites"]
     operators = [node.op_type for node in onnx.load(output).graph.node]

@@ -282,8 +282,8 @@ def test_the_rotary_switch_is_read_from_the_graph(nodes, switch):
     assert rotary_switch(load_model(model).model.graph) == switch
 
 
-def test_phi3_generates_across_its_switch_as_if_nothing_were_cached(build, shared_model):
-    model = gqa_compiler.load(build(shared_model("phi3-fp32-cpu")))
+def test_phi3_generates_across_its_switch_as_if_nothing_were_cached(build, exports):
+    model = gqa_compiler.load(build(exports / "phi3-fp32-cpu"))
     assert model.manifest.rotary_switch == 32
     tokens = np.arange(3, 39)
 

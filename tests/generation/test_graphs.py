@@ -1,5 +1,6 @@
 """Generation on real graphs, against ONNX Runtime running the whole sequence at every step."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -24,11 +25,10 @@ from tests.helpers.text_files import (
 def open_session(ort, source):
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
+    genai = source / "genai_config.json"
+    if genai.exists() and (decoder := json.loads(genai.read_text())["model"].get("decoder")):
+        options.add_free_dimension_override_by_name("kv_cache_dim", decoder["head_size"])
     return ort.InferenceSession(source / "model.onnx", options)
-
-
-def head_size(info):
-    return 32 if info.shape[3] == "kv_cache_dim" else info.shape[3]
 
 
 def uncached_logits(session, tokens, window=0):
@@ -40,7 +40,7 @@ def uncached_logits(session, tokens, window=0):
     for info in session.get_inputs():
         if info.name not in feeds:
             rows = window if info.shape[2] == "past_sliding_length" else 0
-            feeds[info.name] = np.zeros((1, info.shape[1], rows, head_size(info)), np.float32)
+            feeds[info.name] = np.zeros((1, info.shape[1], rows, info.shape[3]), np.float32)
     return session.run(["logits"], {i.name: feeds[i.name] for i in session.get_inputs()})[0][0, -1]
 
 
@@ -91,7 +91,7 @@ class OrtModel:
         self.folder, self.session = source, open_session(ort, source)
         self.companions = companions.read(source)
         inputs = [
-            tensor(i.name, "float32", [*i.shape[:3], head_size(i)])
+            tensor(i.name, "float32", i.shape)
             if len(i.shape) == 4
             else tensor(i.name, "int64", i.shape)
             for i in self.session.get_inputs()
@@ -124,13 +124,11 @@ class OrtModel:
         ("llama-dynamo-opset23", False, 0),
     ],
 )
-def test_every_kind_of_cache_is_fed_correctly(
-    ort, shared_model, monkeypatch, name, in_place, window
-):
+def test_every_kind_of_cache_is_fed_correctly(ort, exports, monkeypatch, name, in_place, window):
     monkeypatch.setattr("gqa_compiler.generation.cache.WINDOW_SLACK", 3)  # so that rows shift
-    model = OrtModel(ort, shared_model(name), in_place, window)
+    model = OrtModel(ort, exports / name, in_place, window)
     decoder = Decoder(model, ModelConfig.of(model), chunk=5)
-    tokens = np.random.default_rng(0).integers(3, 300, 40)
+    tokens = np.random.default_rng(0).integers(3, 56, 40)
     for length in (7, 6, 18, 19, 20, 40, 23):
         decoder.reserve(length)
         expected = uncached_logits(model.session, tokens[:length].tolist(), window)

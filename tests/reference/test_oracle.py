@@ -124,7 +124,7 @@ def prompt_feeds(path):
     """Two prompts of nine tokens, on an empty cache."""
     model = onnx.load(path, load_external_data=False)
     rows = {
-        "input_ids": np.random.default_rng(0).integers(320, size=(2, 9)),
+        "input_ids": np.random.default_rng(0).integers(56, size=(2, 9)),
         "attention_mask": np.ones((2, 9), np.int64),
         "position_ids": np.tile(np.arange(9), (2, 1)),
     }
@@ -160,8 +160,8 @@ def genai_head_size(path):
         ("phi3-fp32-cpu", 1e-4),
     ],
 )
-def test_graph_reference_agrees_with_onnx_runtime_on_exports(ort, shared_model, name, tolerance):
-    path = shared_model(name) / "model.onnx"
+def test_graph_reference_agrees_with_onnx_runtime_on_exports(ort, exports, name, tolerance):
+    path = exports / name / "model.onnx"
     model, feeds = onnx.load(path), prompt_feeds(path)
     for attribute in (a for node in model.graph.node for a in node.attribute):
         if attribute.name == "accuracy_level":

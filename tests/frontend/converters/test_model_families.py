@@ -134,6 +134,6 @@ def test_a_total_that_is_the_largest_sum_of_the_mask(build, ort):
         "qwen2-fp32-cpu",
     ],
 )
-def test_exported_model_matches_its_reference(build, shared_model, name):
-    report = verify(build(shared_model(name)), shared_model(name))
+def test_exported_model_matches_its_reference(build, exports, name):
+    report = verify(build(exports / name), exports / name)
     assert report.passed, report

@@ -21,7 +21,7 @@ def feeds_for(runner, batch, rows, past, pads=slice(0)):
     mask = np.ones((batch, past + rows), np.int64)
     mask[0, pads] = 0
     feeds = {
-        "input_ids": random.integers(0, 320, (batch, rows)),
+        "input_ids": random.integers(0, 56, (batch, rows)),
         "attention_mask": mask,
         "position_ids": np.where(mask, mask.cumsum(1) - 1, 1)[:, past:].copy(),
     }
@@ -32,8 +32,8 @@ def feeds_for(runner, batch, rows, past, pads=slice(0)):
 
 
 @both_models
-def test_compiled(shared_model, build, name):
-    path = shared_model(name) / "model.onnx"
+def test_compiled(exports, build, name):
+    path = exports / name / "model.onnx"
     for node in Rewritten(path, "compiler").nodes:
         attributes = {key: attribute.value for key, attribute in node.attributes.items()}
         assert (attributes["kv_num_heads"], attributes["do_rotary"]) == (2, 1)
@@ -57,8 +57,8 @@ def test_compiled(shared_model, build, name):
 
 @both_models
 @pytest.mark.parametrize("right_padded", [False, True])
-def test_fused(shared_model, tmp_path, name, right_padded):
-    path, output = shared_model(name) / "model.onnx", tmp_path / "fused.onnx"
+def test_fused(exports, tmp_path, name, right_padded):
+    path, output = exports / name / "model.onnx", tmp_path / "fused.onnx"
     fuse(path, output, right_padded=right_padded)
     operators = [node.op_type for node in onnx.load(output).graph.node]
     assert operators.count("GroupQueryAttention") == 2
@@ -80,8 +80,8 @@ def test_fused(shared_model, tmp_path, name, right_padded):
             assert_close(ours, theirs)
 
 
-def test_rotary_and_norms_fold_into_an_existing_node(shared_model):
-    path = shared_model("old-gemma3-fp32-cpu") / "model.onnx"
+def test_rotary_and_norms_fold_into_an_existing_node(exports):
+    path = exports / "old-gemma3-fp32-cpu" / "model.onnx"
     original, rewritten = session(path), Rewritten(path, "compiler")
     assert all(len(node.inputs) == 16 and node.inputs[1] is None for node in rewritten.nodes)
     assert "RotaryEmbedding" not in rewritten.operators
@@ -91,14 +91,14 @@ def test_rotary_and_norms_fold_into_an_existing_node(shared_model):
         assert_close(rewritten.run(feeds)[0], original.run(None, feeds)[0])
 
 
-def test_a_split_in_front_of_fused_norms_goes_away(shared_model):
-    rewritten = Rewritten(shared_model("qwen3-fp16-cuda"), "compiler")
+def test_a_split_in_front_of_fused_norms_goes_away(exports):
+    rewritten = Rewritten(exports / "qwen3-fp16-cuda", "compiler")
     assert "Split" not in rewritten.operators
     assert all(len(node.inputs) == 16 for node in rewritten.nodes)
 
 
-def test_quantized_projections_are_packed(shared_model):
-    path = shared_model("old-llama-int4-webgpu") / "model.onnx"
+def test_quantized_projections_are_packed(exports):
+    path = exports / "old-llama-int4-webgpu" / "model.onnx"
     original, rewritten = session(path), Rewritten(path, "runtime")
     before = [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
     assert rewritten.operators.count("MatMulNBits") == before.count("MatMulNBits") - 4
@@ -107,9 +107,9 @@ def test_quantized_projections_are_packed(shared_model):
     assert_close(rewritten.run(feeds)[0], original.run(None, feeds)[0])
 
 
-def test_a_mask_that_stays_whole_still_compiles(shared_model, build):
+def test_a_mask_that_stays_whole_still_compiles(exports, build):
     """PyTorch reads the padding with GatherND, which is compiled if anything else needs it."""
-    model = onnx.load(shared_model(DYNAMO) / "model.onnx")
+    model = onnx.load(exports / DYNAMO / "model.onnx")
     mask = next(node.input[3] for node in model.graph.node if node.op_type == "Attention")
     model.graph.output.append(onnx.helper.make_tensor_value_info(mask, onnx.TensorProto.BOOL, None))
     original = session(model)

@@ -170,9 +170,9 @@ def test_running_out_of_memory_is_a_clear_error(on_gpu):
 @pytest.mark.parametrize(
     "name", ["llama-fp16-cuda", "llama-bf16-cuda", "qwen3-fp16-cuda", "gemma2-fp32-cpu"]
 )
-def test_exported_models_match_their_references_and_generate(build, shared_model, name):
-    folder = build(shared_model(name), target="cuda", arch="sm_90a")
-    report = verify(folder, shared_model(name))
+def test_exported_models_match_their_references_and_generate(build, exports, name):
+    folder = build(exports / name, target="cuda", arch="sm_90a")
+    report = verify(folder, exports / name)
     assert report.passed, [check for check in report.checks if not check.passed]
     assert bench(folder).model
     generator = gqa_compiler.TextGenerator(gqa_compiler.load(folder))

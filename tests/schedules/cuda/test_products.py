@@ -140,8 +140,8 @@ def test_quantized_experts_match_the_reference(build, form, arch):
         "old-llama-mha-fp32", "phi3-fp32-cpu", "qwen2-fp32-cpu", "qwen3-fp16-cuda",
     ],
 )  # fmt: skip
-def test_every_exported_model_matches_its_reference(build, shared_model, name):
-    report = verify(build(shared_model(name), target="cuda", arch="sm_90a"), shared_model(name))
+def test_every_exported_model_matches_its_reference(build, exports, name):
+    report = verify(build(exports / name, target="cuda", arch="sm_90a"), exports / name)
     assert report.passed, [check for check in report.checks if not check.passed]
 
 
@@ -149,9 +149,9 @@ def test_every_exported_model_matches_its_reference(build, shared_model, name):
 @pytest.mark.parametrize(
     "name", ["llama-int4-cpu", "llama-int4-webgpu", "llama-int8-cpu", "old-llama-int4-webgpu"]
 )
-def test_each_quantized_node_of_an_export_is_right(build, shared_model, name):
+def test_each_quantized_node_of_an_export_is_right(build, exports, name):
     """A whole graph's tolerance has room for rounding to int8, which could hide a fault."""
-    graph = onnx.load(shared_model(name) / "model.onnx").graph
+    graph = onnx.load(exports / name / "model.onnx").graph
     arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     inputs, nodes, references = [], [], []
     for i, node in enumerate(node for node in graph.node if node.op_type == "MatMulNBits"):

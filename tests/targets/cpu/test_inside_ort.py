@@ -89,8 +89,8 @@ def assert_right(case, run):
 
 
 @pytest.mark.parametrize("name", EXPORTS + WITHOUT_GQA)
-def test_exports_give_the_same_logits(name, shared_model, build, session, tmp_path, capfd):
-    model = shared_model(name) / "model.onnx"
+def test_exports_give_the_same_logits(name, exports, build, session, tmp_path, capfd):
+    model = exports / name / "model.onnx"
     if name in WITHOUT_GQA:
         with pytest.raises(GqaError, match=r"no GroupQueryAttention node .* `gqac fuse`"):
             build(model, attention_only=True)
@@ -298,9 +298,9 @@ def test_verify_and_bench_run_the_model_inside_onnx_runtime(build, ort, monkeypa
     assert step.seconds > 0 and step.ort_seconds > 0
 
 
-def test_genai_generates_the_same_text(shared_model, library, tmp_path):
+def test_genai_generates_the_same_text(exports, library, tmp_path):
     genai = pytest.importorskip("onnxruntime_genai")
-    source = shutil.copytree(shared_model("llama-fp32-cpu"), tmp_path / "model")
+    source = shutil.copytree(exports / "llama-fp32-cpu", tmp_path / "model")
     source.chmod(0o755)
 
     def generate(path):

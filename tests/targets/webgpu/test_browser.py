@@ -19,7 +19,7 @@ from tests.helpers.paths import WEB_EXAMPLE
 from tests.helpers.text_files import CONTEXT, write_model
 from tests.helpers.text_models import session
 
-PROMPT, FOLLOWING = list(range(3, 40)), [7, 200, 31, 5]
+PROMPT, FOLLOWING = list(range(3, 40)), [7, 50, 31, 5]
 # `step` runs more tokens of a sequence, in place, and gives their logits.
 SEQUENCE = """
     async function sequence(session, capacity) {
@@ -73,11 +73,11 @@ def decoded(browser, folder, prompt, host="page", *, default=False):
     ("name", "tolerance"), [("llama-fp32-cpu", 1e-4), ("llama-fp16-cuda", 3e-2)]
 )
 def test_exports_decode_with_the_logits_of_onnx_runtime(
-    browser, npm_packages, build, ort, shared_model, name, tolerance
+    browser, npm_packages, build, ort, exports, name, tolerance
 ):
-    folder = build(shared_model(name), target="webgpu")
+    folder = build(exports / name, target="webgpu")
     assert not tint.objections(folder)
-    expected = ort_logits(ort, shared_model(name), PROMPT)
+    expected = ort_logits(ort, exports / name, PROMPT)
     np.testing.assert_allclose(decoded(browser, folder, PROMPT), expected, rtol=0, atol=tolerance)
 
 
