@@ -17,8 +17,8 @@ from gqa_compiler.frontend.conversion.nodes import attribute_values, node_name
 from gqa_compiler.frontend.conversion.registry import node_faults
 from gqa_compiler.frontend.converters.attention import DEFAULTS, read_spec
 from gqa_compiler.frontend.rewrites.driver import DEFAULT_OPSET
+from gqa_compiler.ir.extents import tensor_type
 from gqa_compiler.ir.onnx_nodes import GQA, operator
-from gqa_compiler.ir.shapes import tensor_type
 from gqa_compiler.ir.sizes.axis_names import axis_roles
 from gqa_compiler.ir.sizes.inference import infer_shapes
 from gqa_compiler.ir.sizes.tensors import Tensors

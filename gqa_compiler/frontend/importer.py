@@ -24,8 +24,8 @@ from gqa_compiler.frontend.conversion.declarations import (
 from gqa_compiler.frontend.conversion.nodes import is_needed, node_name, wired
 from gqa_compiler.frontend.conversion.registry import CONVERTERS, node_faults, type_faults
 from gqa_compiler.frontend.converters.division import refuse_zero_divisor
+from gqa_compiler.ir.extents import dtype_of, shape_of, tensor_type
 from gqa_compiler.ir.module import MAIN, AttentionNodes, info_of, with_info
-from gqa_compiler.ir.shapes import dtype_of, shape_of, tensor_type
 from gqa_compiler.support.discovery import import_all
 from gqa_compiler.support.errors import BELIEVED, CHECK, GqaError, Problem, UnsupportedModelError
 

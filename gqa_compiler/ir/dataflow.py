@@ -13,9 +13,9 @@ from tvm.ir import Expr, Var
 from tvm.ir.transform import Pass, module_pass
 
 from gqa_compiler.ir.elementwise import computed
+from gqa_compiler.ir.extents import Extent
 from gqa_compiler.ir.module import MAIN, info_of, with_info
 from gqa_compiler.ir.ops.operator import Operator, op_of, operator_name
-from gqa_compiler.ir.shapes import Size
 from gqa_compiler.support.errors import GqaError, GqaWarning
 
 # Gives a binding's new value, or None to keep it.
@@ -83,7 +83,7 @@ class Dataflow:
         self.origins[variable] = self._origin
         return variable
 
-    def compute(self, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr) -> Var:
+    def compute(self, shape: Sequence[Extent], element: Callable[..., Expr], *tensors: Expr) -> Var:
         return self.emit(computed(self._builder, shape, element, *tensors))
 
     def add_function(self, function: tirx.PrimFunc, name: str) -> ir.GlobalVar:

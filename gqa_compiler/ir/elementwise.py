@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tvm import relax, s_tir, te
 from tvm.ir import Expr, Var
 
-from gqa_compiler.ir.shapes import Size, dtype_of, expression, symbols_in, tensor_type
+from gqa_compiler.ir.extents import Extent, dtype_of, expression, symbols_in, tensor_type
 from gqa_compiler.ir.values import sealed
 
 
@@ -17,7 +17,10 @@ def rounded(tensor: Expr) -> Expr:
 
 
 def computed(
-    builder: relax.BlockBuilder, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr
+    builder: relax.BlockBuilder,
+    shape: Sequence[Extent],
+    element: Callable[..., Expr],
+    *tensors: Expr,
 ) -> Expr:
     """`element` gets the tensors and then an element's indices.
 

@@ -8,7 +8,7 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler.artifact.manifest import TensorInfo
-from gqa_compiler.ir.shapes import MAX_SIZE
+from gqa_compiler.ir.extents import MAX_SIZE
 from gqa_compiler.support.faults import Fault
 
 

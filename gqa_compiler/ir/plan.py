@@ -20,11 +20,11 @@ from gqa_compiler.ir.dataflow import (
     entries,
     result_types,
 )
+from gqa_compiler.ir.extents import Extent, dtype_of, expression, product, shape_of
 from gqa_compiler.ir.interface import Interface
 from gqa_compiler.ir.module import info_of
 from gqa_compiler.ir.ops.memory import Choice, Stored, View
 from gqa_compiler.ir.ops.operator import op_of, operator_name
-from gqa_compiler.ir.shapes import Size, dtype_of, expression, product, shape_of
 from gqa_compiler.ir.weights import WeightTable
 from gqa_compiler.support.errors import GqaError
 
@@ -34,8 +34,8 @@ class Buffer:
     """index: of the input, output or workspace slot; for a weight, its offset in the file."""
 
     place: Literal["input", "output", "weights", "workspace"]
-    index: Size = 0
-    size: Size = 0  # bytes
+    index: Extent = 0
+    size: Extent = 0  # bytes
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,15 @@ class KernelCall:
 @dataclass
 class Plan:
     interface: Interface
-    input_shapes: list[list[Size]]
-    output_shapes: list[list[Size]]
+    input_shapes: list[list[Extent]]
+    output_shapes: list[list[Extent]]
     steps: list[KernelCall] = field(default_factory=list)
-    slots: list[list[Size]] = field(default_factory=list)  # the sizes that each slot must hold
+    slots: list[list[Extent]] = field(default_factory=list)  # the sizes that each slot must hold
 
     def signature(self) -> Signature:
         interface = self.interface
 
-        def derived(infos: list[TensorInfo], shapes: list[list[Size]]) -> list[TensorInfo]:
+        def derived(infos: list[TensorInfo], shapes: list[list[Extent]]) -> list[TensorInfo]:
             result = []
             for info, shape in zip(infos, shapes, strict=True):
                 names = info.shape if len(info.shape) == len(shape) else [None] * len(shape)
@@ -144,7 +144,7 @@ def _plan(flow: Dataflow, weights: WeightTable, offset: Callable[[Stored], int])
     return plan
 
 
-def _bytes(tensor: relax.TensorType) -> Size:
+def _bytes(tensor: relax.TensorType) -> Extent:
     return product([np.dtype(str(tensor.dtype)).itemsize, *tensor.shape.values])
 
 
@@ -164,7 +164,7 @@ def _assign_slots(plan: Plan) -> None:
         live = {key: buffer for key, buffer in live.items() if last_use[key] > i}
 
 
-def _take_slot(slots: list[list[Size]], taken: set[int], size: Size) -> int:
+def _take_slot(slots: list[list[Extent]], taken: set[int], size: Extent) -> int:
     free = [index for index in range(len(slots)) if index not in taken]
     for index in free:
         if any(tvm_ffi.structural_equal(size, held) for held in slots[index]):

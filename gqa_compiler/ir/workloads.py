@@ -11,15 +11,15 @@ from pydantic import Field
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 
-Extent = Annotated[int, Field(gt=0, lt=1 << 40)]
+AxisLength = Annotated[int, Field(gt=0, lt=1 << 40)]
 
 
 @dataclass(frozen=True)
 class MatMul:
     """Rows times a constant (depth, width) matrix, whatever is done with the result."""
 
-    depth: Extent
-    width: Extent
+    depth: AxisLength
+    width: AxisLength
     dtype: Annotated[str, Field(pattern=f"^({'|'.join(FLOAT_TYPES)})$")]
 
 

@@ -12,9 +12,9 @@ from gqa_compiler.ir.dataflow import (
     Rewrite,
     dataflow_pass,
 )
+from gqa_compiler.ir.extents import dtype_of, product, provably_equal, same_shape, shape_of
 from gqa_compiler.ir.ops.linear import Epilogue, Product
 from gqa_compiler.ir.ops.operator import operator_name
-from gqa_compiler.ir.shapes import dtype_of, product, provably_equal, same_shape, shape_of
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 
 _FUNCTIONS = {

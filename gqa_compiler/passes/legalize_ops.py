@@ -9,7 +9,7 @@ from gqa_compiler.ir import values
 from gqa_compiler.ir.dataflow import (
     tvm_pass,
 )
-from gqa_compiler.ir.shapes import dtype_of, shape_of
+from gqa_compiler.ir.extents import dtype_of, shape_of
 
 # TVM would write a scalar operand of these into the formula, and then drop the x of x * 0.
 _BINARY = (

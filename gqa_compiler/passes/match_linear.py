@@ -9,10 +9,10 @@ from gqa_compiler.ir.dataflow import (
     Rewrite,
     dataflow_pass,
 )
+from gqa_compiler.ir.extents import dtype_of, shape_of
 from gqa_compiler.ir.ops.linear import Linear
 from gqa_compiler.ir.ops.memory import Weight
 from gqa_compiler.ir.ops.operator import operator_name
-from gqa_compiler.ir.shapes import dtype_of, shape_of
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 
 

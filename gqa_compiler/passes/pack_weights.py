@@ -11,10 +11,10 @@ from gqa_compiler.ir.dataflow import (
     Rewrite,
     dataflow_pass,
 )
+from gqa_compiler.ir.extents import dtype_of, tensor_type
 from gqa_compiler.ir.ops.lookup import Lookup
 from gqa_compiler.ir.ops.memory import QuantizedWeight, Stored, Weight
 from gqa_compiler.ir.ops.operator import Panels, op_of, operands_of
-from gqa_compiler.ir.shapes import dtype_of, tensor_type
 
 
 @dataflow_pass

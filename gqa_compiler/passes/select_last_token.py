@@ -12,8 +12,8 @@ from gqa_compiler.ir.dataflow import (
     Rewrite,
     dataflow_pass,
 )
+from gqa_compiler.ir.extents import expression, shape_of
 from gqa_compiler.ir.ops.linear import Product
-from gqa_compiler.ir.shapes import expression, shape_of
 
 LOGITS = "logits"
 

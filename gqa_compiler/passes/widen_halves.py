@@ -20,11 +20,11 @@ from gqa_compiler.ir.dataflow import (
     rewritten,
     tvm_pass,
 )
+from gqa_compiler.ir.extents import dtype_of, tensor_type
 from gqa_compiler.ir.ops.linear import Product
 from gqa_compiler.ir.ops.memory import View
 from gqa_compiler.ir.ops.operator import op_of, operator_name
 from gqa_compiler.ir.ops.rms_norm import RmsNorm
-from gqa_compiler.ir.shapes import dtype_of, tensor_type
 from gqa_compiler.ir.values import HALVES, with_type_replaced
 
 # These round nothing, or only as their converter chose to.

@@ -14,7 +14,7 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.tirx import PrimFunc
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.ir.shapes import truth
+from gqa_compiler.ir.extents import truth
 
 Index: TypeAlias = Expr | int
 

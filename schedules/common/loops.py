@@ -13,7 +13,7 @@ from tvm.target import Target
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.ir import values
-from gqa_compiler.ir.shapes import provably_equal
+from gqa_compiler.ir.extents import provably_equal
 from gqa_compiler.schedules.common.emit import i64, kernel_name
 from gqa_compiler.schedules.common.floats import bfloat16_bits, widen
 

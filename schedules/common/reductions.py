@@ -12,7 +12,7 @@ from tvm import ir, tirx
 from tvm.ir import Expr
 
 from gqa_compiler.ir import values
-from gqa_compiler.ir.shapes import symbols_in
+from gqa_compiler.ir.extents import symbols_in
 from gqa_compiler.schedules.common.emit import i64
 from gqa_compiler.schedules.common.loops import statements
 

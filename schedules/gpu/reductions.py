@@ -10,7 +10,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
-from gqa_compiler.ir.shapes import symbols_in
+from gqa_compiler.ir.extents import symbols_in
 from gqa_compiler.ir.values import operation
 from gqa_compiler.schedules.common.emit import branch, i64, let, loop, when
 from gqa_compiler.schedules.common.loops import statements

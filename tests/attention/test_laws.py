@@ -12,7 +12,7 @@ from gqa_compiler.attention import score
 from gqa_compiler.attention.mask import Interval, visible_keys, visible_to_all, visible_to_any
 from gqa_compiler.attention.softmax import Softmax, State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.ir.shapes import expression, simplified
+from gqa_compiler.ir.extents import expression, simplified
 
 TOTAL = 9
 MASKS = [{}, {"causal": False}, {"window": 1}, {"window": 4}, {"window": 20}]

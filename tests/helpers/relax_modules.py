@@ -7,10 +7,10 @@ from tvm import relax
 from gqa_compiler.compiler import pipeline
 from gqa_compiler.compiler.phase import PhaseRunner, relax_phase
 from gqa_compiler.ir.dataflow import Dataflow, callee
+from gqa_compiler.ir.extents import tensor_type
 from gqa_compiler.ir.interface import Interface
 from gqa_compiler.ir.module import ModuleInfo
 from gqa_compiler.ir.ops.operator import operator_name
-from gqa_compiler.ir.shapes import tensor_type
 
 
 def module_of(body, *inputs):

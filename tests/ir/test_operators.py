@@ -8,12 +8,12 @@ from tvm_ffi import structural_equal
 from gqa_compiler import schedules
 from gqa_compiler.ir import ops
 from gqa_compiler.ir.block_layout import BlockFormat
+from gqa_compiler.ir.extents import tensor_type
 from gqa_compiler.ir.ops.experts import Experts
 from gqa_compiler.ir.ops.linear import Linear, QuantizedLinear
 from gqa_compiler.ir.ops.memory import Alias
 from gqa_compiler.ir.ops.operator import Operator, op_of
 from gqa_compiler.ir.ops.rms_norm import RmsNorm
-from gqa_compiler.ir.shapes import tensor_type
 from gqa_compiler.ir.workloads import MatMul
 from gqa_compiler.schedules.common.kernel_table import KERNELS
 from gqa_compiler.support.discovery import import_all

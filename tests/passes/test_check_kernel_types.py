@@ -4,7 +4,7 @@ import pytest
 from tvm import relax, te
 
 from gqa_compiler import GqaError
-from gqa_compiler.ir.shapes import tensor_type
+from gqa_compiler.ir.extents import tensor_type
 from gqa_compiler.passes.check_kernel_types import check_kernel_types
 from gqa_compiler.schedules.common.emit import Memory, function
 from tests.helpers.relax_modules import module_of

@@ -1,7 +1,7 @@
 """The logits get a symbol that keeps only their last row."""
 
 from gqa_compiler.ir.dataflow import Dataflow
-from gqa_compiler.ir.shapes import symbols_in
+from gqa_compiler.ir.extents import symbols_in
 from gqa_compiler.passes.match_linear import match_linear
 from gqa_compiler.passes.select_last_token import select_last_token
 from tests.helpers.relax_modules import called, imported

@@ -17,11 +17,8 @@ from gqa_compiler.frontend.conversion.declarations import numpy_name
 from gqa_compiler.frontend.conversion.lower_sizes import SizeLowering
 from gqa_compiler.frontend.conversion.nodes import wired
 from gqa_compiler.ir.elementwise import computed
-from gqa_compiler.ir.interface import Interface, Requirement
-from gqa_compiler.ir.module import info_of
-from gqa_compiler.ir.ops.memory import Alias, View
-from gqa_compiler.ir.shapes import (
-    Size,
+from gqa_compiler.ir.extents import (
+    Extent,
     dtype_of,
     expression,
     same_shape,
@@ -29,6 +26,9 @@ from gqa_compiler.ir.shapes import (
     tensor_type,
     truth,
 )
+from gqa_compiler.ir.interface import Interface, Requirement
+from gqa_compiler.ir.module import info_of
+from gqa_compiler.ir.ops.memory import Alias, View
 from gqa_compiler.ir.sizes.contents import Contents, constants_in
 from gqa_compiler.ir.sizes.facts import Facts
 from gqa_compiler.ir.sizes.polynomial import Dims, Poly
@@ -130,13 +130,13 @@ class Context:
             self.tensors.record(source, _data_type(dtype_of(value)), shape)
         self.values[source] = value
 
-    def sizes(self, *extents: Size) -> Dims:
+    def sizes(self, *extents: Extent) -> Dims:
         return tuple(map(self.lowering.size, extents))
 
-    def extents(self, sizes: Iterable[Poly], what: str = "its sizes") -> list[Size]:
+    def extents(self, sizes: Iterable[Poly], what: str = "its sizes") -> list[Extent]:
         return [self.lowering.extent(size, what) for size in sizes]
 
-    def output_shape(self, node: ir.Node) -> list[Size]:
+    def output_shape(self, node: ir.Node) -> list[Extent]:
         """By the operator's shape rule, which also has each run checked for what it requires."""
         return self.extents(RULES[node.op_type](self.tensors, node)[0])
 
@@ -149,16 +149,16 @@ class Context:
     def emit(self, value: Expr) -> Var:
         return self.builder.emit(value)
 
-    def alias(self, op: Alias, shape: Sequence[Size], dtype: str, *operands: Size) -> Var:
+    def alias(self, op: Alias, shape: Sequence[Extent], dtype: str, *operands: Extent) -> Var:
         return self.emit(op.typed(tensor_type(shape, dtype), *operands))
 
     def weight(self, array: NDArray[Any]) -> Var:
         return self.alias(self.weights.add(array), array.shape, array.dtype.name)
 
-    def compute(self, shape: Sequence[Size], element: Callable[..., Expr], *tensors: Expr) -> Var:
+    def compute(self, shape: Sequence[Extent], element: Callable[..., Expr], *tensors: Expr) -> Var:
         return self.emit(computed(self.builder, shape, element, *tensors))
 
-    def view(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
+    def view(self, tensor: Expr, shape: Sequence[Extent]) -> Expr:
         if same_shape(shape_of(tensor), shape):
             return tensor
         return self.alias(View(), shape, dtype_of(tensor), tensor)
@@ -169,7 +169,7 @@ class Context:
         faults = map(self.lowering.fault, constraints)
         self.interface.requirements += [Requirement(subject, fault) for fault in faults]
 
-    def conform(self, tensor: Expr, shape: Sequence[Size], label: str) -> Expr:
+    def conform(self, tensor: Expr, shape: Sequence[Extent], label: str) -> Expr:
         """The tensor, which must have this shape, under these sizes."""
         actual = shape_of(tensor)
         if len(actual) != len(shape):
@@ -178,10 +178,10 @@ class Context:
             self.require_equal(have, want, f"{label} has size {{}} on axis {axis}, not {{}}")
         return self.view(tensor, shape)
 
-    def require_equal(self, have: Size, want: Size, message: str) -> None:
+    def require_equal(self, have: Extent, want: Extent, message: str) -> None:
         self.facts.require_equal(self.lowering.size(have), self.lowering.size(want), message)
 
-    def require_at_most(self, have: Size, most: Size, message: str) -> None:
+    def require_at_most(self, have: Extent, most: Extent, message: str) -> None:
         self.facts.require_at_most(self.lowering.size(have), self.lowering.size(most), message)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from gqa_compiler.artifact.manifest import ELEMENT_TYPES, TensorInfo
-from gqa_compiler.ir.shapes import MAX_SIZE
+from gqa_compiler.ir.extents import MAX_SIZE
 from gqa_compiler.ir.sizes.axis_names import axis_roles, operand_of
 from gqa_compiler.ir.sizes.facts import UNKNOWN
 from gqa_compiler.ir.sizes.polynomial import ONE, Dims, Poly

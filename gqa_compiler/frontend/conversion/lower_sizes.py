@@ -8,8 +8,8 @@ import operator
 from tvm import tirx
 from tvm.ir import Expr, Var
 
+from gqa_compiler.ir.extents import Extent, expression, truth
 from gqa_compiler.ir.interface import Interface, Requirement, too_large
-from gqa_compiler.ir.shapes import Size, expression, truth
 from gqa_compiler.ir.sizes.facts import Constraint, Definition, Facts
 from gqa_compiler.ir.sizes.polynomial import Poly, Symbol
 from gqa_compiler.ir.sizes.tensors import Element
@@ -24,7 +24,7 @@ class SizeLowering:
         self._facts, self._interface = facts, interface
         self._variables: dict[Symbol, Var] = {}
         self._symbols: dict[Var, Symbol] = {}
-        self._extents: dict[Poly, Size] = {}
+        self._extents: dict[Poly, Extent] = {}
         symbol = Symbol(interface.copies_cache.name, "flags")
         self._variables[symbol], self.copies_cache = interface.copies_cache, Poly.of(symbol)
 
@@ -32,7 +32,7 @@ class SizeLowering:
         """If the size is one symbol that has been used."""
         return next((self._variables.get(s) for s in size.symbols if size == Poly.of(s)), None)
 
-    def extent(self, size: Poly, what: str = "its sizes") -> Size:
+    def extent(self, size: Poly, what: str = "its sizes") -> Extent:
         if size not in self._extents:
             for symbol in self._facts.in_order(size, self._variables):
                 self._bind(symbol, what)
@@ -43,7 +43,7 @@ class SizeLowering:
             self._extents[size] = functools.reduce(operator.add, terms, 0)
         return self._extents[size]
 
-    def size(self, extent: Size) -> Poly:
+    def size(self, extent: Extent) -> Poly:
         if isinstance(extent, int | tirx.IntImm):
             return Poly.of(int(extent))
         if isinstance(extent, Var):

@@ -11,7 +11,7 @@ from gqa_compiler.frontend.conversion.folding import clip_limits
 from gqa_compiler.frontend.conversion.nodes import MICROSOFT, interface_faults
 from gqa_compiler.frontend.conversion.registry import Check, converts
 from gqa_compiler.frontend.converters.standard import scaled
-from gqa_compiler.ir.shapes import dtype_of, product, shape_of
+from gqa_compiler.ir.extents import dtype_of, product, shape_of
 from gqa_compiler.support.errors import GqaError
 
 _DEFAULT_ALPHA = {"QuickGelu": 1.702, "Swish": 1.0}

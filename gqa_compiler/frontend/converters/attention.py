@@ -22,13 +22,13 @@ from gqa_compiler.frontend.conversion.nodes import (
 )
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.mask_padding import checked_lengths, longest_entry_bound
-from gqa_compiler.ir.ops.attention import FLATTENED, Attention
-from gqa_compiler.ir.shapes import (
-    Size,
+from gqa_compiler.ir.extents import (
+    Extent,
     dtype_of,
     product,
     shape_of,
 )
+from gqa_compiler.ir.ops.attention import FLATTENED, Attention
 from gqa_compiler.support.errors import GqaError
 
 DEFAULTS: dict[str, Any] = {
@@ -174,9 +174,11 @@ def read_spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
     )
 
 
-def _bind_sizes(context: Context, spec: AttentionSpec, tensors: dict[str, Expr]) -> dict[str, Size]:
+def _bind_sizes(
+    context: Context, spec: AttentionSpec, tensors: dict[str, Expr]
+) -> dict[str, Extent]:
     """Checks each input against the spec, and reads off the run-time sizes."""
-    sizes: dict[str, Size] = {}
+    sizes: dict[str, Extent] = {}
     faults = []
     for name, dtype in spec.tensor_types.items():
         actual, expected = shape_of(tensors[name]), spec.input_shapes[name]
@@ -194,7 +196,7 @@ def _bind_sizes(context: Context, spec: AttentionSpec, tensors: dict[str, Expr])
     return sizes
 
 
-def _total(context: Context, node: ir.Node, spec: AttentionSpec) -> Size:
+def _total(context: Context, node: ir.Node, spec: AttentionSpec) -> Extent:
     index = INPUTS.index("total_sequence_length")
     source = node.inputs[index]
     # In these cases, any other bound than the node's own would change the result.

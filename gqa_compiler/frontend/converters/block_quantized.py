@@ -16,9 +16,9 @@ from gqa_compiler.frontend.converters.gather import gathered, index_type
 from gqa_compiler.frontend.loader.cuda_layout import SM80, SM90, in_plain_order
 from gqa_compiler.frontend.rewrites.products.quantized_products import WHOLE_INPUT
 from gqa_compiler.ir.block_layout import BlockFormat, pack_codes, unpack_codes
+from gqa_compiler.ir.extents import dtype_of, shape_of
 from gqa_compiler.ir.ops.linear import QuantizedLinear
 from gqa_compiler.ir.ops.lookup import QuantizedLookup
-from gqa_compiler.ir.shapes import dtype_of, shape_of
 from gqa_compiler.ir.weights import Array
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from gqa_compiler.support.errors import GqaError

@@ -15,7 +15,7 @@ from gqa_compiler.frontend.conversion.nodes import (
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.standard import matrix_product
 from gqa_compiler.ir.block_layout import unpack_codes
-from gqa_compiler.ir.shapes import dtype_of
+from gqa_compiler.ir.extents import dtype_of
 from gqa_compiler.support.errors import GqaError
 
 _DEFAULTS = {"K": 0, "N": 0, "block_size": 0, "quant_type": 1, "training_mode": 0, "transB": 1}

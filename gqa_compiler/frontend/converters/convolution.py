@@ -18,7 +18,7 @@ from gqa_compiler.frontend.conversion.nodes import (
 )
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.standard import cast, widened
-from gqa_compiler.ir.shapes import Size, dtype_of, shape_of, simplified
+from gqa_compiler.ir.extents import Extent, dtype_of, shape_of, simplified
 from gqa_compiler.support.errors import GqaError
 
 MAX_TAPS = 64  # each is written out
@@ -31,7 +31,7 @@ _CHOICES = {
 }
 
 
-def _sizes(context: Context, node: ir.Node) -> tuple[Size, int, Size, int]:
+def _sizes(context: Context, node: ir.Node) -> tuple[Extent, int, Extent, int]:
     """Batch, channels, length and taps."""
     match shape_of(context.tensor(node, 0)), shape_of(context.tensor(node, 1)):
         case [batch, given, length], [int(channels), 1, int(taps)] if 0 < taps <= MAX_TAPS:
@@ -55,7 +55,9 @@ def _padded(context: Context, x: Expr, front: int, back: int, past: Expr | None 
     return context.compute(shape, element, x, *([] if past is None else [past]))
 
 
-def _convolved(context: Context, node: ir.Node, padded: Expr, length: Size, dilation: int) -> Expr:
+def _convolved(
+    context: Context, node: ir.Node, padded: Expr, length: Extent, dilation: int
+) -> Expr:
     """In at least float32, with the bias added."""
     batch, channels, _, taps = _sizes(context, node)
 

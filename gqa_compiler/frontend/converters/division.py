@@ -10,7 +10,7 @@ from tvm.ir import Expr
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.standard import aligned, cast, widened
-from gqa_compiler.ir.shapes import dtype_of
+from gqa_compiler.ir.extents import dtype_of
 from gqa_compiler.support.errors import GqaError
 
 

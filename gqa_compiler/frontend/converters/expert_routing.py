@@ -7,7 +7,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import Context
 from gqa_compiler.frontend.converters.standard import cast, widened
-from gqa_compiler.ir.shapes import dtype_of
+from gqa_compiler.ir.extents import dtype_of
 
 _JITTER = 0.01  # Phi-3.5-MoE's, which ONNX Runtime has built in
 

@@ -23,9 +23,9 @@ from gqa_compiler.frontend.converters.block_quantized import BITS, INT8_INPUT, s
 from gqa_compiler.frontend.converters.expert_routing import sparse_mixer_shares
 from gqa_compiler.frontend.loader.cuda_layout import in_plain_order, is_prepacked
 from gqa_compiler.ir.block_layout import unpack_codes
+from gqa_compiler.ir.extents import dtype_of, product, shape_of
 from gqa_compiler.ir.ops.experts import Experts
 from gqa_compiler.ir.ops.linear import Epilogue, Linear, QuantizedLinear
-from gqa_compiler.ir.shapes import dtype_of, product, shape_of
 from gqa_compiler.ir.weights import Array
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from gqa_compiler.support.errors import GqaError

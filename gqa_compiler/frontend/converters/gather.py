@@ -9,9 +9,9 @@ from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
+from gqa_compiler.ir.extents import Extent, dtype_of, shape_of
 from gqa_compiler.ir.ops.input_checks import CheckIndices
 from gqa_compiler.ir.ops.lookup import Lookup
-from gqa_compiler.ir.shapes import Size, dtype_of, shape_of
 from gqa_compiler.support.errors import GqaError
 
 
@@ -21,7 +21,7 @@ def index_type(indices: Expr) -> str:
     return dtype
 
 
-def checked_indices(context: Context, indices: Expr, size: Size) -> Expr:
+def checked_indices(context: Context, indices: Expr, size: Extent) -> Expr:
     """Indices into an axis of this size, as int64 from 0 up. Others stop the run."""
     return context.emit(CheckIndices(index_type(indices))(indices, size))
 

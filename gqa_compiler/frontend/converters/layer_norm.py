@@ -12,7 +12,7 @@ from gqa_compiler.frontend.conversion.nodes import MICROSOFT, interface_faults
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.reductions import mean
 from gqa_compiler.frontend.converters.standard import broadcast_onto, cast, widened
-from gqa_compiler.ir.shapes import dtype_of, shape_of
+from gqa_compiler.ir.extents import dtype_of, shape_of
 from gqa_compiler.support.errors import GqaError
 
 

@@ -13,7 +13,7 @@ from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.declarations import numpy_name
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.standard import broadcast_onto, cast, matrix_product
-from gqa_compiler.ir.shapes import dtype_of, expression, product, provably_equal, shape_of
+from gqa_compiler.ir.extents import dtype_of, expression, product, provably_equal, shape_of
 from gqa_compiler.support.errors import GqaError
 
 Formula = Callable[[Expr, Expr, Expr], Expr]  # of an element, its scale and its zero point

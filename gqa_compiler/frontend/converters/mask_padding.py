@@ -7,13 +7,13 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.spec import INPUTS
 from gqa_compiler.frontend.conversion.context import Context
+from gqa_compiler.ir.extents import Extent, dtype_of, shape_of
 from gqa_compiler.ir.ops.input_checks import CheckPadding
-from gqa_compiler.ir.shapes import Size, dtype_of, shape_of
 
 _KEEPS_THE_COUNT = {"Cast", "Sub", "Add", "Reshape", "Squeeze", "Unsqueeze", "Identity"}
 
 
-def checked_lengths(context: Context, node: ir.Node, batch: Size, sequence: Size) -> Expr:
+def checked_lengths(context: Context, node: ir.Node, batch: Extent, sequence: Extent) -> Expr:
     """The node's seqlens_k. If it counts a mask, the mask is checked once for all layers."""
     source = node.inputs[INPUTS.index("seqlens_k")]
     assert source is not None
@@ -29,7 +29,7 @@ def checked_lengths(context: Context, node: ir.Node, batch: Size, sequence: Size
     return context.checked_lengths[source]
 
 
-def longest_entry_bound(context: Context, node: ir.Node, total: ir.Value) -> Size | None:
+def longest_entry_bound(context: Context, node: ir.Node, total: ir.Value) -> Extent | None:
     """A graph-capture export's total is the mask's largest sum, which its width bounds.
 
     The presents may then have spare rows, so only attention may read them.

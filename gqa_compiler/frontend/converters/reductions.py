@@ -13,7 +13,7 @@ from tvm.ir import Expr
 from gqa_compiler.frontend.conversion.context import Context, Sizes, Value
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.standard import cast, widened
-from gqa_compiler.ir.shapes import dtype_of, expression, product, shape_of
+from gqa_compiler.ir.extents import dtype_of, expression, product, shape_of
 from gqa_compiler.ir.sizes.polynomial import ONE
 from gqa_compiler.ir.sizes.rules import listed_axes
 from gqa_compiler.support.errors import GqaError

@@ -12,8 +12,8 @@ from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import INLINE_ELEMENTS, Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
-from gqa_compiler.ir.shapes import (
-    Size,
+from gqa_compiler.ir.extents import (
+    Extent,
     expression,
     provably_equal,
     shape_of,
@@ -28,11 +28,11 @@ def _reshape(context: Context, node: ir.Node) -> Value:
     return context.view(context.tensor(node, 0), context.output_shape(node))
 
 
-def broadcast_shape(context: Context, *shapes: Sequence[Size]) -> list[Size]:
+def broadcast_shape(context: Context, *shapes: Sequence[Extent]) -> list[Extent]:
     return context.extents(broadcast(context.facts, [context.sizes(*shape) for shape in shapes]))
 
 
-def expanded(context: Context, data: Expr, shape: Sequence[Size]) -> Expr:
+def expanded(context: Context, data: Expr, shape: Sequence[Extent]) -> Expr:
     old, facts = shape_of(data), context.facts
     skipped = len(shape) - len(old)
     pairs = zip(context.sizes(*old), context.sizes(*shape)[skipped:], strict=True)

@@ -10,8 +10,8 @@ from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.nodes import MICROSOFT, interface_faults, is_needed, wired
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.reshaping import broadcast_shape, expanded
+from gqa_compiler.ir.extents import dtype_of, product, shape_of
 from gqa_compiler.ir.ops.rms_norm import RmsNorm
-from gqa_compiler.ir.shapes import dtype_of, product, shape_of
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from gqa_compiler.support.errors import GqaError
 

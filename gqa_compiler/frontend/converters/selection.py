@@ -13,13 +13,13 @@ from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.gather import checked_indices
 from gqa_compiler.frontend.converters.standard import cast, widened
-from gqa_compiler.ir.shapes import Size, expression, shape_of, truth
+from gqa_compiler.ir.extents import Extent, expression, shape_of, truth
 from gqa_compiler.support.errors import GqaError
 
 MAX_CHOICES = 2048  # along the axis, since each element is compared with all of them
 
 
-def _short_axis(node: ir.Node, shape: list[Size], default: int) -> tuple[int, int]:
+def _short_axis(node: ir.Node, shape: list[Extent], default: int) -> tuple[int, int]:
     given = node.attributes.get_int("axis", default)
     axis = int(np.lib.array_utils.normalize_axis_index(given, len(shape)))
     if not isinstance(size := shape[axis], int) or size > MAX_CHOICES:
@@ -31,7 +31,7 @@ def _at(index: tuple[Expr, ...], axis: int, position: Expr) -> tuple[Expr, ...]:
     return (*index[:axis], position, *index[axis + 1 :])
 
 
-def _reduced(context: Context, shape: list[Size], element: Callable[..., Expr], x: Expr) -> Expr:
+def _reduced(context: Context, shape: list[Extent], element: Callable[..., Expr], x: Expr) -> Expr:
     def result(source: te.Tensor, sizes: list[Expr]) -> te.Tensor:
         return te.compute(sizes, lambda *index: element(source, *index))
 

@@ -9,7 +9,7 @@ from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
-from gqa_compiler.ir.shapes import (
+from gqa_compiler.ir.extents import (
     dtype_of,
     expression,
     product,

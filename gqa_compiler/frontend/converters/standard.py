@@ -16,7 +16,7 @@ from gqa_compiler.frontend.conversion.folding import converted, factor_count
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.reshaping import broadcast_shape, expanded
 from gqa_compiler.ir.elementwise import rounded
-from gqa_compiler.ir.shapes import dtype_of, provably_equal, shape_of
+from gqa_compiler.ir.extents import dtype_of, provably_equal, shape_of
 from gqa_compiler.ir.sizes.facts import equals
 from gqa_compiler.ir.values import HALVES
 from gqa_compiler.support.errors import GqaError

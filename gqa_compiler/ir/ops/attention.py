@@ -10,8 +10,8 @@ from typing import Any
 from tvm import tirx
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.extents import Extent, expression, simplified
 from gqa_compiler.ir.ops.operator import SIZE, Inputs, Operator, Tensor
-from gqa_compiler.ir.shapes import Size, expression, simplified
 from gqa_compiler.ir.workloads import Workload
 
 # Any shape with the right number of elements will do for these.
@@ -34,7 +34,7 @@ class Attention(Operator):
     def outputs(self) -> dict[str, Tensor]:
         return {name: Tensor(dtype) for name, dtype in self.spec.output_types.items()}
 
-    def output_shapes(self, sizes: Mapping[str, Any]) -> Mapping[str, Sequence[Size]]:
+    def output_shapes(self, sizes: Mapping[str, Any]) -> Mapping[str, Sequence[Extent]]:
         return self.spec.output_shapes(sizes, lambda *x: simplified(tirx.max(*map(expression, x))))
 
     @property

@@ -8,15 +8,15 @@ from tvm import ir
 from tvm.ir import Expr
 
 from gqa_compiler.ir.block_layout import BlockFormat
+from gqa_compiler.ir.extents import Extent
 from gqa_compiler.ir.ops.operator import SIZE, Inputs, Operator, Tensor
-from gqa_compiler.ir.shapes import Size
 
 
 @dataclass(frozen=True)
 class Alias(Operator):
     """Its type is not inferred, but given with the call."""
 
-    def typed(self, result: ir.Type, *operands: Size) -> Expr:
+    def typed(self, result: ir.Type, *operands: Extent) -> Expr:
         call = self(*operands)
         return ir.Call(call.op, call.args, call.attrs, [result])
 

@@ -17,7 +17,7 @@ import tvm_ffi
 from tvm import ir, relax
 from tvm.ir import Expr
 
-from gqa_compiler.ir.shapes import Size, dtype_of, expression, product, shape_of, tensor_type
+from gqa_compiler.ir.extents import Extent, dtype_of, expression, product, shape_of, tensor_type
 from gqa_compiler.ir.workloads import Workload
 
 
@@ -73,13 +73,13 @@ class Operator:
         """The operator that reads its inputs `in_panels`."""
         return self
 
-    def output_shapes(self, sizes: Mapping[str, Any]) -> Mapping[str, Sequence[Size]]:
+    def output_shapes(self, sizes: Mapping[str, Any]) -> Mapping[str, Sequence[Extent]]:
         return {
             name: [n for dim in output.shape or () for n in _axes(dim, sizes)]
             for name, output in self.outputs.items()
         }
 
-    def __call__(self, *operands: Size, **named: Size) -> Expr:
+    def __call__(self, *operands: Extent, **named: Extent) -> Expr:
         """The Relax call. Operands are given in the order of `inputs`, or by their names."""
         ordered = [*operands, *(named.pop(name) for name in list(self.inputs)[len(operands) :])]
         assert not named, f"{self.name} has no input {next(iter(named))}"
@@ -132,7 +132,7 @@ class Operator:
         return sizes
 
 
-def _axes(dim: int | str, sizes: Mapping[str, Any]) -> Sequence[Size]:
+def _axes(dim: int | str, sizes: Mapping[str, Any]) -> Sequence[Extent]:
     return [dim] if isinstance(dim, int) else sizes[dim] if dim[0] == "*" else [sizes[dim]]
 
 

@@ -102,7 +102,8 @@ def _generated(node: ir.Node, *given: Any) -> NDArray[Any]:
 
 def moved(node: ir.Node, data: NDArray[Any], *given: Any) -> list[NDArray[Any]]:
     """The outputs of an operator that only moves elements, of whatever kind."""
-    first, ends, axes, steps = (*given, None, None, None, None)[:4]
+    padded: list[Any] = [*given, None, None, None, None]
+    first, ends, axes, steps = padded[:4]
     listed = tuple(node.attributes.get_ints("axes", ()) if first is None else first.flat)
     axis = node.attributes.get_int("axis", 0)
     match node.op_type:

@@ -6,9 +6,9 @@ from tvm import tirx
 from tvm.ir import Var
 
 from gqa_compiler.artifact.manifest import TensorInfo
+from gqa_compiler.ir.extents import Extent, expression
 from gqa_compiler.ir.interface import Requirement, too_large
 from gqa_compiler.ir.plan import Buffer, Plan
-from gqa_compiler.ir.shapes import Size, expression
 from gqa_compiler.support.faults import Fault
 
 # ("axis", input, axis), ("element", input, index) ("last_token",) or ("copies_cache",)
@@ -37,7 +37,7 @@ class RunTimeSizes:
         buffers = [x for step in plan.steps for x in step.arguments if isinstance(x, Buffer)]
         self.read = {buffer.index for buffer in buffers if buffer.place == "input"}
 
-    def _bind(self, info: TensorInfo, axis: int, size: Size, source: SizeOrigin) -> None:
+    def _bind(self, info: TensorInfo, axis: int, size: Extent, source: SizeOrigin) -> None:
         if isinstance(size, Var) and size not in self.sources:
             self.sources[size] = source
             return

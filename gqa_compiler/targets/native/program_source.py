@@ -12,8 +12,8 @@ from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler.artifact.weights_file import Shard
+from gqa_compiler.ir.extents import Extent
 from gqa_compiler.ir.plan import Buffer, KernelCall, Plan
-from gqa_compiler.ir.shapes import Size
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.targets.common.sizes import RunTimeSizes
 
@@ -155,7 +155,7 @@ class _Program:
             return f"slots[{buffer.index}]"
         return f"gqa_data(&{buffer.place}s[{buffer.index}])"
 
-    def _size(self, size: Size) -> str:
+    def _size(self, size: Extent) -> str:
         if isinstance(size, int | tirx.IntImm):
             return f"INT64_C({int(size)})"
         if isinstance(size, Var):

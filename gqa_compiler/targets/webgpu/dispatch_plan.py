@@ -15,8 +15,8 @@ from tvm import ir, tirx
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
+from gqa_compiler.ir.extents import MAX_SIZE, Extent
 from gqa_compiler.ir.plan import Buffer, KernelCall, Plan
-from gqa_compiler.ir.shapes import MAX_SIZE, Size
 from gqa_compiler.schedules.gpu.launch import stub_name
 from gqa_compiler.schedules.webgpu import copies
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, STORAGE_BUFFERS
@@ -43,7 +43,7 @@ _IN_PLACE = ("inplace",)
 def weight_offsets(plan: Plan) -> list[int]:
     offsets: set[int] = set()
 
-    def add(index: Size) -> None:
+    def add(index: Extent) -> None:
         if isinstance(index, tirx.Select):
             add(index.true_value)
             add(index.false_value)
@@ -159,7 +159,7 @@ class ProgramTracer:
             check = {"when": self._value(condition), "message": message, "values": shown}
             self._checks += [check] * (check not in self._checks)
 
-    def _term(self, size: Size) -> Term:
+    def _term(self, size: Extent) -> Term:
         return term_of(size, self._known, self._host_call)
 
     def _buffer(self, buffer: Buffer) -> Term:

@@ -8,7 +8,7 @@ from typing import Any
 from tvm import ir, tirx
 from tvm.ir import Var
 
-from gqa_compiler.ir.shapes import Size
+from gqa_compiler.ir.extents import Extent
 from gqa_compiler.runtime.webgpu_values import OPERATORS
 from gqa_compiler.support.errors import GqaError
 
@@ -53,10 +53,10 @@ def ceiling(count: Term, size: Term) -> Term:
     return apply("//", apply("+", count, apply("-", size, 1)), size)
 
 
-def term_of(x: Size, known: Mapping[Var, Term], call: Callable[[ir.Call], Term]) -> Term:
+def term_of(x: Extent, known: Mapping[Var, Term], call: Callable[[ir.Call], Term]) -> Term:
     """`call` gives the value of a call of the host."""
 
-    def of(x: Size) -> Term:
+    def of(x: Extent) -> Term:
         if isinstance(x, int | tirx.IntImm):
             return int(x)
         if type(x) in _BINARY:

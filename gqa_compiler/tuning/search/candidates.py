@@ -17,10 +17,10 @@ from gqa_compiler.artifact.manifest import BucketInfo, TensorInfo
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.compiler import pipeline
 from gqa_compiler.compiler.phase import PhaseRunner
+from gqa_compiler.ir.extents import tensor_type
 from gqa_compiler.ir.interface import Interface
 from gqa_compiler.ir.module import MAIN, ModuleInfo
 from gqa_compiler.ir.ops.linear import Linear
-from gqa_compiler.ir.shapes import tensor_type
 from gqa_compiler.ir.workloads import MatMul
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.support.system import usable_cores
