@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tvm import tirx
 from tvm.ir import Expr
 
+from gqa_compiler.attention.arithmetic import constant_like
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.support.faults import Fault
 
@@ -15,24 +16,47 @@ Sizes = Mapping[str, Expr]  # by the names in AttentionSpec.size_names
 
 
 @dataclass(frozen=True)
-class Lengths:
-    """Query row s < new has position past + s. Later rows are padding."""
+class BatchEntry:
+    """One sequence. Its token s < new has position past + s, and later ones are padding."""
 
+    index: Expr
     new: Expr
     total: Expr
 
     @staticmethod
-    def of(sequence: Expr, seqlens_k: Expr, query_seqlens: Expr | None) -> Lengths:
+    def of(index: Expr, sequence: Expr, seqlens_k: Expr, new: Expr | None = None) -> BatchEntry:
         total = seqlens_k + 1
-        return Lengths(tirx.min(sequence, total) if query_seqlens is None else query_seqlens, total)
+        return BatchEntry(index, tirx.min(sequence, total) if new is None else new, total)
 
     @property
     def past(self) -> Expr:
         return self.total - self.new
 
 
-def present_rows(spec: AttentionSpec, past_rows: Expr, total: Expr) -> Expr:
-    return past_rows if spec.window_cache else tirx.max(past_rows, total)
+@dataclass(frozen=True)
+class TokenHead:
+    """One head of a new token: a query or, with a kv head, a key and its value."""
+
+    entry: BatchEntry
+    token: Expr  # may lie past the entry's tokens, and past the tensor's
+    head: Expr
+
+    @property
+    def is_real(self) -> Expr:
+        return self.token < self.entry.new
+
+    def if_real(self, value: Expr) -> Expr:
+        """Zero for padding."""
+        return tirx.Select(self.is_real, value, constant_like(value, 0))
+
+    @property
+    def real_token(self) -> Expr:
+        """The nearest token that is safe to read."""
+        return tirx.max(tirx.min(self.token, self.entry.new - 1), 0)
+
+    @property
+    def position(self) -> Expr:
+        return self.entry.past + self.real_token
 
 
 def is_borrowed(spec: AttentionSpec, sizes: Sizes) -> Expr:
@@ -40,9 +64,9 @@ def is_borrowed(spec: AttentionSpec, sizes: Sizes) -> Expr:
     return tirx.const(False) if spec.packed else tirx.EQ(sizes["key_rows"], sizes["key_rows"] * 0)
 
 
-def stored_before(spec: AttentionSpec, sizes: Sizes, lengths: Lengths) -> Expr:
+def stored_before(spec: AttentionSpec, sizes: Sizes, entry: BatchEntry) -> Expr:
     """Tokens that the past has been given."""
-    return tirx.Select(is_borrowed(spec, sizes), lengths.total, lengths.past)
+    return tirx.Select(is_borrowed(spec, sizes), entry.total, entry.past)
 
 
 def oldest_position(spec: AttentionSpec, tokens: Expr, capacity: Expr) -> Expr:
@@ -81,27 +105,27 @@ def call_faults(spec: AttentionSpec, sizes: Sizes) -> list[Fault]:
     return faults
 
 
-def entry_faults(spec: AttentionSpec, sizes: Sizes, entry: Expr, lengths: Lengths) -> list[Fault]:
+def entry_faults(spec: AttentionSpec, sizes: Sizes, entry: BatchEntry) -> list[Fault]:
     """What the lengths of one batch entry can get wrong."""
-    total, most_new = sizes["total"], tirx.min(sizes["sequence"], lengths.total)
+    total, most_new = sizes["total"], tirx.min(sizes["sequence"], entry.total)
     faults = [
         Fault(
-            lengths.total < 1,
+            entry.total < 1,
             "batch entry {} has no tokens: its seqlens_k is {}",
-            (entry, lengths.total - 1),
+            (entry.index, entry.total - 1),
         ),
         Fault(
-            lengths.total > total,
+            entry.total > total,
             "batch entry {} has {} tokens (seqlens_k + 1), more than total_sequence_length ({})",
-            (entry, lengths.total, total),
+            (entry.index, entry.total, total),
         ),
     ]
     if spec.query_lengths:
         message = "query_seqlens[{}] is {}, outside 0 to {}"
-        wrong = tirx.any(lengths.new < 0, lengths.new > most_new)
-        faults.append(Fault(wrong, message, (entry, lengths.new, most_new)))
+        wrong = tirx.any(entry.new < 0, entry.new > most_new)
+        faults.append(Fault(wrong, message, (entry.index, entry.new, most_new)))
     if not spec.window_cache:
-        stored, rows = stored_before(spec, sizes, lengths), sizes.get("past_rows", total * 0)
+        stored, rows = stored_before(spec, sizes, entry), sizes.get("past_rows", total * 0)
         message = "batch entry {} needs {} cached tokens, but the past has {} rows"
-        faults.append(Fault(stored > rows, message, (entry, stored, rows)))
+        faults.append(Fault(stored > rows, message, (entry.index, stored, rows)))
     return faults

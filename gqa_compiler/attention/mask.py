@@ -32,8 +32,8 @@ class Interval:
         """With its ends computed once."""
         return Interval(let(self.start), let(self.stop))
 
-    def piece(self, index: Expr, size: Expr | int) -> Interval:
-        """A tile or a split. Pieces past the end are empty."""
+    def part(self, index: Expr, size: Expr | int) -> Interval:
+        """A tile or a split. Parts past the end are empty."""
         start = tirx.min(self.start + index * size, self.stop)
         return Interval(start, tirx.min(start + size, self.stop))
 

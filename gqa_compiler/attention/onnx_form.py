@@ -44,13 +44,8 @@ def attributes(spec: AttentionSpec) -> dict[str, int | float | str]:
 
 def attention_model(spec: AttentionSpec) -> onnx.ModelProto:
     """Inputs and outputs carry the operator's own names, and every length is symbolic."""
-    cache = ("batch", spec.kv_heads, "present_rows", spec.cache_width)
-    shapes = spec.input_shapes | {
-        "output": ("batch", "sequence", spec.heads * spec.head_size),
-        "present_key": cache,
-        "present_value": cache,
-        "output_qk": ("batch", spec.heads, "sequence", "total"),
-    }
+    sizes = {name: name for name in spec.size_names} | {"past_rows": "present_rows"}
+    shapes = spec.input_shapes | spec.output_shapes(sizes, lambda rows, _: rows)
 
     def declare(types: dict[str, str]) -> list[onnx.ValueInfoProto]:
         return [

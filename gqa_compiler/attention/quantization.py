@@ -42,7 +42,7 @@ def _encode_fp8(arithmetic: Arithmetic, value: Expr) -> Expr:
 
 
 def decode(spec: AttentionSpec, code: Expr) -> Expr:
-    """A signed byte or a nibble as float32. It still lacks `step`."""
+    """A signed byte or a nibble as float32. It still lacks `code_scale`."""
     floats = retyped(code, "float32")
     if spec.quantization == "fp8":
         wide = code.astype(retyped(code, "int16"))
@@ -69,6 +69,6 @@ def decode_pair(spec: AttentionSpec, word: Expr, part: int) -> tuple[Expr, int]:
     return codes ^ both(_HALF_1024 + flip), (_HALF_1024 + offset) * 0x10001
 
 
-def step(spec: AttentionSpec, scale: Expr) -> Expr:
+def code_scale(spec: AttentionSpec, scale: Expr) -> Expr:
     """Multiplies decoded codes. Schedules fold it into the query and into the output."""
     return scale * _FP8_AS_HALF if spec.quantization == "fp8" else scale

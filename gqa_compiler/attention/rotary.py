@@ -8,7 +8,7 @@ from typing import TypeAlias
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention.lengths import Lengths, Sizes
+from gqa_compiler.attention.lengths import BatchEntry, Sizes, TokenHead
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.support.faults import Fault
 
@@ -40,18 +40,13 @@ def _counts_from_first_id(spec: AttentionSpec, sizes: Sizes) -> Expr:
 
 
 def table_row(
-    spec: AttentionSpec,
-    sizes: Sizes,
-    position_id: Callable[[Expr], Expr],
-    entry: Expr,
-    lengths: Lengths,
-    token: Expr,
+    spec: AttentionSpec, sizes: Sizes, position_id: Callable[[Expr], Expr], new: TokenHead
 ) -> Expr:
     """position_id reads an element of the flattened position_ids."""
     if spec.positions == "implicit":
-        return lengths.past + token
-    counted = _counts_from_first_id(spec, sizes)
-    element = entry % sizes["position_batch"] * sizes["position_columns"] + token
+        return new.position
+    counted, token = _counts_from_first_id(spec, sizes), new.real_token.astype("int64")
+    element = new.entry.index % sizes["position_batch"] * sizes["position_columns"] + token
     given = position_id(tirx.Select(counted, element * 0, element))
     return given + tirx.Select(counted, token, token * 0)
 
@@ -66,9 +61,9 @@ def shape_faults(spec: AttentionSpec, sizes: Sizes) -> list[Fault]:
     return [Fault(wrong, message, (rows, columns, sizes["batch"], sizes["sequence"]))]
 
 
-def row_fault(sizes: Sizes, entry: Expr, row: Expr) -> Fault:
+def row_fault(sizes: Sizes, entry: BatchEntry, row: Expr) -> Fault:
     return Fault(
         tirx.any(row < 0, row >= sizes["table_rows"]),
         "position {} of batch entry {} is outside the rotary tables, which have {} rows",
-        (row, entry, sizes["table_rows"]),
+        (row, entry.index, sizes["table_rows"]),
     )

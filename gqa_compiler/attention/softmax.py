@@ -1,10 +1,11 @@
-"""Online softmax. A state stands for a weighted sum of values, which the schedule holds."""
+"""Online softmax: the state of some of a query's keys, how states merge, and the sink."""
 
 from __future__ import annotations
 
-import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from tvm import tirx
@@ -15,14 +16,23 @@ from gqa_compiler.attention.arithmetic import LOG2_E, Arithmetic, constant_like
 from gqa_compiler.attention.spec import AttentionSpec
 
 # These are finite, so that an empty state never computes inf - inf, and WGSL can spell them.
-_LOWEST_SCORE = float(np.finfo(np.float32).min) / 4  # from the lowest bias
-HIDDEN_SCORE = 2 * _LOWEST_SCORE  # far enough below every peak that its weight is exactly zero
+_LOWEST_LOGIT = float(np.finfo(np.float32).min) / 4  # from the lowest bias
+HIDDEN_LOGIT = 2 * _LOWEST_LOGIT  # far enough below every maximum that its weight is exactly zero
 
 
 @dataclass(frozen=True)
 class State:
-    peak: Expr  # the largest score so far
-    total: Expr  # the sum of the weights, relative to the peak
+    row_max: Expr  # the largest logit so far
+    row_sum: Expr  # of the weights, relative to that
+    sums: Sequence[Expr] = ()  # of the weighted values, unless the kernel holds them elsewhere
+
+    @staticmethod
+    def of(values: Sequence[Expr]) -> State:
+        return State(values[0], values[1], values[2:])
+
+    @property
+    def values(self) -> list[Expr]:
+        return [self.row_max, self.row_sum, *self.sums]
 
 
 @dataclass(frozen=True)
@@ -30,57 +40,54 @@ class Softmax:
     spec: AttentionSpec
     arithmetic: Arithmetic
 
-    def empty(self, like: Expr) -> State:
-        """As in ONNX Runtime, the lowest bias hides a key, except with softcap or qk_output."""
-        hides = not self.spec.softcap and self.spec.qk_output == "none"
-        peak = _LOWEST_SCORE * (1 - hides * 2**-24)  # the next float up
-        return State(constant_like(like, peak), constant_like(like, 0.0))
+    def empty(self, like: Expr, zeros: Sequence[Expr] = ()) -> State:
+        row_max = _LOWEST_LOGIT * (1 - score.lowest_bias_hides(self.spec) * 2**-24)  # one float up
+        return State(constant_like(like, row_max), constant_like(like, 0.0), zeros)
 
     @staticmethod
-    def masked(value: Expr, visible: Expr, hidden: float = HIDDEN_SCORE) -> Expr:
+    def masked(value: Expr, visible: Expr, hidden: float = HIDDEN_LOGIT) -> Expr:
         """A value that has yet to be scaled must be hidden with minus infinity."""
         return tirx.Select(visible, value, constant_like(value, hidden))
 
-    def weight(self, value: Expr, peak: Expr) -> Expr:
-        return self.arithmetic.exp2(value - peak, LOG2_E / score.unit(self.spec))
+    def weight(self, logit: Expr, row_max: Expr) -> Expr:
+        return self.arithmetic.exp2(logit - row_max, LOG2_E / score.unit(self.spec))
 
-    def raised(self, state: State, peak: Expr) -> tuple[State, Expr]:
-        """The state with a peak of at least this, and the factor for its weighted sum."""
-        higher = self.arithmetic.let(tirx.Max(peak, state.peak))
-        factor = self.weight(state.peak, higher)
-        return State(higher, self.arithmetic.let(state.total * factor)), factor
+    def raised(self, state: State, row_max: Expr) -> tuple[State, Expr]:
+        """The state with a maximum of at least this, and the factor that rescaled it."""
+        higher = self.arithmetic.let(tirx.Max(row_max, state.row_max))
+        factor = self.weight(state.row_max, higher)
+        row_sum = self.arithmetic.let(state.row_sum * factor)
+        return State(higher, row_sum, [x * factor for x in state.sums]), factor
 
-    def merge(self, first: State, second: State) -> tuple[State, Expr, Expr]:
-        """The state of both sets of keys, and the factor for each one's weighted sum."""
-        kept, first_factor = self.raised(first, second.peak)
-        second_factor = self.weight(second.peak, kept.peak)
-        total = self.arithmetic.let(kept.total + second.total * second_factor)
-        return State(kept.peak, total), first_factor, second_factor
-
-    def merge_all(self, states: Sequence[State]) -> tuple[State, list[Expr]]:
-        """As `merge`, for any number of states."""
+    def merge(self, states: Sequence[State]) -> State:
+        """The state of all their keys together."""
         if len(states) == 1:
-            return states[0], [constant_like(states[0].total, 1.0)]
-        peak = self.arithmetic.let(functools.reduce(tirx.Max, [state.peak for state in states]))
-        factors = [self.weight(state.peak, peak) for state in states]
-        total = sum(state.total * factor for state, factor in zip(states, factors, strict=True))
-        return State(peak, self.arithmetic.let(total)), factors
-
-    def _sink_score(self, sink: Expr) -> Expr:
-        """Limited, so that the unit cannot make it overflow. A NaN passes through."""
-        limit = -_LOWEST_SCORE / score.unit(self.spec)
-        sink, low, high = (
-            self.arithmetic.let(sink),
-            *(constant_like(sink, x) for x in (-limit, limit)),
-        )
-        limited = tirx.Select(sink < low, low, tirx.Select(sink > high, high, sink))
-        return limited * score.unit(self.spec)
+            return states[0]
+        let = self.arithmetic.let
+        row_max = let(reduce(tirx.Max, [state.row_max for state in states]))
+        factors = [self.weight(state.row_max, row_max) for state in states]
+        columns = zip(*(state.values[1:] for state in states), strict=True)
+        totals = [let(reduce(tirx.Add, map(operator.mul, x, factors))) for x in columns]
+        return State.of([row_max, *totals])
 
     def finish(self, state: State, head_sink: Expr | None) -> Expr:
-        """The factor that turns the weighted sum into the output. With no keys, both are 0."""
-        zero, factor = constant_like(state.total, 0.0), constant_like(state.total, 1.0)
+        """The factor that turns the weighted sums into the output. With no keys, they are 0."""
+        row_sum, factor = state.row_sum, constant_like(state.row_sum, 1.0)
         if self.spec.sink != "none":
-            sink = zero if head_sink is None else self._sink_score(head_sink)
-            state, factor, _ = self.merge(state, State(sink, factor))
-        # A key at the peak weighs 1, so only an empty row's total is below a half.
-        return self.arithmetic.let(factor / tirx.Max(constant_like(zero, 0.5), state.total))
+            sink = constant_like(factor, 0.0) if head_sink is None else self._sink_logit(head_sink)
+            state, factor = self.raised(state, sink)
+            row_sum = self.arithmetic.let(state.row_sum + self.weight(sink, state.row_max))
+        # A key at the maximum weighs 1, so only an empty row's sum is below a half.
+        return self.arithmetic.let(factor / tirx.Max(constant_like(factor, 0.5), row_sum))
+
+    def _sink_logit(self, sink: Expr) -> Expr:
+        """Limited, so that the unit cannot make it overflow. A NaN passes through."""
+        sink, unit = self.arithmetic.let(sink), score.unit(self.spec)
+        low, high = (constant_like(sink, sign * _LOWEST_LOGIT / unit) for sign in (1, -1))
+        return tirx.Select(sink < low, low, tirx.Select(sink > high, high, sink)) * unit
+
+    def shown(self, logit: Expr, row_max: Expr, final_factor: Expr) -> Expr:
+        """As output_qk has it."""
+        if self.spec.qk_output == "weights":
+            return self.weight(logit, row_max) * final_factor
+        return logit * (1 / score.unit(self.spec))

@@ -195,11 +195,6 @@ class AttentionSpec:
         dims = [dim for shape in self.input_shapes.values() for dim in shape]
         return [*dict.fromkeys(dim for dim in dims if isinstance(dim, str)), "total"]
 
-    @property
-    def operands(self) -> list[str]:
-        """The arguments of a call, in order. A kernel's outputs follow them."""
-        return [*self.tensor_types, *self.size_names]
-
     def output_shapes(
         self, sizes: Mapping[str, Any], maximum: Callable[[Any, Any], Any]
     ) -> dict[str, tuple[Any, ...]]:

@@ -109,8 +109,8 @@ class _FunctionPrinter:
             parts = [f"{name}={self._value(x)}" for name, x in operands_of(call).items()]
             return f"{op.name}({', '.join(parts + _attributes(op))})"
         parts = list(map(self._value, call.args))
-        declared = vars(type(call.attrs)).items()
-        parts += [f"{n}={x.fget(call.attrs)}" for n, x in declared if isinstance(x, property)]
+        names = [n for n, x in vars(type(call.attrs)).items() if isinstance(x, property)]
+        parts += [f"{name}={getattr(call.attrs, name)}" for name in names]
         return f"{getattr(call.op, 'name_hint', None) or call.op.name}({', '.join(parts)})"
 
 

@@ -69,7 +69,15 @@ def _define(name: str, kernel: Model, spec: AttentionSpec, inplace: bool) -> Any
 
     def describe(*values: Any) -> Any:
         given = dict(zip(spec.input_types, values, strict=True))
-        shapes, types = _output_shapes(spec, given), spec.output_types
+        batch, sequence, _ = given["query"].shape
+        past_rows = given["past_key"].shape[2] if spec.has_past else 0
+        sizes = {
+            "batch": batch,
+            "sequence": sequence,
+            "past_rows": past_rows,
+            "total": given[_TOTAL],
+        }
+        shapes, types = spec.output_shapes(sizes, torch.sym_max), spec.output_types
         new = given["query"].new_empty
         return packed([new(shapes[n], dtype=getattr(torch, types[n])) for n in wanted])
 
@@ -79,15 +87,3 @@ def _define(name: str, kernel: Model, spec: AttentionSpec, inplace: bool) -> Any
     operator = torch.library.custom_op(name, run, mutates_args=written, schema=schema)
     operator.register_fake(describe)
     return operator
-
-
-def _output_shapes(spec: AttentionSpec, given: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
-    """On symbolic sizes, which the library cannot be asked about."""
-    (batch, sequence), total = given["query"].shape[:2], given[_TOTAL]
-    past_rows = given["past_key"].shape[2] if spec.has_past else 0
-    rows = past_rows if spec.window_cache else torch.sym_max(past_rows, total)
-    return {
-        "output": (batch, sequence, spec.heads * spec.head_size),
-        **dict.fromkeys(_PRESENTS, (batch, spec.kv_heads, rows, spec.cache_width)),
-        "output_qk": (batch, spec.heads, sequence, total),
-    }

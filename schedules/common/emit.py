@@ -83,7 +83,7 @@ class Variable:
 
     def __init__(self, initial: Index) -> None:
         value = i64(initial) if isinstance(initial, int) else initial
-        self._cell = T.alloc_buffer((1,), str(value.ty.dtype), layout=None)
+        self._cell = T.alloc_buffer((1,), str(value.ty.dtype), scope="local", layout=None)
         self.set(value)
 
     def get(self) -> Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from typing import Any
 
 from gqa_compiler.ir.ops.operator import Operator
@@ -12,9 +13,9 @@ class Parameters(dict[str, Any]):
     """By name and in order: a Memory for each tensor, and an int64 for each size."""
 
     def __init__(self, op: Operator, **read_as: str) -> None:
-        """`read_as` gives another element type to the tensors whose names start so."""
+        """`read_as` gives another element type to a tensor, or to all of a numbered series."""
         for name, dtype in op.parameters.items():
-            dtype = next((own for start, own in read_as.items() if name.startswith(start)), dtype)
+            dtype = read_as.get(name.rstrip(string.digits), dtype)
             self[name] = Memory.parameter(name, dtype) if dtype else size_parameter(name)
 
     def named(self, start: str) -> list[Memory]:

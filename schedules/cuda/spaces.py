@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.cuda.attention import defaults, plain, warpgroup_shared
+from gqa_compiler.schedules.cuda.attention import defaults, plain, warpgroup_layout
 from gqa_compiler.schedules.cuda.attention.plain import PlainKnobs
 from gqa_compiler.schedules.cuda.attention.tiled_layout import Layout, TiledKnobs
-from gqa_compiler.schedules.cuda.attention.warpgroup_shared import WarpgroupKnobs
+from gqa_compiler.schedules.cuda.attention.warpgroup_layout import WarpgroupKnobs
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.tuning_db.records import Knobs
@@ -79,7 +79,7 @@ def _generators(
         generators = [_PLAIN]
     elif default.get("appends"):
         generators = [_STEP if machine.starts_early else {**_STEP, "prefetch_kib": [0]}]
-    elif not warpgroup_shared.fits_warpgroups(spec, machine):
+    elif not warpgroup_layout.fits_warpgroups(spec, machine):
         generators = [_PROMPT]
     else:
         generators = [_PROMPT, _WARPGROUP] if bucket.tokens else [_WARPGROUP]
@@ -94,7 +94,7 @@ def _feasible(spec: AttentionSpec, machine: Machine, text: Knobs) -> bool:
             shared, needed = Layout(spec, knobs).size, knobs.strips * (size + knobs.warp_keys) // 2
             registers = min(_REGISTERS // knobs.threads, _THREAD_REGISTERS)
         case WarpgroupKnobs():
-            shared, registers = warpgroup_shared.shared_bytes(spec, knobs), knobs.registers[1]
+            shared, registers = warpgroup_layout.shared_bytes(spec, knobs), knobs.registers[1]
             needed = size // 2 + 3 * knobs.keys // 4 + knobs.queries_in_registers * size // 4
         case _:
             return plain.shared_bytes(spec, knobs) <= machine.shared_bytes

@@ -47,7 +47,7 @@ def test_a_tile_skips_and_unmasks_exactly_the_right_keys(mask):
 def test_pieces_cover_an_interval_exactly_once():
     for start, length, size in product((0, 3), range(8), range(1, 9)):
         whole = interval(start, start + length)
-        pieces = [whole.piece(expression(i), size) for i in range(math.ceil(length / size) + 2)]
+        pieces = [whole.part(expression(i), size) for i in range(math.ceil(length / size) + 2)]
         assert [key for piece in pieces for key in members(piece)] == members(whole)
         assert all(simplified(whole.covers(p)) and 0 <= simplified(p.size) <= size for p in pieces)
 
@@ -73,12 +73,11 @@ class Constants:
 
 
 def merged(softmax, parts, rng):
-    """Merges (state, weighted sum) pairs in a random order and grouping."""
+    """Merges states in a random order and grouping."""
     parts = list(parts)
     while len(parts) > 1:
-        (a, a_sum), (b, b_sum) = (parts.pop(rng.integers(len(parts))) for _ in range(2))
-        state, a_factor, b_factor = softmax.merge(a, b)
-        parts.append((state, a_sum * a_factor.value + b_sum * b_factor.value))
+        count = rng.integers(2, len(parts) + 1)
+        parts.append(softmax.merge([parts.pop(rng.integers(len(parts))) for _ in range(count)]))
     return parts[0]
 
 
@@ -93,18 +92,18 @@ def test_merge_order_and_empty_splits_change_only_rounding(sink, keys, spread):
     logits, values = spread * rng.standard_normal(keys), rng.standard_normal(keys)
     weights = np.exp(logits - np.logaddexp.reduce([*logits, sink_logit]))
     singles = [
-        (State(number(logit * score.unit(spec)), number(1)), value)
+        State(number(logit * score.unit(spec)), number(1), [number(value)])
         for logit, value in zip(logits, values, strict=True)
     ]
     for empties in range(1, 9):
-        state, total = merged(softmax, singles + [(softmax.empty(number(0)), 0.0)] * empties, rng)
+        state = merged(softmax, singles + [softmax.empty(number(0), [number(0)])] * empties, rng)
         factor = softmax.finish(state, number(sink_logit) if sink == "per_head" else None)
-        assert total * factor.value == pytest.approx(weights @ values, abs=1e-5)
+        assert state.sums[0].value * factor.value == pytest.approx(weights @ values, abs=1e-5)
 
 
 @pytest.mark.parametrize("peak", [-1e20, 0, 1e20])
 def test_a_hidden_key_weighs_nothing(peak):
     softmax = Softmax(AttentionSpec(2, 1, 16), Constants())
     hidden = softmax.masked(number(5), tirx.const(False))
-    for top in (number(peak), softmax.empty(number(0)).peak):
+    for top in (number(peak), softmax.empty(number(0)).row_max):
         assert softmax.weight(hidden, top).value == 0

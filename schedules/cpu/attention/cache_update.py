@@ -2,69 +2,49 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tvm import tirx
-from tvm.ir import Expr
 
-from gqa_compiler.attention.lengths import is_borrowed, stored_before
-from gqa_compiler.schedules.common.emit import let, loop, when
+from gqa_compiler.attention.lengths import TokenHead
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.emit import i64, let, loop, when
 from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.attention.operands import Cache
+from gqa_compiler.schedules.cpu.attention.operands import CpuOperands
 
 
-@dataclass(frozen=True)
-class AppendKnobs:
-    task_elements: int = host.TASK_ELEMENTS  # new elements that are worth a task
+def carry_over(target: KvCache, source: KvCache, *, appended: bool) -> None:
+    operands, (heads, rows, width) = target.operands, target.shape
+    with host.parallel(heads, heads * rows * width // host.TASK_ELEMENTS) as task:
+        entry = operands.entry(let(task // operands.spec.kv_heads))
+        kv_head, held = let(task % operands.spec.kv_heads), target.held(entry, int(appended))
+        used = let(entry.total - held.start)
+        starts = (cache.head(entry, kv_head).at(held.start) for cache in (target, source))
+        for new, old, in_place in zip(*starts, target.shared_with(source), strict=True):
+            with when(new.number != old.number):
+                host.copy(new, old, tirx.max(held.size, 0) * width)
+            with when(tirx.Not(in_place)):
+                host.clear(new + used * width, (rows - used) * width)
 
 
-def carry_over(target: Cache, source: Cache | None, *, appended: bool) -> None:
-    """Copies the rows that the target keeps. In a separate buffer, the others become zero."""
-    operands = target.operands
-    spec, width = operands.spec, operands.spec.cache_width
-    heads = let(operands.batch * spec.kv_heads)
-    with host.parallel(heads, heads * target.rows * width // host.TASK_ELEMENTS) as task:
-        entry, head = let(task // spec.kv_heads), let(task % spec.kv_heads)
-        lengths = operands.lengths(entry)
-        first = target.oldest(lengths)
-        stop = lengths.total if appended else stored_before(spec, operands.sizes, lengths)
-        kept, used = let(tirx.max(stop - first, 0)), let(lengths.total - first)
-        for side, new in enumerate(target.at(entry, head, lengths, first)):
-            separate = tirx.const(True)
-            if source is not None:
-                old = source.at(entry, head, lengths, first)[side]
-                with when(new.number != old.number):
-                    host.copy(new, old, kept * width)
-                separate = target.sides[side].number != source.sides[side].number
-            with when(separate):
-                host.clear(new + used * width, (target.rows - used) * width)
-
-
-def announce_shifts(present: Cache, past: Cache) -> None:
+def announce_shifts(present: KvCache, past: KvCache) -> None:
     """Call just before a window cache's present is written, in case that is also its past."""
-    operands = present.operands
-    heads, width = operands.spec.kv_heads, operands.spec.cache_width
-    with loop(operands.batch) as entry:
-        lengths = operands.lengths(entry)
-        dropped = let(tirx.min(present.oldest(lengths) - past.oldest(lengths), past.rows))
-        for new, old in zip(present.sides, past.sides, strict=True):
-            with when(tirx.all(dropped > 0, new.number == old.number)):
-                start = old + entry * heads * past.rows * width
-                host.announce_shift(start, heads, past.rows * width, dropped * width)
+    operands, (_, rows, width) = present.operands, past.shape
+    with loop(operands.batch) as index:
+        entry = operands.entry(index)
+        first = past.held(entry).start
+        dropped = let(tirx.min(present.held(entry).start - first, rows))
+        starts = past.head(entry, i64(0)).at(first)
+        for start, in_place in zip(starts, present.shared_with(past), strict=True):
+            with when(tirx.all(dropped > 0, in_place)):
+                host.announce_shift(start, operands.spec.kv_heads, rows * width, dropped * width)
 
 
-def append(cache: Cache, knobs: AppendKnobs) -> None:
-    operands = cache.operands
-    spec = operands.spec
-    tokens = let(operands.batch * operands.sequence)
-    elements: Expr = tokens * (2 * spec.kv_heads * spec.head_size)
-    with (
-        when(tirx.Not(is_borrowed(spec, operands.sizes))),
-        host.parallel(tokens, elements // knobs.task_elements) as task,
-    ):
-        entry, token = let(task // operands.sequence), let(task % operands.sequence)
-        lengths = operands.lengths(entry)
-        with when(token < lengths.new), loop(spec.kv_heads) as head:
-            keys, values = cache.at(entry, head, lengths, lengths.past + token)
-            operands.write_cache(keys, operands.key(entry, lengths, token, head), "k_scale", head)
-            operands.write_cache(values, operands.value(entry, token, head), "v_scale", head)
+def append(operands: CpuOperands, cache: KvCache) -> None:
+    spec, tokens = operands.spec, let(operands.batch * operands.sequence)
+    tasks = tokens * (2 * spec.kv_heads * spec.head_size) // host.TASK_ELEMENTS
+    with when(~operands.is_borrowed), host.parallel(tokens, tasks) as task:
+        entry, token = operands.entry(let(task // operands.sequence)), let(task % operands.sequence)
+        with when(token < entry.new), loop(spec.kv_heads) as head:
+            new = TokenHead(entry, token, head)
+            rows = cache.head(entry, head).at(new.position)
+            for name, row in zip(("key", "value"), rows, strict=True):
+                operands.write_cache(row, name, new)

@@ -1,4 +1,4 @@
-"""Attention for a few rows. Vector lanes run along the channels, so none is idle.
+"""Flash decoding, for a few rows. Vector lanes run along the channels, so none is idle.
 
 The cache is streamed once and converted in registers.
 """
@@ -38,46 +38,50 @@ class DecodeKnobs:
         return self.block_rows
 
     def block(self, task: Task) -> Result:
-        return _Block(task, self).run()
+        return _Kernel(task, self).run()
 
 
-class _Block:
+class _Kernel:
     def __init__(self, task: Task, knobs: DecodeKnobs) -> None:
-        self.task, self.knobs, self.operands = task, knobs, task.cache.operands
+        self.task, self.block, self.knobs, self.stride = task, task.block, knobs, task.cached.stride
+        self.operands = task.block.operands
         self.spec, self.simd = self.operands.spec, self.operands.simd
-        self.rows, self.padded = knobs.block_rows, self.operands.machine.padded(self.spec.head_size)
+        self.rows, self.padded = knobs.block_rows, self.operands.padded
         self.queries, self.sums = (host.stack(self.rows * self.padded) for _ in range(2))
         self.scores = host.stack(self.rows * knobs.key_tile)
-        # Per row: the peak and the decay in every lane, and a total that is spread over the lanes.
-        self.peaks, self.totals, self.decays = (
+        # Per row: the maximum and the rescale factor in every lane, and a sum spread over them.
+        self.row_max, self.row_sum, self.rescales = (
             host.stack(self.rows * self.simd.lanes) for _ in range(3)
         )
-        self.bias_offsets = host.stack(self.rows, "int64")
 
     def run(self) -> Result:
         simd, lanes = self.simd, self.simd.lanes
         empty = self.operands.softmax.empty(simd.zero)
         with loop(self.rows) as row:
-            for i, vector in enumerate(self.task.query(row)):
+            for i, vector in enumerate(self.operands.scaled_query(self.block.query(row))):
                 self.queries[row * self.padded + i * lanes] = vector
                 self.sums[row * self.padded + i * lanes] = simd.zero
-            self.peaks[row * lanes], self.totals[row * lanes] = empty.peak, empty.total
-            if self.spec.bias:
-                self.bias_offsets[row] = self.task.bias_offset(row)
-        with self.task.tiles(self.knobs.key_tile) as (tile, keys, values):
-            count = let(tile.size)
+            self.row_max[row * lanes], self.row_sum[row * lanes] = empty.row_max, empty.row_sum
+        with self.task.cached.tiles(self.block.keys, self.knobs.key_tile) as tile:
+            count, (keys, values) = let(tile.size), self.task.cached.at(tile.start)
             steps = let(tirx.ceildiv(count, lanes))
             self._dot_products(keys, count, steps)
-            self._transform(tile, count, steps)
+            if not score.Trace(self.spec).is_only_scale:
+                with loop(self.rows) as row, loop(steps) as step:
+                    self._make_logits(row, tile, let(step * lanes))
+            if self.task.recorded:
+                self.task.record(tile, self.scores, self.knobs.key_tile)
+            whole = tirx.all(self.block.unmasked.covers(tile), count % lanes == 0)
+            with when(tirx.Not(whole)):
+                self._mask(tile, steps)
             self._weigh(steps)
             self._add_values(values, count)
-        result = Result(host.stack(self.rows), host.stack(self.rows), self.sums)
-        with loop(self.rows) as row:
-            result.peaks[row] = self.peaks[row * lanes]
-            result.totals[row] = simd.first(
-                simd.across(simd.load(self.totals, row * lanes), tirx.Add)
-            )
-        return result
+        return self._state
+
+    def _state(self, row: Expr) -> State:
+        simd, sums = self.simd, self.operands.vectors(self.sums + row * self.padded)
+        row_max, row_sum = (simd.load(x, row * simd.lanes) for x in (self.row_max, self.row_sum))
+        return State(row_max, simd.across(row_sum, tirx.Add), sums)
 
     def _prefetch(self, rows: Memory, offset: Index, channels: range) -> None:
         """Asks for the lines, some keys ahead, that start within these channels after `offset`.
@@ -92,14 +96,16 @@ class _Block:
 
     def _dot_products(self, keys: Memory, count: Expr, steps: Expr) -> None:
         spec, simd, lanes = self.spec, self.simd, self.simd.lanes
-        together, width = self.knobs.qk_keys, spec.cache_width
+        together = self.knobs.qk_keys
         groups = lanes // together
         partial = host.stack(self.rows * groups * lanes)
         with loop(steps) as step:
             with loop(groups) as group:
                 first = let(step * lanes + group * together)
                 # Lanes past the end repeat the last key, and are masked later.
-                lines = [keys + tirx.min(first + i, count - 1) * width for i in range(together)]
+                lines = [
+                    keys + tirx.min(first + i, count - 1) * self.stride for i in range(together)
+                ]
                 sums = {
                     cell: Variable(simd.zero) for cell in product(range(self.rows), range(together))
                 }
@@ -129,31 +135,29 @@ class _Block:
     def _channel_blocks(self) -> Iterator[tuple[Index, int]]:
         """Unrolled, a long head's prefetches would bunch up and its queries would be spilled."""
         head, size = self.spec.head_size, self.knobs.qk_channels
-        zero = self.operands.batch >> 62  # LLVM cannot tell, so it keeps the loop
-        return blocks(head, size, zero if head // size > 1 else 0)
+        # TVM gives LLVM no hint against unrolling, but LLVM keeps a loop whose count it cannot
+        # know. So the count gets a term that is zero for every batch size that fits in memory.
+        opaque_zero = self.operands.batch >> 62
+        return blocks(head, size, opaque_zero if head // size > 1 else 0)
 
-    def _transform(self, tile: Interval, count: Expr, steps: Expr) -> None:
-        spec, simd, task = self.spec, self.simd, self.task
-        if spec.softcap or spec.bias or task.scores_out is not None:
-            with loop(self.rows) as row:
-                scores = self.scores + row * self.knobs.key_tile
-                bias = (
-                    self.operands.tensors["attention_bias"] + (self.bias_offsets[row] + tile.start)
-                    if spec.bias
-                    else None
-                )
-                with loop(steps) as step:
-                    at = let(step * simd.lanes)
-                    value = score.capped(spec, simd, simd.load(scores, at))
-                    if bias is not None:
-                        host.prefetch(bias, at + self.knobs.key_tile)
-                        value = score.biased(spec, value, simd.load_some(bias, at, count - at))
-                    scores[at] = value
-                if task.scores_out is not None:
-                    host.copy(task.scores_row(row) + tile.start, scores, count)
-        whole = tirx.all(task.unmasked.covers(tile), count % simd.lanes == 0)
-        with when(tirx.Not(whole)), loop(self.rows) as row:
-            visible = task.visible_keys(row)
+    def _make_logits(self, row: Expr, tile: Interval, at: Expr) -> None:
+        simd, query = self.simd, self.block.query(row)
+
+        def bias() -> Expr:
+            own = self.operands.bias_row(query) + tile.start
+            host.prefetch(own, at + self.knobs.key_tile)
+            return simd.load_some(own, at, tile.size - at)
+
+        scores, keys = (
+            self.scores + (row * self.knobs.key_tile + at),
+            simd.positions(tile.start + at),
+        )
+        scores[0] = self.operands.logit(simd.load(scores), query.head, query.position, keys, bias)
+
+    def _mask(self, tile: Interval, steps: Expr) -> None:
+        simd = self.simd
+        with loop(self.rows) as row:
+            visible = self.operands.visible_keys(self.block.query(row))
             bounds = visible.start, tirx.min(visible.stop, tile.stop)
             interval = Interval(*(let(simd.splat(bound.astype("int32"))) for bound in bounds))
             with loop(steps) as step:
@@ -167,42 +171,44 @@ class _Block:
         lines = [self.scores + row * self.knobs.key_tile for row in range(self.rows)]
         highest = [Variable(simd.load(line)) for line in lines]
         with loop(steps - 1) as step:
-            for line, peak in zip(lines, highest, strict=True):
-                peak.set(tirx.Max(simd.load(line, (step + 1) * lanes), peak.get()))
-        peaks, totals = [], []
-        for row, peak in enumerate(highest):
+            for line, top in zip(lines, highest, strict=True):
+                top.set(tirx.Max(simd.load(line, (step + 1) * lanes), top.get()))
+        maxima, totals = [], []
+        for row, top in enumerate(highest):
             old = State(
-                let(simd.load(self.peaks, row * lanes)), simd.load(self.totals, row * lanes)
+                let(simd.load(self.row_max, row * lanes)), simd.load(self.row_sum, row * lanes)
             )
-            state, self.decays[row * lanes] = softmax.raised(old, simd.across(peak.get(), tirx.Max))
-            self.peaks[row * lanes] = state.peak
-            peaks.append(state.peak)
-            totals.append(Variable(state.total))
+            state, self.rescales[row * lanes] = softmax.raised(
+                old, simd.across(top.get(), tirx.Max)
+            )
+            self.row_max[row * lanes] = state.row_max
+            maxima.append(state.row_max)
+            totals.append(Variable(state.row_sum))
         with loop(steps) as step:
-            for line, top, total in zip(lines, peaks, totals, strict=True):
+            for line, top, total in zip(lines, maxima, totals, strict=True):
                 line[step * lanes] = weight = softmax.weight(simd.load(line, step * lanes), top)
                 total.set(total.get() + weight)
         for row, total in enumerate(totals):
-            self.totals[row * lanes] = total.get()
+            self.row_sum[row * lanes] = total.get()
 
     def _add_values(self, values: Memory, count: Expr) -> None:
         run = self.knobs.pv_keys
         with loop(tirx.ceildiv(count, run)) as i:
             first = let(i * run)
-            line = values + first * self.spec.cache_width
+            line = values + first * self.stride
             self._add_run(line, self.scores + first, let(tirx.min(count - first, run)))
             for row in range(self.rows):
-                self.decays[row * self.simd.lanes] = self.simd.splat(1.0)
+                self.rescales[row * self.simd.lanes] = self.simd.splat(1.0)
 
     def _add_run(self, values: Memory, weights: Memory, count: Expr) -> None:
-        spec, simd, width = self.spec, self.simd, self.spec.cache_width
+        spec, simd = self.spec, self.simd
         for start, size in blocks(spec.head_size, self.knobs.pv_vectors * simd.lanes):
             spans, done = simd.spans(size), let(start * count)
             # Starting from zero, not from the running sums, keeps LLVM from spilling these.
             sums = {(row, at): Variable(simd.zero) for row in range(self.rows) for at, _ in spans}
             with loop(count) as key:
                 self._prefetch(values, done + key * size, range(size))
-                line = values + key * width
+                line = values + key * self.stride
                 vectors = {
                     at: let(self.operands.read_cache(line, start + at, live)) for at, live in spans
                 }
@@ -212,8 +218,8 @@ class _Block:
                         simd.accumulate(sums[row, at], weight, vector)
             for (row, at), added in sums.items():
                 channel = row * self.padded + start + at
-                kept, decay = (
+                kept, rescale = (
                     simd.load(self.sums, channel),
-                    simd.load(self.decays, row * simd.lanes),
+                    simd.load(self.rescales, row * simd.lanes),
                 )
-                self.sums[channel] = simd.fma(kept, decay, added.get())
+                self.sums[channel] = simd.fma(kept, rescale, added.get())

@@ -1,4 +1,4 @@
-"""Attention for many rows. Vector lanes run along the rows.
+"""FlashAttention for many rows. Vector lanes run along the rows.
 
 Keys and values are broadcast straight from the cache, so they are never transposed, and the
 softmax needs no reduction across lanes.
@@ -22,12 +22,12 @@ from gqa_compiler.schedules.common.emit import (
     Variable,
     blocks,
     branch,
+    i64,
     let,
     loop,
     unrolled,
     when,
 )
-from gqa_compiler.schedules.common.floats import widen
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.tasks import Result, Task
 from gqa_compiler.schedules.cpu.machine import Machine
@@ -46,71 +46,80 @@ class PrefillKnobs:
         return self.row_vectors * machine.lanes
 
     def block(self, task: Task) -> Result:
-        return _Block(task, self).run()
+        return _Kernel(task, self).run()
 
 
-class _Block:
+class _Kernel:
     """Scratch arrays are transposed: a line holds one key or channel for all the rows."""
 
     def __init__(self, task: Task, knobs: PrefillKnobs) -> None:
-        self.task, self.knobs, self.operands = task, knobs, task.cache.operands
+        self.task, self.block, self.knobs, self.stride = task, task.block, knobs, task.cached.stride
+        self.operands = task.block.operands
         self.spec, self.simd = self.operands.spec, self.operands.simd
         machine = self.operands.machine
-        self.rows, self.padded = knobs.rows(machine), machine.padded(self.spec.head_size)
+        self.rows, self.padded = knobs.rows(machine), self.operands.padded
         self.columns = range(0, self.rows, machine.lanes)
         self.tile_size = knobs.qk_steps * knobs.qk_keys
         self.queries, self.sums = (host.stack(self.padded * self.rows) for _ in range(2))
         self.scores = host.stack(machine.padded(self.tile_size) * self.rows)
-        self.peaks, self.totals, self.decays = (host.stack(self.rows) for _ in range(3))
+        self.row_max, self.row_sum, self.rescales = (host.stack(self.rows) for _ in range(3))
         self.starts, self.stops = (host.stack(self.rows, "int32") for _ in range(2))
         self.bias_offsets = host.stack(self.rows, "int64")
+        self.hook = score.Trace(self.spec)
 
     def run(self) -> Result:
         self._start()
-        with self.task.tiles(self.tile_size) as (tile, keys, values):
-            count = let(tile.size)
+        with self.task.cached.tiles(self.block.keys, self.tile_size) as tile:
+            count, (keys, values) = let(tile.size), self.task.cached.at(tile.start)
             self._dot_products(keys, count, upcoming=values)
-            self._transform(tile, count)
-            with when(tirx.Not(self.task.unmasked.covers(tile))):
+            self._make_logits(tile)
+            if self.task.recorded:
+                width = self.operands.machine.padded(self.tile_size)
+                by_row = host.stack(self.rows * width)
+                self._transpose(by_row, self.scores, width, self.rows)
+                self.task.record(tile, by_row, width)
+            with when(tirx.Not(self.block.unmasked.covers(tile))):
                 self._mask(tile, count)
             self._weigh(count)
-            self._add_values(values, count, upcoming=keys + count * self.spec.cache_width)
+            self._add_values(values, count, upcoming=keys + count * self.stride)
         self._transpose(self.queries, self.sums, self.padded, self.rows)
-        return Result(self.peaks, self.totals, self.queries)
+        return self._state
 
-    def _transpose(
-        self, target: Memory, source: Memory, lines: Index, width: int, stride: int = 0
-    ) -> None:
-        """`lines` lines of `width` become `width` lines, `stride` apart. Both are whole vectors."""
+    def _state(self, row: Expr) -> State:
+        row_max, row_sum = (self.simd.splat(x[row]) for x in (self.row_max, self.row_sum))
+        return State(row_max, row_sum, self.operands.vectors(self.queries + row * self.padded))
+
+    def _transpose(self, target: Memory, source: Memory, lines: int, width: int) -> None:
+        """`lines` lines of `width` become `width` lines. Both are whole vectors."""
         simd, lanes = self.simd, self.simd.lanes
-        stride = stride or lines
         with loop(lines // lanes) as i, loop(width // lanes) as j:
-            old, new = source + (i * width + j) * lanes, target + (j * stride + i) * lanes
+            old, new = source + (i * width + j) * lanes, target + (j * lines + i) * lanes
             for n, line in enumerate(
                 simd.transposed([simd.load(old, n * width) for n in range(lanes)])
             ):
-                new[n * stride] = line
+                new[n * lines] = line
 
     def _start(self) -> None:
         simd = self.simd
         with loop(self.rows) as row:
-            for i, vector in enumerate(self.task.query(row)):
+            query = self.block.query(row)
+            for i, vector in enumerate(self.operands.scaled_query(query)):
                 self.sums[row * self.padded + i * simd.lanes] = vector
-            visible = self.task.visible_keys(row)
+            visible = self.operands.visible_keys(query)
             self.starts[row] = visible.start.astype("int32")
             self.stops[row] = visible.stop.astype("int32")
-            if self.spec.bias:
-                self.bias_offsets[row] = self.task.bias_offset(row)
+            if self.hook.reads_bias:
+                self.bias_offsets[row] = self.operands.bias_row(query).base
         self._transpose(self.queries, self.sums, self.rows, self.padded)
         host.clear(self.sums, self.padded * self.rows)
         empty = self.operands.softmax.empty(simd.zero)
         for column in self.columns:
-            self.peaks[column], self.totals[column] = empty.peak, empty.total
+            self.row_max[column], self.row_sum[column] = empty.row_max, empty.row_sum
 
     def _widen(self, target: Memory, cached: Memory, lines: Index, count: Expr) -> None:
         """Lines from count on repeat the last one, so nothing is read past the cache's end."""
         with loop(lines) as line:
-            row = cached + tirx.min(line, count - 1) * self.spec.cache_width
+            row = cached + tirx.min(line, count - 1) * self.stride
             for channel, live in self.simd.spans(self.spec.head_size):
                 target[line * self.padded + channel] = self.operands.read_cache(row, channel, live)
 
@@ -135,52 +144,50 @@ class _Block:
     def _dot_products(self, cached: Memory, count: Expr, upcoming: Memory) -> None:
         spec, per_step = self.spec, self.knobs.qk_keys
         copied = host.stack(per_step * self.padded)
-        in_place = spec.cache_dtype == "float32" and spec.head_size == self.padded
+        in_place = spec.cache_dtype == "float32" and self.stride == self.padded
         with loop(tirx.ceildiv(count, per_step)) as step:
             first = let(step * per_step)
-            source, left = cached + first * spec.cache_width, let(count - first)
+            source, left = cached + first * self.stride, let(count - first)
             keys = source.unless(left < per_step, copied) if in_place else copied
             with when(left < per_step if in_place else tirx.const(True)):
                 self._widen(keys, source, per_step, left)
             scalars = [keys + i * self.padded for i in range(per_step)]
-            ahead = upcoming + first * spec.cache_width
+            ahead = upcoming + first * self.stride
             sums = self._multiply(scalars, 1, self.queries, spec.head_size, ahead)
             for (i, column), total in sums.items():
                 self.scores[(first + i) * self.rows + column] = total.get()
 
-    def _transform(self, tile: Interval, count: Expr) -> None:
-        spec, simd = self.spec, self.simd
-        if spec.softcap:
-            with loop(count) as key:
-                for at in (key * self.rows + column for column in self.columns):
-                    self.scores[at] = score.capped(spec, simd, simd.load(self.scores, at))
-        if spec.bias:
-            sizes = self.operands.sizes
-            shared = tirx.all(sizes["bias_heads"] == 1, sizes["bias_rows"] == 1)
-            branch(shared, partial(self._add_shared_bias, tile), partial(self._add_bias, tile))
-        if self.task.scores_out is not None:
-            width = self.operands.machine.padded(self.tile_size)
-            by_row = host.stack(self.rows * width)
-            self._transpose(by_row, self.scores, width, self.rows)
-            with loop(self.task.live_rows) as row:
-                host.copy(self.task.scores_row(row) + tile.start, by_row + row * width, count)
+    def _make_logits(self, tile: Interval) -> None:
+        sizes, lanes = self.operands.sizes, self.simd.lanes
 
-    def _add_shared_bias(self, tile: Interval) -> None:
-        """One value a key for all the rows, as a padding mask has."""
-        simd = self.simd
-        bias = self.operands.tensors["attention_bias"] + (self.bias_offsets[0] + tile.start)
-        with loop(tile.size) as key:
-            value = let(simd.splat(widen(bias[key], bias.dtype)))
-            for at in (key * self.rows + column for column in self.columns):
-                self.scores[at] = score.biased(self.spec, simd.load(self.scores, at), value)
+        def by_keys() -> None:
+            """A bias has one value a key for all the rows, as a padding mask does."""
+            with loop(tile.size) as key:
+                for column in self.columns:
+                    self._apply_hook(tile, key, column, partial(shared_bias, key))
 
-    def _add_bias(self, tile: Interval) -> None:
-        lanes = self.simd.lanes
-        with loop(len(self.columns)) as column, loop(tirx.ceildiv(tile.size, lanes)) as step:
-            self._add_bias_square(column * lanes, step * lanes, tile)
+        def shared_bias(key: Expr) -> Expr:
+            bias = self.operands.tensors["attention_bias"]
+            return self.operands.scalar(bias + (offset + tile.start + key))
 
-    def _add_bias_square(self, first_row: Expr, first_key: Expr, tile: Interval) -> None:
-        """Adds a square of lanes x lanes, which is transposed in registers."""
+        def by_squares() -> None:
+            with loop(len(self.columns)) as column, loop(tirx.ceildiv(tile.size, lanes)) as step:
+                self._apply_to_square(column * lanes, step * lanes, tile)
+
+        if self.hook.reads_bias:
+            offset = let(self.bias_offsets[0])
+            branch(tirx.all(sizes["bias_heads"] == 1, sizes["bias_rows"] == 1), by_keys, by_squares)
+        elif not self.hook.is_only_scale:
+            by_keys()
+
+    def _apply_hook(self, tile: Interval, key: Expr, column: Index, bias: score.Bias) -> None:
+        """To one key of a vector of rows."""
+        query = self.block.query(tirx.Ramp(i64(column), i64(1), self.simd.lanes))
+        scores, places = self.scores + (key * self.rows + column), (query.head, query.position)
+        scores[0] = self.operands.logit(self.simd.load(scores), *places, tile.start + key, bias)
+
+    def _apply_to_square(self, first_row: Expr, first_key: Expr, tile: Interval) -> None:
+        """Of lanes x lanes, whose bias is transposed in registers."""
         simd, lanes, position = self.simd, self.simd.lanes, let(tile.start + first_key)
         bias = self.operands.tensors["attention_bias"] + position
         left = let(self.operands.sizes["bias_columns"] - position)
@@ -197,13 +204,9 @@ class _Block:
                 simd.convert(square + i * lanes, bias + self.bias_offsets[first_row + i], left)
 
         branch(left >= lanes, whole, ragged)
-        scores = self.scores + (first_key * self.rows + first_row)
-        for key, line in enumerate(
-            simd.transposed([simd.load(square, i * lanes) for i in range(lanes)])
-        ):
-            scores[key * self.rows] = score.biased(
-                self.spec, simd.load(scores, key * self.rows), line
-            )
+        lines = simd.transposed([simd.load(square, i * lanes) for i in range(lanes)])
+        for key in range(lanes):
+            self._apply_hook(tile, first_key + key, first_row, partial(lines.__getitem__, key))
 
     def _mask(self, tile: Interval, count: Expr) -> None:
         simd = self.simd
@@ -221,27 +224,29 @@ class _Block:
     def _weigh(self, count: Expr) -> None:
         """Turns the tile's scores into weights, and moves the softmax state past the tile."""
         simd, softmax = self.simd, self.operands.softmax
-        highest = {c: Variable(simd.load(self.peaks, c)) for c in self.columns}
+        highest = {c: Variable(simd.load(self.row_max, c)) for c in self.columns}
         with loop(count) as key:
-            for column, peak in highest.items():
-                peak.set(tirx.Max(simd.load(self.scores, key * self.rows + column), peak.get()))
-        peaks, totals = {}, {}
+            for column, top in highest.items():
+                top.set(tirx.Max(simd.load(self.scores, key * self.rows + column), top.get()))
+        maxima, totals = {}, {}
         for column in self.columns:
-            old = State(let(simd.load(self.peaks, column)), simd.load(self.totals, column))
-            state, self.decays[column] = softmax.raised(old, highest[column].get())
-            self.peaks[column] = peaks[column] = state.peak
-            self.totals[column], totals[column] = state.total, Variable(simd.zero)
+            old = State(let(simd.load(self.row_max, column)), simd.load(self.row_sum, column))
+            state, self.rescales[column] = softmax.raised(old, highest[column].get())
+            self.row_max[column] = maxima[column] = state.row_max
+            self.row_sum[column], totals[column] = state.row_sum, Variable(simd.zero)
         with loop(count) as key:
             for column, total in totals.items():
                 at = key * self.rows + column
-                self.scores[at] = weight = softmax.weight(simd.load(self.scores, at), peaks[column])
+                self.scores[at] = weight = softmax.weight(
+                    simd.load(self.scores, at), maxima[column]
+                )
                 total.set(total.get() + weight)
         for column, total in totals.items():
-            self.totals[column] = simd.load(self.totals, column) + total.get()
+            self.row_sum[column] = simd.load(self.row_sum, column) + total.get()
 
     def _add_values(self, cached: Memory, count: Expr, upcoming: Memory) -> None:
         spec, simd = self.spec, self.simd
-        values, stride = cached, spec.head_size
+        values, stride = cached, self.stride
         if spec.cache_dtype != "float32":
             values, stride = host.stack(self.tile_size * self.padded), self.padded
             self._widen(values, cached, count, count)
@@ -252,5 +257,5 @@ class _Block:
                 scalars, stride, self.scores, count, ahead
             ).items():
                 at = (first + i) * self.rows + column
-                kept, decay = simd.load(self.sums, at), simd.load(self.decays, column)
-                self.sums[at] = simd.fma(kept, decay, added.get())
+                kept, rescale = simd.load(self.sums, at), simd.load(self.rescales, column)
+                self.sums[at] = simd.fma(kept, rescale, added.get())

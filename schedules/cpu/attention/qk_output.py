@@ -1,58 +1,48 @@
-"""Turns the scores that the tiled kernels recorded into the output_qk tensor."""
+"""Turns the logits that the tiled kernels recorded into the output_qk tensor."""
 
 from __future__ import annotations
 
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention import mask, score
+from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.softmax import State
-from gqa_compiler.schedules.common.emit import Memory, Variable, choose, let, loop, when
+from gqa_compiler.schedules.common.emit import Memory, Variable, let, loop
 from gqa_compiler.schedules.cpu import host
-from gqa_compiler.schedules.cpu.attention.operands import Operands
+from gqa_compiler.schedules.cpu.attention.operands import CpuOperands
 
 
-def write_qk_output(operands: Operands, recorded: Memory) -> None:
+def write_qk_output(operands: CpuOperands, recorded: Memory) -> None:
     """Only visible keys were recorded. The others, and padding rows, become zero."""
-    spec, total = operands.spec, operands.sizes["total"]
-    rows = let(operands.batch * spec.heads * operands.sequence)
+    heads, total = operands.spec.heads, operands.sizes["total"]
+    rows = let(operands.batch * heads * operands.sequence)
     with host.parallel(rows, rows * total // host.TASK_ELEMENTS) as row:
-        token, flat_head = let(row % operands.sequence), let(row // operands.sequence)
-        entry, head = let(flat_head // spec.heads), let(flat_head % spec.heads)
-        lengths = operands.lengths(entry)
-        visible = mask.visible_keys(spec, lengths.past + token, lengths.total)
-        start = choose(token < lengths.new, visible.start, 0)
-        count = choose(token < lengths.new, visible.size, 0)
-        output = operands.qk_row(operands.tensors["output_qk"], entry, head, token)
-        scores = operands.qk_row(recorded, entry, head, token) + start
-        if spec.qk_output == "weights":
-            _normalize(operands, scores, count, head)
-        else:
-            with loop(count) as key:
-                scores[key] = scores[key] * (1 / score.unit(spec))
-        with when(scores.number != (output + start).number):
-            operands.simd.convert(output + start, scores, count)
+        token, head = let(row % operands.sequence), let(row // operands.sequence)
+        query = TokenHead(operands.entry(let(head // heads)), token, let(head % heads))
+        visible, output = operands.visible_keys(query), operands.qk_row(query)
+        start, count = let(query.if_real(visible.start)), let(query.if_real(visible.size))
+        _show(operands, output + start, operands.qk_row(query, recorded) + start, count, query.head)
         host.clear(output, start)
         host.clear(output + (start + count), total - start - count)
 
 
-def _normalize(operands: Operands, scores: Memory, count: Expr, head: Expr) -> None:
+def _show(operands: CpuOperands, output: Memory, logits: Memory, count: Expr, head: Expr) -> None:
     simd, softmax, lanes = operands.simd, operands.softmax, operands.simd.lanes
     steps = let(tirx.ceildiv(count, lanes))
 
     def load(step: Expr) -> Expr:
         live = simd.positions(step * lanes) < simd.splat(count.astype("int32"))
-        return softmax.masked(simd.load_some(scores, step * lanes, count - step * lanes), live)
+        return softmax.masked(simd.load_some(logits, step * lanes, count - step * lanes), live)
 
+    # With scores as the output, nothing uses these two passes, and LLVM drops them.
     empty = softmax.empty(simd.zero)
-    highest, total, line = Variable(empty.peak), Variable(empty.total), host.stack(lanes)
+    highest, row_sum, line = Variable(empty.row_max), Variable(empty.row_sum), host.stack(lanes)
     with loop(steps) as step:
         highest.set(tirx.Max(load(step), highest.get()))
-    peak = simd.across(highest.get(), tirx.Max)
+    row_max = simd.across(highest.get(), tirx.Max)
     with loop(steps) as step:
-        total.set(total.get() + softmax.weight(load(step), peak))
-    state = State(peak, simd.across(total.get(), tirx.Add))
-    factor = softmax.finish(state, operands.head_sink(head))
+        row_sum.set(row_sum.get() + softmax.weight(load(step), row_max))
+    factor = operands.final_factor(head, State(row_max, simd.across(row_sum.get(), tirx.Add)))
     with loop(steps) as step:
-        line[0] = softmax.weight(load(step), peak) * factor
-        simd.convert(scores + step * lanes, line, tirx.min(count - step * lanes, lanes))
+        line[0] = softmax.shown(load(step), row_max, factor)
+        simd.convert(output + step * lanes, line, tirx.min(count - step * lanes, lanes))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gqa_compiler.attention import score
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.cuda.attention import warpgroup_shared
+from gqa_compiler.schedules.cuda.attention import warpgroup_layout
 from gqa_compiler.schedules.cuda.attention.plain import PlainKnobs
 from gqa_compiler.schedules.cuda.attention.tiled_layout import Layout, TiledKnobs, fits_tensor_cores
-from gqa_compiler.schedules.cuda.attention.warpgroup_shared import WarpgroupKnobs
+from gqa_compiler.schedules.cuda.attention.warpgroup_layout import WarpgroupKnobs
 from gqa_compiler.schedules.cuda.machine import Machine
-from gqa_compiler.schedules.gpu.attention.operands import row_bytes
 from gqa_compiler.support.buckets import Bucket
 
 Knobs = PlainKnobs | TiledKnobs | WarpgroupKnobs
@@ -30,7 +30,7 @@ def default_schedule(spec: AttentionSpec, machine: Machine) -> Schedule:
     schedule: list[tuple[Bucket, Knobs]] = [(Bucket("decode", tokens=1), step)]
     if (tokens := _STEP_ROWS // spec.group) > 1:
         schedule.append((Bucket("short-chunk", tokens=tokens), step))
-    if not warpgroup_shared.fits_warpgroups(spec, machine):
+    if not warpgroup_layout.fits_warpgroups(spec, machine):
         return [*schedule, (Bucket("prefill"), prompt)]
     chunk = Bucket("chunk", tokens=max(_CHUNK_ROWS // spec.group, 2)), prompt
     return [*schedule, chunk, (Bucket("prefill"), _warpgroup(spec, machine))]
@@ -41,7 +41,7 @@ def _first_that_fits(spec: AttentionSpec, limit: int, candidates: list[TiledKnob
 
 
 def _step(spec: AttentionSpec, machine: Machine) -> TiledKnobs:
-    keys = next((n for n in (64, 32) if n * row_bytes(spec) <= _WARP_BYTES), 16)
+    keys = next((n for n in (64, 32) if n * spec.row_bytes <= _WARP_BYTES), 16)
     shapes = [(4, keys, 3 if spec.head_size <= 128 else 2), (4, keys, 2), (4, 16, 2), (2, 16, 2)]
     prefetch_kib = 96 * machine.starts_early
     candidates = [TiledKnobs(1, 1, *shape, 1, True, prefetch_kib) for shape in shapes]
@@ -55,7 +55,7 @@ def _prompt(spec: AttentionSpec, machine: Machine) -> TiledKnobs:
 
 
 def _warpgroup(spec: AttentionSpec, machine: Machine) -> WarpgroupKnobs:
-    size = spec.head_size
+    size, hook = spec.head_size, score.Trace(spec)
     knobs = WarpgroupKnobs(
         consumers=2,
         keys=64,
@@ -64,12 +64,12 @@ def _warpgroup(spec: AttentionSpec, machine: Machine) -> WarpgroupKnobs:
         query_buffers=2,
         overlaps_weights=True,
     )
-    if size == 64 and not spec.bias:
+    if size == 64 and not hook.reads_bias:
         return replace(knobs, consumers=3, keys=128, stages=3)
     if size <= 128:
-        is_slow = size < 128 or spec.bias or spec.softcap > 0  # the softmax, beside the products
+        is_slow = size < 128 or not hook.is_only_scale  # the softmax, beside the products
         return replace(
-            knobs, keys=128, queries_in_registers=not spec.bias, overlaps_weights=is_slow
+            knobs, keys=128, queries_in_registers=not hook.reads_bias, overlaps_weights=is_slow
         )
-    fits = warpgroup_shared.shared_bytes(spec, knobs) <= machine.shared_bytes
+    fits = warpgroup_layout.shared_bytes(spec, knobs) <= machine.shared_bytes
     return knobs if fits else replace(knobs, query_buffers=1)

@@ -6,25 +6,27 @@ and the channels to apply them.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention import mask, quantization, score
+from gqa_compiler.attention import quantization
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, let, when
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.attention.query_block import QueryBlock
+from gqa_compiler.schedules.common.attention.running_state import RunningState
+from gqa_compiler.schedules.common.emit import kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention import heads
-from gqa_compiler.schedules.cuda.attention.operands import Operands, span
-from gqa_compiler.schedules.cuda.attention.splits import Split, Splits
+from gqa_compiler.schedules.cuda.attention.operands import CudaOperands, span
+from gqa_compiler.schedules.cuda.attention.split_kv import Split, SplitKv
 from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.attention.operands import Cache, cache_bits
 from gqa_compiler.schedules.gpu.threads import Registers, f32, i32
 
 
@@ -42,12 +44,10 @@ def plain(spec: AttentionSpec, knobs: PlainKnobs) -> PrimFunc:
     """Scores can be an output only if the keys are not split."""
 
     def body() -> None:
-        operands, cache = Operands(spec), Cache.parameter(spec.cache_dtype)
-        splits = Splits(operands, knobs.rows)
-        split, staged = (
-            splits.own(),
-            let(memory.shared_memory() + WARP_INDEX * (4 * spec.head_size)),
-        )
+        operands = CudaOperands(spec)
+        cache, splits = KvCache.parameter(operands), SplitKv(operands, knobs.rows)
+        split = splits.own()
+        staged = let(memory.shared_memory() + WARP_INDEX * (4 * spec.head_size))
         threads.await_inputs()
         with when(split.first + WARP_INDEX < operands.sequence * spec.group):
             _Warp(operands, cache, split, staged).run(splits)
@@ -57,63 +57,59 @@ def plain(spec: AttentionSpec, knobs: PlainKnobs) -> PrimFunc:
 
 
 class _Warp:
-    def __init__(self, operands: Operands, cache: Cache, split: Split, staged: Expr) -> None:
+    def __init__(self, operands: CudaOperands, cache: KvCache, split: Split, staged: Expr) -> None:
         spec = self.spec = operands.spec
         self.operands, self.split, self.staged = operands, split, staged
         entry, kv_head = operands.entry(split.entry), split.kv_head
-        query = self.query = operands.packed_query(entry, kv_head, let(split.first + WARP_INDEX))
-        self.keys, self.values = operands.cached(cache, entry, kv_head)
-        self.bias = operands.bias_row(query) if spec.bias else None
-        seen = mask.visible_keys(spec, query.position, entry.lengths.total)
+        query = self.query = QueryBlock(operands, entry, kv_head, split.first, 1).query(WARP_INDEX)
+        self.cached, self.hook = cache.head(entry, kv_head), operands.logits_of(query)
+        seen = operands.visible_keys(query)
         stop = tirx.Select(query.is_real, seen.stop, seen.start)
         self.visible = Interval(seen.start, stop).named(let)
-        key_step = operands.key_step(kv_head)
-        factor = let(operands.score_factor(key_step))
-        for piece in heads.scaled_query(operands, query, key_step):
+        key_scale = operands.key_scale(kv_head)
+        factor = let(operands.score_factor(key_scale))
+        for piece in heads.scaled_query(operands, query, key_scale):
             with when(tirx.all(piece.is_own, heads.lanes_per_head(spec) > LANE)):
                 memory.store_shared(staged + 4 * piece.channel, [x * factor for x in piece.values])
         device.sync_warp()
 
-    def run(self, splits: Splits) -> None:
+    def run(self, splits: SplitKv) -> None:
         spec, softmax = self.spec, self.operands.softmax
-        keys = self.split.share(self.visible)
+        keys = self.split.share(self.visible).named(let)
         pieces, lanes = heads.pieces(spec), heads.lanes_per_head(spec)
-        empty = softmax.empty(f32(0.0))
-        peak, total = Registers(1, initial=empty.peak), Registers(1, initial=empty.total)
-        sums = [Registers(span(spec), initial=f32(0.0)) for _ in pieces]
+        zeros = [f32(0.0)] * (len(pieces) * span(spec))
+        running = RunningState(softmax, softmax.empty(f32(0.0), zeros))
         with threads.strided(keys.start, keys.stop, WARP) as first:
             logit = self._logit(let(tirx.min(first + LANE, keys.stop - 1)))
             logit = let(softmax.masked(logit, first + LANE < keys.stop))
-            state, earlier = softmax.raised(
-                State(peak[0], total[0]), device.across(logit, tirx.Max)
+            state, _ = softmax.raised(running.get(), device.across(logit, tirx.Max))
+            weights, added = (
+                softmax.weight(logit, state.row_max),
+                Registers(len(zeros), initial=f32(0.0)),
             )
-            weights = softmax.weight(logit, state.peak)
-            peak[0], total[0] = state.peak, state.total + device.across(weights, tirx.Add)
-            tile = [Registers(span(spec), initial=f32(0.0)) for _ in pieces]
+            row_sum = state.row_sum + device.across(weights, tirx.Add)
             # Where a head needs only part of the warp, the parts take different keys.
             with threads.loop(lanes) as step:
                 lane = let(step * (WARP // lanes) + LANE // lanes)
                 weight, key = device.from_lane(weights, lane), tirx.min(first + lane, keys.stop - 1)
-                for own, piece in zip(tile, pieces, strict=True):
-                    for i, value in enumerate(self._read(self.values, key, piece.channel)):
-                        own[i] = own[i] + weight * value
-            for own, new in zip(sums, tile, strict=True):
-                for i in range(len(own)):
-                    own[i] = own[i] * earlier + new[i]
-        state = State(peak[0], total[0])
-        for own, piece in zip(sums, pieces, strict=True):
-            merged = [device.across(x, tirx.Add, apart=lanes) for x in own]
+                for i, value in enumerate(x for p in pieces for x in self._read(1, key, p.channel)):
+                    added[i] = added[i] + weight * value
+            running.set(State(state.row_max, row_sum, [*map(tirx.Add, state.sums, added)]))
+        state = running.get()
+        for i, piece in enumerate(pieces):
+            sums = state.sums[i * span(spec) : (i + 1) * span(spec)]
+            merged = replace(state, sums=[device.across(x, tirx.Add, apart=lanes) for x in sums])
             with when(tirx.all(piece.is_own, lanes > LANE)):
-                splits.write(self.split, self.query, piece.channel, merged, state)
+                splits.write(self.split, self.query, piece.channel, merged)
         if spec.qk_output != "none":
-            self._write_scores(state)
+            self._write_qk_output(state)
 
-    def _read(self, side: Memory, key: Expr, channel: Expr) -> list[Expr]:
-        """A piece of a cached row, without the scale of a quantized cache."""
-        spec, row = self.spec, side + i64(key) * self.spec.cache_width
+    def _read(self, side: int, key: Expr, channel: Expr) -> list[Expr]:
+        """A piece of a key (side 0) or a value, without the scale of a quantized cache."""
+        spec, row = self.spec, self.cached.at(key)[side]
         if not spec.quantized:
             return memory.load(row + channel, span(spec))
-        bits = cache_bits(spec)
+        bits = spec.cache_bits
         codes = memory.load_fields(row + channel // (8 // bits), span(spec), bits)
         return [let(quantization.decode(spec, code.astype("int8"))) for code in codes]
 
@@ -121,21 +117,16 @@ class _Warp:
         count, dot = span(self.spec), Registers(1, initial=f32(0.0))
         with threads.loop(self.spec.head_size // count) as step:
             query = memory.load_shared(self.staged + step * (4 * count), count)
-            pairs = zip(query, self._read(self.keys, key, step * count), strict=True)
+            pairs = zip(query, self._read(0, key, step * count), strict=True)
             dot[0] = dot[0] + sum(a * b for a, b in pairs)
-        return let(self.operands.logit(dot[0], self.bias, key))
+        return let(self.hook(dot[0], key))
 
-    def _write_scores(self, state: State) -> None:
+    def _write_qk_output(self, state: State) -> None:
         """Hidden keys and padding rows become zero."""
-        operands, query, total = self.operands, self.query, self.operands.sizes["total"]
-        row = operands.shown_scores(query)
-        factor = operands.final_factor(query, state)
-        with threads.strided(LANE, i32(total), WARP) as key:
+        operands, row = self.operands, self.operands.qk_row(self.query)
+        factor = operands.final_factor(self.query.head, state)
+        with threads.strided(LANE, i32(operands.sizes["total"]), WARP) as key:
             shown = Registers(1, initial=f32(0.0))
             with when(self.visible.contains(key)):
-                shown[0] = self._logit(key)
-                if self.spec.qk_output == "weights":
-                    shown[0] = operands.softmax.weight(shown[0], state.peak) * factor
-                else:
-                    shown[0] = shown[0] * (1 / score.unit(self.spec))
+                shown[0] = operands.softmax.shown(self._logit(key), state.row_max, factor)
             memory.store(row + key, shown)

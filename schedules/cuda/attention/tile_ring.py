@@ -7,13 +7,15 @@ import math
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention.lengths import is_borrowed
+from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.mask import Interval
-from gqa_compiler.schedules.common.emit import Index, i64, let, when
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.attention.query_block import QueryBlock
+from gqa_compiler.schedules.common.emit import Index, let, when
 from gqa_compiler.schedules.cuda import memory
 from gqa_compiler.schedules.cuda.attention import heads
-from gqa_compiler.schedules.cuda.attention.cache_update import append_head
-from gqa_compiler.schedules.cuda.attention.strip import RowBlock
+from gqa_compiler.schedules.cuda.attention.append import append_head
+from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
 from gqa_compiler.schedules.cuda.attention.tiled_layout import (
     HELPER_WARPS,
     SWIZZLED_ROWS,
@@ -24,15 +26,16 @@ from gqa_compiler.schedules.cuda.device import LANE
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.attention.operands import Cache, Query, row_bytes
 from gqa_compiler.schedules.gpu.threads import THREAD, i32
 
 
 class TileRing:
-    def __init__(self, block: RowBlock, cache: Cache, knobs: TiledKnobs, shared: Expr) -> None:
+    def __init__(
+        self, block: QueryBlock[CudaOperands], cache: KvCache, knobs: TiledKnobs, shared: Expr
+    ) -> None:
         self._block, self._cache, self._knobs, self._shared = block, cache, knobs, shared
-        self._spec, self._layout = block.operands.spec, Layout(block.operands.spec, knobs)
-        self._sides = block.operands.cached(cache, block.entry, block.kv_head)
+        self._spec, self._layout = block.spec, Layout(block.spec, knobs)
+        self._cached = cache.head(block.entry, block.kv_head)
         self.tiles = let(tirx.ceildiv(block.keys.size, knobs.keys))
 
     def address(self, tile: Index) -> Expr:
@@ -41,12 +44,11 @@ class TileRing:
 
     def prefetch(self) -> None:
         """One thread draws the first keys and values into the L2 cache."""
-        keys, step, size = self._block.keys, self._knobs.keys, row_bytes(self._spec)
+        keys, step, size = self._block.keys, self._knobs.keys, self._spec.row_bytes
         stop = let(tirx.min(keys.start + self._knobs.prefetch_kib * 1024 // (2 * size), keys.stop))
-        with threads.strided(keys.start, stop, step, unroll=False) as first:
-            for side in self._sides:
-                run = side.as_bytes() + i64(first) * size
-                memory.prefetch_bytes(run, tirx.min(stop - first, step) * size)
+        with self._cached.tiles(Interval(keys.start, stop), step) as tile:
+            for row in self._cached.at(tile.start):
+                memory.prefetch_bytes(row, tile.size * size)
 
     def fill(self) -> None:
         """Starts all copies that there is room for, except those of rows that `append` stores."""
@@ -63,7 +65,7 @@ class TileRing:
     def _copy(self, tile: Index, omitted: Expr | None) -> None:
         """Rows past the block's become zeros: unused rows may hold NaN, and 0 x NaN is NaN."""
         knobs, layout, keys = self._knobs, self._layout, self._block.keys
-        stored = row_bytes(self._spec)
+        stored = self._spec.row_bytes
         size = math.gcd(stored, VECTOR_BYTES)
         per_row = layout.row_bytes // size
         step = min(knobs.workers // per_row, knobs.keys)  # rows that the threads copy at once
@@ -71,7 +73,7 @@ class TileRing:
         key = let(keys.start + tile * knobs.keys + row)
         left = keys.stop - key
         left = let(left if stored == layout.row_bytes else tirx.Select(byte < stored, left, i32(0)))
-        sources = [(side.as_bytes() + (i64(key) * stored + byte)).rebased() for side in self._sides]
+        sources = self._cached.following(key, byte)
         # Warps that have no keys skip the tile, so their rows need no zeros.
         used = tirx.ceildiv(keys.size - tile * knobs.keys, knobs.warp_keys) * knobs.warp_keys
         used = let(tirx.Select(row < step, tirx.min(used, knobs.keys) - row, i32(0)))
@@ -83,16 +85,13 @@ class TileRing:
             lines, inside = divmod(start, SWIZZLED_ROWS)
             target = address + layout.place(row + inside, byte)
             target += lines * SWIZZLED_ROWS * layout.pitch
-            for i, source in enumerate(sources):
-                memory.copy_async(
-                    target + i * layout.tile, source + start * stored, size, start < left, starts
-                )
+            for side, source in enumerate(sources(start)):
+                memory.copy_async(target + side * layout.tile, source, size, start < left, starts)
 
     def _new_keys(self) -> Interval:
         block, keys = self._block, self._block.keys
-        first = let(tirx.max(keys.start, block.entry.lengths.past))
-        borrowed = is_borrowed(self._spec, block.operands.sizes)
-        return Interval(let(tirx.Select(borrowed, keys.stop, first)), keys.stop)
+        first = let(tirx.max(keys.start, block.entry.past))
+        return Interval(let(tirx.Select(block.operands.is_borrowed, keys.stop, first)), keys.stop)
 
     def append(self, helper: Expr) -> None:
         """Stores the new tokens among the block's keys: in the cache, and in the first tiles."""
@@ -112,5 +111,5 @@ class TileRing:
                 with when(is_early):
                     memory.store_shared(address + layout.place(index % knobs.keys, byte), words)
 
-            token = Query(block.entry, let(position - block.entry.lengths.past), block.kv_head)
+            token = TokenHead(block.entry, let(position - block.entry.past), block.kv_head)
             append_head(block.operands, self._cache, token, stage)

@@ -1,4 +1,4 @@
-"""Attention with mma.sync, for decoding and for prompts, on sm_80 and later.
+"""FlashAttention with mma.sync for prompts, and flash decoding, on sm_80 and later.
 
 A block takes some packed queries of one kv head, and one split of their keys. Its warps divide
 the rows (prompts) or each tile's keys (decoding). Tiles arrive through a ring of asynchronous
@@ -16,14 +16,17 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention import quantization
+from gqa_compiler.attention.lengths import BatchEntry
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import Index, branch, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, matrix, memory
-from gqa_compiler.schedules.cuda.attention import heads, merge
-from gqa_compiler.schedules.cuda.attention.operands import Operands
-from gqa_compiler.schedules.cuda.attention.splits import Splits
-from gqa_compiler.schedules.cuda.attention.strip import RowBlock, Strip
+from gqa_compiler.schedules.cuda.attention import heads
+from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
+from gqa_compiler.schedules.cuda.attention.split_kv import SplitKv
+from gqa_compiler.schedules.cuda.attention.strip import Strip
 from gqa_compiler.schedules.cuda.attention.tile_ring import TileRing
 from gqa_compiler.schedules.cuda.attention.tiled_layout import (
     HELPER_WARPS,
@@ -35,7 +38,6 @@ from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
 from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.attention.operands import Cache, Entry
 from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, i32, u32
 
 
@@ -62,8 +64,8 @@ def tiled(spec: AttentionSpec, machine: Machine, knobs: TiledKnobs) -> PrimFunc:
 class _Kernel:
     def __init__(self, spec: AttentionSpec, knobs: TiledKnobs) -> None:
         self.spec, self.knobs, self.layout = spec, knobs, Layout(spec, knobs)
-        operands = self.operands = Operands(spec, reports=knobs.appends)
-        self.cache, self.splits = Cache.parameter(spec.cache_dtype), Splits(operands, knobs.rows)
+        operands = self.operands = CudaOperands(spec, reports=knobs.appends)
+        self.cache, self.splits = KvCache.parameter(operands), SplitKv(operands, knobs.rows)
         self.split, self.shared = self.splits.own(), memory.shared_memory()
         # The shuffle tells the compiler that a warp's threads agree.
         warp = device.from_lane(let(WARP_INDEX), 0)
@@ -76,12 +78,14 @@ class _Kernel:
         self.block = self._block(operands.entry(self.split.entry))
         self.ring = TileRing(self.block, self.cache, knobs, self.shared)
 
-    def _block(self, entry: Entry) -> RowBlock:
+    def _block(self, entry: BatchEntry) -> QueryBlock[CudaOperands]:
         split = self.split
-        return RowBlock(self.operands, entry, split.kv_head, split.first, self.knobs.rows, split)
+        return QueryBlock(
+            self.operands, entry, split.kv_head, split.first, self.knobs.rows, split.share
+        )
 
     def _prefetch(self) -> None:
-        """The L2 cache is coherent, so the kernel ahead may still write any of this."""
+        """For programmatic dependent launch. L2 is coherent, so the kernel ahead may write it."""
         operands, knobs = self.operands, self.knobs
         heads.prefetch_step(operands, self.split.entry, self.split.kv_head)
         with when(self.helper == HELPER_WARPS // 2), when(LANE == 0):
@@ -91,13 +95,13 @@ class _Kernel:
 
     def run(self) -> None:
         knobs, layout, block, ring = self.knobs, self.layout, self.block, self.ring
-        key_step = self.operands.key_step(block.kv_head)
+        key_scale = self.operands.key_scale(block.kv_head)
         if knobs.appends:
-            branch(self.is_worker, ring.fill, partial(self._prepare_step, key_step))
+            branch(self.is_worker, ring.fill, partial(self._prepare_step, key_scale))
         else:
             ring.fill()
-            self._prepare_prompt(key_step)
-        factor = let(self.operands.score_factor(key_step))
+            self._prepare_prompt(key_scale)
+        factor = let(self.operands.score_factor(key_scale))
         rows = [self.warp_row + i * matrix.ROWS for i in range(knobs.strips)]
         strips = [Strip(block, row, factor, layout.width) for row in rows]
         with threads.loop(ring.tiles) as tile:
@@ -120,23 +124,23 @@ class _Kernel:
         threads.sync_block()
         self._write_results()
 
-    def _prepare_step(self, key_step: Expr) -> None:
+    def _prepare_step(self, key_scale: Expr) -> None:
         """Both jobs usually take one or two warps, so they start from opposite ends."""
         lanes, helpers = heads.lanes_per_head(self.spec), HELPER_WARPS * WARP
         self.ring.append(HELPER_WARPS - 1 - self.helper)
         first = self.helper * (WARP // lanes)
         with threads.strided(first, self.block.rows, helpers // lanes, unroll=False) as row:
-            self._stage_queries([let(row + LANE // lanes)], key_step)
+            self._stage_queries([let(row + LANE // lanes)], key_scale)
         self._pad_queries(THREAD - self.knobs.workers, helpers)
 
-    def _prepare_prompt(self, key_step: Expr) -> None:
+    def _prepare_prompt(self, key_scale: Expr) -> None:
         knobs, lanes = self.knobs, heads.lanes_per_head(self.spec)
         starts = range(0, knobs.rows, knobs.threads // lanes)
-        self._stage_queries([let(THREAD // lanes + start) for start in starts], key_step)
+        self._stage_queries([let(THREAD // lanes + start) for start in starts], key_scale)
         self._pad_queries(THREAD, knobs.threads)
 
-    def _stage_queries(self, rows: list[Expr], key_step: Expr) -> None:
-        loaded = [heads.scaled_query(self.operands, self.block.query(r), key_step) for r in rows]
+    def _stage_queries(self, rows: list[Expr], key_scale: Expr) -> None:
+        loaded = [heads.scaled_query(self.operands, self.block.query(r), key_scale) for r in rows]
         for row, pieces in zip(rows, loaded, strict=True):
             for piece in pieces:
                 with when(tirx.all(row < self.knobs.rows, piece.is_own)):
@@ -238,16 +242,18 @@ class _Kernel:
                     sums = [strip.sums[4 * (tile * parts + p) + 2 * half + i] for i, p in order]
                     memory.store_shared(address + (matrix.COLUMN + tile * 8) * (4 * parts), sums)
                 with when(matrix.COLUMN == 0):
-                    memory.store_shared(address + 4 * self.layout.width, [state.peak, state.total])
+                    memory.store_shared(address + 4 * self.layout.width, state.values)
 
     def _write_results(self) -> None:
-        """Merges the key warps."""
+        """The epilogue, which merges the key warps."""
         knobs, count = self.knobs, 4 if self.knobs.key_warps > 1 else SPAN
         per_row = self.spec.head_size // count
         with threads.strided(THREAD, let(self.block.rows * per_row), knobs.threads) as index:
             row, channel = let(index // per_row), let(index % per_row * count)
             addresses = [self._sums_row(warp, row) for warp in range(knobs.key_warps)]
-            states = [State(*memory.load_shared(a + 4 * self.layout.width, 2)) for a in addresses]
+            states = [memory.load_shared(a + 4 * self.layout.width, 2) for a in addresses]
             sums = [memory.load_shared(address + 4 * channel, count) for address in addresses]
-            state, merged = merge.combined(self.operands.softmax, states, sums)
-            self.splits.write(self.split, self.block.query(row), channel, merged, state)
+            merged = self.operands.softmax.merge(
+                [State.of(a + b) for a, b in zip(states, sums, strict=True)]
+            )
+            self.splits.write(self.split, self.block.query(row), channel, merged)

@@ -10,7 +10,6 @@ from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda import matrix
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
-from gqa_compiler.schedules.gpu.attention.operands import cache_bits
 
 MAX_HEAD_SIZE = 256
 SPAN = 8
@@ -57,7 +56,7 @@ class Layout:
     """Shared memory: the queries and the ring, and in the end each warp's sums."""
 
     def __init__(self, spec: AttentionSpec, knobs: TiledKnobs) -> None:
-        self.parts = 16 // cache_bits(spec)  # channels in a unit
+        self.parts = 16 // spec.cache_bits  # channels in a unit
         self.steps = -(-spec.head_size // (self.parts * matrix.DEPTH))  # of 16 units
         self.width = self.steps * self.parts * matrix.DEPTH  # channels, padded with zeros
         self.row_bytes = 2 * self.steps * matrix.DEPTH

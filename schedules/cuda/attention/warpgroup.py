@@ -1,8 +1,8 @@
-"""Attention over a prompt on sm_90a.
+"""FlashAttention over a prompt on sm_90a, with TMA, wgmma and warp specialization.
 
-One block stays on each multiprocessor and works through items: some packed queries of one kv
-head. Its first warpgroup produces their inputs. The others take 64 rows each, and take turns on
-the tensor cores.
+The kernel is persistent: one block stays on each multiprocessor and works through query blocks.
+Its first warpgroup is the producer. The consumers take 64 rows each, and ping-pong on the tensor
+cores.
 
 Tiles are counted back from an item's last key. So the unused rows of a cache, which may hold NaN,
 are never read, and the part of a tile before row 0 arrives as zeros.
@@ -15,17 +15,18 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import branch, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, hopper, matrix, memory
 from gqa_compiler.schedules.cuda.attention import heads
-from gqa_compiler.schedules.cuda.attention.operands import Operands
-from gqa_compiler.schedules.cuda.attention.strip import RowBlock, Strip
-from gqa_compiler.schedules.cuda.attention.warpgroup_producer import Producer
-from gqa_compiler.schedules.cuda.attention.warpgroup_shared import (
-    Shared,
+from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
+from gqa_compiler.schedules.cuda.attention.strip import Strip
+from gqa_compiler.schedules.cuda.attention.warpgroup_layout import (
+    SharedStorage,
     WarpgroupKnobs,
     shared_bytes,
 )
+from gqa_compiler.schedules.cuda.attention.warpgroup_producer import Producer
 from gqa_compiler.schedules.cuda.device import LANE, ptx
 from gqa_compiler.schedules.cuda.hopper import PANEL_ROW_BYTES, WARPGROUP, WARPGROUP_ROWS, Tile
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
@@ -37,7 +38,7 @@ _BATCH = 8  # pieces of heads whose loads a thread has in flight at once
 
 def warpgroup(spec: AttentionSpec, machine: Machine, knobs: WarpgroupKnobs) -> PrimFunc:
     def body() -> None:
-        shared = Shared(Operands(spec), knobs)
+        shared = SharedStorage(CudaOperands(spec), knobs)
         producer, consumer = Producer(shared), _Consumer(shared)
         producer.prefetch_maps()
         shared.initialize()
@@ -55,7 +56,7 @@ def warpgroup(spec: AttentionSpec, machine: Machine, knobs: WarpgroupKnobs) -> P
 
 
 class _Consumer:
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: SharedStorage) -> None:
         self.shared, self.operands = shared, shared.operands
         self.spec, self.knobs = shared.spec, shared.knobs
         # The shuffle tells the compiler that a warp's threads agree.
@@ -105,7 +106,9 @@ class _Consumer:
             if knobs.query_buffers > 1:
                 self.shared.query_ring.free(turn)
 
-    def _attend(self, block: RowBlock, buffer: Expr, strip: Strip, done: Expr, tiles: Expr) -> None:
+    def _attend(
+        self, block: QueryBlock[CudaOperands], buffer: Expr, strip: Strip, done: Expr, tiles: Expr
+    ) -> None:
         """The softmax of one tile runs while the tensor cores apply the tile before it."""
         spec, keys = self.spec, self.knobs.keys
         queries: Tile | Registers = Tile.at(self.shared.queries(buffer, self.index), WARPGROUP_ROWS)
@@ -153,9 +156,10 @@ class _Consumer:
             finish(0, use, pending=1)
             factors = strip.weigh(scores, self.shared.first_key(block, tile + 1), lazily=True)
             hopper.pin(scores)
-            # Passes at once. Without it, ptxas moves the next wait above all of the softmax.
-            witness = strip.witness(of_weights=self.knobs.overlaps_weights)
-            self.shared.unused_ring.await_free(let(i32(witness)))
+            # ptxas would move the next wait above the softmax, and lose the overlap. It moves none
+            # past this one, which returns at once but needs the softmax's result for its address.
+            false = strip.opaque_false(after_weights=self.knobs.overlaps_weights)
+            self.shared.unused_ring.await_free(let(i32(false)))
             finish(1, use - 1)
             keep_weights()
             strip.rescale_if_changed(factors)
@@ -164,7 +168,9 @@ class _Consumer:
         start_sums(done + tiles - 1)
         finish(1, done + tiles - 1)
 
-    def _clear_values_before_window(self, block: RowBlock, use: Expr, tile: Expr) -> None:
+    def _clear_values_before_window(
+        self, block: QueryBlock[CudaOperands], use: Expr, tile: Expr
+    ) -> None:
         """They may hold NaN too."""
         knobs, vectors = self.knobs, PANEL_ROW_BYTES // memory.VECTOR_BYTES
         rows = let(block.keys.start - self.shared.first_key(block, tile))
@@ -180,7 +186,7 @@ class _Consumer:
 
     def _stage_output(self, buffer: Expr, first_row: Expr, strip: Strip) -> None:
         pairs = zip(strip.queries, strip.states(), strict=True)
-        strip.rescale([self.operands.final_factor(*pair) for pair in pairs])
+        strip.rescale([self.operands.final_factor(query.head, state) for query, state in pairs])
         words = memory.packed(strip.sums, self.spec.dtype)
         self._sync_warpgroup()  # the output overwrites the queries
         for k in range(self.spec.head_size // 16):
@@ -188,20 +194,16 @@ class _Consumer:
             ptx("stmatrix.sync.aligned.m8n8.x4.shared.b16", u32(address), *words[4 * k : 4 * k + 4])
         device.sync_warp()
 
-    def _write_output(self, block: RowBlock, buffer: Expr, rows: list[Expr]) -> None:
+    def _write_output(
+        self, block: QueryBlock[CudaOperands], buffer: Expr, rows: list[Expr]
+    ) -> None:
         operands, pieces = self.operands, heads.pieces(self.spec)
-        staged = [
-            [
-                memory.load_shared(self.shared.staged(buffer, row, p.channel), 4, "uint32")
-                for p in pieces
-            ]
-            for row in rows
-        ]
+        addresses = ([self.shared.staged(buffer, row, p.channel) for p in pieces] for row in rows)
+        staged = [[memory.load_shared(x, 4, "uint32") for x in own] for own in addresses]
         for row, contents in zip(rows, staged, strict=True):
             query = block.query(row)
-            output = operands.output_row(query).rebased()
+            output = operands.output(query).rebased()
             for piece, words in zip(pieces, contents, strict=True):
                 with when(tirx.all(piece.is_own, query.token < operands.sequence)):
-                    real = [tirx.Select(query.is_real, word, u32(0)) for word in words]
-                    memory.store_words(output + piece.channel, real)
+                    memory.store_words(output + piece.channel, [query.if_real(x) for x in words])
         device.sync_warp()

@@ -1,6 +1,6 @@
-"""The first warpgroup of the warpgroup kernel.
+"""The producer: the first warpgroup of the warpgroup kernel.
 
-One thread feeds tiles of keys and values through bulk copies. The other three warps prepare the
+One thread feeds tiles of keys and values through TMA. The other three warps prepare the
 next item's queries. A first prompt's values need no change, so they are read from the input, and
 these warps append them meanwhile.
 """
@@ -12,27 +12,29 @@ from functools import partial
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.schedules.common.emit import Index, branch, i64, let, when
+from gqa_compiler.attention.lengths import TokenHead
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.attention.operands import new_heads
+from gqa_compiler.schedules.common.attention.query_block import QueryBlock
+from gqa_compiler.schedules.common.emit import Index, branch, let, when
 from gqa_compiler.schedules.cuda import device, hopper, memory
 from gqa_compiler.schedules.cuda.attention import heads
-from gqa_compiler.schedules.cuda.attention.strip import RowBlock
-from gqa_compiler.schedules.cuda.attention.warpgroup_shared import HELPERS, Shared
+from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
+from gqa_compiler.schedules.cuda.attention.warpgroup_layout import HELPERS, SharedStorage
 from gqa_compiler.schedules.cuda.device import ptx
 from gqa_compiler.schedules.cuda.hopper import PANEL_COLUMNS
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.attention.heads import place
-from gqa_compiler.schedules.gpu.attention.operands import Cache, Query
 from gqa_compiler.schedules.gpu.threads import THREAD, Registers, i32
 
 
 class Producer:
-    """Declares the cache, and the maps of its keys, its values and the new values."""
+    """Declares the cache, and the TMA descriptors of its keys, its values and the new values."""
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: SharedStorage) -> None:
         self.shared, self.operands = shared, shared.operands
         self.spec, self.knobs = shared.spec, shared.knobs
-        self.cache = Cache.parameter(self.spec.cache_dtype)
+        self.cache = KvCache.parameter(self.operands)
         self.maps = [hopper.tensor_map_parameter(f"{n}_map") for n in ("key", "value", "new_value")]
 
     def prefetch_maps(self) -> None:
@@ -65,15 +67,15 @@ class Producer:
             with when(self.operands.is_first_prompt(block.entry)):
                 self._append_values(block)
 
-    def _append_values(self, block: RowBlock) -> None:
+    def _append_values(self, block: QueryBlock[CudaOperands]) -> None:
         """Those of the tokens whose first row is in the block."""
         spec, operands, per_row = self.spec, self.operands, self.spec.head_size // 8
         first, stop = (tirx.ceildiv(block.first + row, spec.group) for row in (0, self.knobs.rows))
-        count = let((tirx.min(stop, block.entry.lengths.new) - first) * per_row)
-        source = heads.source(operands, "value", Query(block.entry, let(first), block.kv_head))
-        _, cached = operands.cached(self.cache, block.entry, block.kv_head)
-        target = (cached + i64(first) * spec.head_size).rebased()
-        _, width, _ = place(spec, "value")
+        count = let((tirx.min(stop, block.entry.new) - first) * per_row)
+        source = operands.new_head("value", TokenHead(block.entry, let(first), block.kv_head))
+        source = source.rebased()
+        target = self.cache.head(block.entry, block.kv_head).following(first, i32(0))
+        _, width, _ = new_heads(spec, "value")
         batch = self.knobs.registers[0] // 10  # vectors in flight
         with threads.strided(THREAD - WARP, count, batch * HELPERS, unroll=False) as start:
             indices = [let(tirx.min(start + i * HELPERS, count - 1)) for i in range(batch)]
@@ -82,28 +84,26 @@ class Producer:
                 for i in indices
             ]
             for index, words in zip(indices, loaded, strict=True):
-                memory.store_words(target + index * 8, words)
+                memory.store_words(target(index // per_row)[1] + index % per_row * 16, words)
 
     def _feed_tiles(self) -> None:
         done = Registers(1, "int32", i32(0))
         with self.shared.items() as (_, block):
             tiles = self.shared.tile_count(block)
-            oldest = self.operands.oldest(self.cache.before_append, block.entry)
-            head = let(block.entry.index * self.spec.kv_heads + block.kv_head)
+            cached = self.cache.head(block.entry, block.kv_head)
 
             def feed(side: int, tile: Index) -> None:
-                use, row = let(done[0] + tile), self.shared.first_key(block, tile) - oldest
+                use, first = let(done[0] + tile), self.shared.first_key(block, tile)
                 self.shared.rings[side].await_free(use)
                 barrier = self.shared.rings[side].expect(use, self.shared.tile_bytes)
-                address = self.shared.tile_address(side, use)
-                copy = partial(self._copy_tile, address, barrier, row)
-                cached = partial(copy, self.maps[side], 0, head)
+                copy = partial(self._copy_tile, self.shared.tile_address(side, use), barrier)
+                from_cache = partial(copy, self.maps[side], *cached.coordinates(first))
                 if side == 0:
-                    cached()
+                    from_cache()
                     return
-                column = (place(self.spec, "value")[2] + block.kv_head) * self.spec.head_size
-                given = partial(copy, self.maps[2], column, block.entry.index)
-                branch(self.operands.is_first_prompt(block.entry), given, cached)
+                column = (new_heads(self.spec, "value")[2] + block.kv_head) * self.spec.head_size
+                from_input = partial(copy, self.maps[2], column, first, block.entry.index)
+                branch(self.operands.is_first_prompt(block.entry), from_input, from_cache)
 
             feed(0, 0)
             with threads.loop(tiles, unroll=False) as tile:
@@ -113,7 +113,7 @@ class Producer:
             done[0] = done[0] + tiles
 
     def _copy_tile(
-        self, address: Expr, barrier: Expr, row: Expr, tensor_map: Expr, left: Index, matrix: Expr
+        self, address: Expr, barrier: Expr, tensor_map: Expr, left: Index, row: Expr, matrix: Expr
     ) -> None:
         for column in range(0, self.spec.head_size, PANEL_COLUMNS):
             panel = address + 2 * column * self.knobs.keys

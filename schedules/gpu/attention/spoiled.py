@@ -13,10 +13,11 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
+from gqa_compiler.attention.lengths import BatchEntry
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.attention.operands import SUBJECT
 from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, size_parameter, when
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.attention.operands import SUBJECT, Entry, row_bytes
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD
 from gqa_compiler.support.faults import Fault
 
@@ -30,11 +31,11 @@ def word_type(spec: AttentionSpec) -> str:
 
 
 def _word_bytes(spec: AttentionSpec) -> int:
-    return math.gcd(row_bytes(spec), 4)
+    return math.gcd(spec.row_bytes, 4)
 
 
 def _words(spec: AttentionSpec) -> list[Expr]:
-    mark, size = _MARK[: spec.window * row_bytes(spec)], _word_bytes(spec)
+    mark, size = _MARK[: spec.window * spec.row_bytes], _word_bytes(spec)
     words = (int.from_bytes(mark[i : i + size], "little") for i in range(0, len(mark), size))
     return [tirx.const(word, word_type(spec)) for word in words]
 
@@ -45,7 +46,7 @@ def mark(spec: AttentionSpec) -> PrimFunc:
     def body() -> None:
         side, rows = Memory.parameter("cache", word_type(spec)), size_parameter("rows")
         threads.await_inputs()
-        row_words = row_bytes(spec) // _word_bytes(spec)
+        row_words = spec.row_bytes // _word_bytes(spec)
         with when(threads.has_failed()):
             for i, word in enumerate(_words(spec)):
                 side[i64(BLOCK[0]) * rows * (spec.kv_heads * row_words) + i] = word
@@ -53,8 +54,8 @@ def mark(spec: AttentionSpec) -> PrimFunc:
     return threads.kernel(kernel_name("mark_spoiled", spec), 1, body)
 
 
-def report_mark(spec: AttentionSpec, entry: Entry, first_row: Memory) -> None:
+def report_mark(spec: AttentionSpec, entry: BatchEntry, first_row: Memory) -> None:
     """The row is that of any head of the past, as `word_type`."""
-    with when(tirx.all(THREAD == 0, entry.lengths.past > 0)):
+    with when(tirx.all(THREAD == 0, entry.past > 0)):
         is_marked = tirx.all(*(first_row[i] == word for i, word in enumerate(_words(spec))))
         threads.report([Fault(is_marked, _MESSAGE, (entry.index,))], SUBJECT)

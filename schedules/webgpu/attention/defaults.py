@@ -7,11 +7,7 @@ from itertools import product
 from typing import TypeVar
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.webgpu.attention.rows import (
-    VECTOR_BYTES,
-    head_pieces,
-    head_vectors,
-)
+from gqa_compiler.schedules.webgpu.attention.rows import VECTOR_BYTES, head_pieces, head_vectors
 from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, StreamingLayout
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs, TiledLayout
 from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, WORKGROUP_BYTES

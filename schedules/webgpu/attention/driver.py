@@ -11,15 +11,16 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.ops.attention import Attention
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
 from gqa_compiler.schedules.common.buckets import first_bucket
 from gqa_compiler.schedules.common.emit import Memory, branch, choose, kernel_name, let, when
 from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.common.services import heap
-from gqa_compiler.schedules.gpu.attention.driver import Call
-from gqa_compiler.schedules.gpu.attention.operands import Cache
+from gqa_compiler.schedules.gpu.attention.carry_over import carry_over, cells_per_row
+from gqa_compiler.schedules.gpu.attention.driver import GpuDriver
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
 from gqa_compiler.schedules.webgpu import device, limits
-from gqa_compiler.schedules.webgpu.attention import cache_update, merge
+from gqa_compiler.schedules.webgpu.attention import merge, prepare
 from gqa_compiler.schedules.webgpu.attention.defaults import (
     Knobs,
     Schedule,
@@ -27,54 +28,55 @@ from gqa_compiler.schedules.webgpu.attention.defaults import (
     default_tiled,
     workgroup_bytes,
 )
+from gqa_compiler.schedules.webgpu.attention.qk_output import show_scores
 from gqa_compiler.schedules.webgpu.attention.rows import LANES, head_pieces
-from gqa_compiler.schedules.webgpu.attention.shown_scores import shown_scores
 from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, streaming
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs, tiled
 
-_COPIED_CELLS = 4 * cache_update.THREADS  # by one workgroup
+_COPY_THREADS = 128
 _UNSPLIT_TILES = 4  # a workgroup gets through these sooner than a second dispatch starts
 _FEWEST_TILES = 2  # in a split of many rows, whose partial results are large
 
 
+@kernel_for(Attention, "webgpu")
+def _generate(op: Attention, codegen: Codegen) -> list[PrimFunc]:
+    return attention(op.spec, *codegen.schedules(op.spec).values())
+
+
 def attention(spec: AttentionSpec, schedule: Schedule) -> list[PrimFunc]:
     name = kernel_name("attention", spec, schedule)
-    return host_function(name, lambda launcher: _Call(spec, launcher, schedule).run())
+    return host_function(name, lambda launcher: _Driver(spec, launcher, schedule).run())
 
 
-class _Call(Call):
+class _Driver(GpuDriver):
     def __init__(self, spec: AttentionSpec, launcher: Launcher, schedule: Schedule) -> None:
         super().__init__(spec, launcher)
         self._schedule = schedule
 
-    def carry(self, target: Cache, source: Cache, *, appended: bool = False) -> None:
-        spec = self.spec
+    def carry(self, target: KvCache, source: KvCache, *, appended: bool) -> None:
+        spec, cells = self.spec, target.rows * cells_per_row(self.spec)
 
         def move(new: Memory, old: Memory, in_place: bool) -> None:
-            cells = target.rows * cache_update.cells_per_row(spec)
-            parts = 1 if in_place else let(tirx.ceildiv(cells, _COPIED_CELLS))
+            parts = 1 if in_place else let(tirx.ceildiv(cells, 4 * _COPY_THREADS))
+            kernel = carry_over(spec, _COPY_THREADS, device.sync_storage, in_place=in_place)
             caches = new, *target.arguments[1:], old, *source.arguments[1:]
-            kernel, grid = (
-                cache_update.carry_over(spec, in_place=in_place),
-                (parts, spec.kv_heads, self.batch),
-            )
-            self.launch(kernel, grid, *self.arguments, *caches, int(appended), parts)
+            self.launch(kernel, (parts, spec.kv_heads, self.batch), *caches, int(appended), parts)
 
-        for new, old in [(target.keys, source.keys), (target.values, source.values)]:
+        for new, old in zip(target.sides, source.sides, strict=True):
             with when(new.number != old.number):
                 move(new, old, in_place=False)
             if spec.window_cache and not appended:
                 with when(new.number == old.number):
                     move(new, old, in_place=True)
 
-    def attend(self, cache: Cache) -> None:
+    def attend(self, cache: KvCache) -> None:
         spec, shape = self.spec, (self.sequence, self.sizes["total"], self.batch)
         first_bucket(self._schedule, shape, partial(self._dispatch, cache))
         if spec.qk_output != "none":
             grid = spec.heads, self.sequence, self.batch
-            self.launch(shown_scores(spec), grid, *self.arguments, *cache.arguments)
+            self.launch(show_scores(spec), grid, *cache.arguments)
 
-    def _dispatch(self, cache: Cache, knobs: Knobs) -> None:
+    def _dispatch(self, cache: KvCache, knobs: Knobs) -> None:
         def run(fits: bool) -> None:
             """Knobs that need more than the device has give way to the defaults."""
             if isinstance(knobs, StreamingKnobs):
@@ -84,7 +86,7 @@ class _Call(Call):
 
         _either(device.allows(limits.WORKGROUP_BYTES, workgroup_bytes(self.spec, knobs)), run)
 
-    def _stream(self, cache: Cache, knobs: StreamingKnobs) -> None:
+    def _stream(self, cache: KvCache, knobs: StreamingKnobs) -> None:
         spec, blocks = self.spec, self._blocks(knobs)
         is_short = self.most_keys() <= _UNSPLIT_TILES * knobs.tile
         splits = choose(is_short, 1, self._splits(knobs, blocks, knobs.tile))
@@ -92,7 +94,7 @@ class _Call(Call):
 
         def launch(*, appends: bool, is_split: bool) -> None:
             kernel = streaming(spec, knobs, appends=appends, is_split=is_split)
-            self.launch(kernel, grid, *self.arguments, *cache.arguments, partials, splits)
+            self.launch(kernel, grid, *cache.arguments, partials, splits)
 
         def with_merge(appends: bool) -> None:
             if not appends:
@@ -111,19 +113,17 @@ class _Call(Call):
             partial(_either, appends, with_merge),
         )
 
-    def _tile(self, cache: Cache, knobs: TiledKnobs) -> None:
-        def prepare(together: bool) -> None:
+    def _tile(self, cache: KvCache, knobs: TiledKnobs) -> None:
+        def start(together: bool) -> None:
             self._prepare(cache, queries=True, appends=together)
             if not together:
                 self._prepare(cache, queries=False, appends=True)
 
-        _either(self._can_bind({"head_sink", "attention_bias"}, others=2), prepare)
+        _either(self._can_bind({"head_sink", "attention_bias"}, others=2), start)
         blocks = self._blocks(knobs)
         splits = self._splits(knobs, blocks, _FEWEST_TILES * knobs.tile)
         partials, grid = self._partials(choose(splits > 1, splits, 0)), (blocks, splits, self.batch)
-        self.launch(
-            tiled(self.spec, knobs), grid, *self.arguments, *cache.arguments, partials, splits
-        )
+        self.launch(tiled(self.spec, knobs), grid, *cache.arguments, partials, splits)
         with when(splits > 1):
             self._merge(partials, splits, shares_splits=False)
 
@@ -132,12 +132,12 @@ class _Call(Call):
         inputs = self.spec.tensor_types.keys() - unused - {"past_key", "past_value"}
         return device.allows(limits.STORAGE_BUFFERS, len(inputs) + 2 + others)
 
-    def _prepare(self, cache: Cache, *, queries: bool, appends: bool) -> None:
+    def _prepare(self, cache: KvCache, *, queries: bool, appends: bool) -> None:
         spec = self.spec
-        heads = cache_update.prepared_heads(spec, queries=queries, appends=appends)
-        blocks = tirx.ceildiv(self.sequence * (heads * head_pieces(spec)), cache_update.THREADS)
-        kernel = cache_update.prepare(spec, queries=queries, appends=appends)
-        self.launch(kernel, (blocks, self.batch), *self.arguments, *cache.arguments)
+        heads = prepare.prepared_heads(spec, queries=queries, appends=appends)
+        blocks = tirx.ceildiv(self.sequence * (heads * head_pieces(spec)), prepare.THREADS)
+        kernel = prepare.prepare(spec, queries=queries, appends=appends)
+        self.launch(kernel, (blocks, self.batch), *cache.arguments)
 
     def _blocks(self, knobs: Knobs) -> Expr:
         return let(tirx.ceildiv(self.sequence * self.spec.group, knobs.rows) * self.spec.kv_heads)
@@ -156,7 +156,7 @@ class _Call(Call):
     def _merge(self, partials: Memory, splits: Expr, *, shares_splits: bool) -> None:
         shape = merge.MergeShape(self.spec, shares_splits)
         grid = shape.blocks(self.sequence), self.batch
-        self.launch(merge.merge(shape), grid, *self.arguments, partials, splits)
+        self.launch(merge.merge(shape), grid, partials, splits)
 
 
 def _either(condition: Expr, run: Callable[[bool], None]) -> None:
@@ -164,8 +164,3 @@ def _either(condition: Expr, run: Callable[[bool], None]) -> None:
         run(bool(condition.value))
     else:
         branch(condition, partial(run, True), partial(run, False))
-
-
-@kernel_for(Attention, "webgpu")
-def _generate(op: Attention, codegen: Codegen) -> list[PrimFunc]:
-    return attention(op.spec, *codegen.schedules(op.spec).values())

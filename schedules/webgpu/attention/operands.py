@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention import mask, norm, quantization, score
+from gqa_compiler.attention import score
+from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.mask import Interval
-from gqa_compiler.attention.softmax import Softmax, State
+from gqa_compiler.attention.norm import inverse_rms
+from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.common.emit import Memory, Variable, let
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.emit import Index, Memory, Variable, let
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.attention import heads
-from gqa_compiler.schedules.gpu.attention.operands import Cache, CheckedOperands, Entry, Query
+from gqa_compiler.schedules.gpu.attention.operands import GpuOperands, rotated
 from gqa_compiler.schedules.gpu.threads import f32, i32, loop
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.attention.rows import (
@@ -24,8 +27,8 @@ from gqa_compiler.schedules.webgpu.attention.rows import (
     Piece,
     Rows,
     piece_vectors,
-    times,
     vectors_of,
+    zero,
 )
 from gqa_compiler.schedules.webgpu.device import ARITHMETIC
 
@@ -44,15 +47,16 @@ def _scalars(memory: Memory, count: int) -> list[Expr]:
     return device.lanes(device.load(memory, 0, count))
 
 
-class Operands(CheckedOperands):
+class WebGpuOperands(GpuOperands):
+    arithmetic = ARITHMETIC
+
     def __init__(self, spec: AttentionSpec, *, reports: bool = False) -> None:
-        self.outputs, self.cached = Rows(spec, spec.dtype), Rows(spec, spec.cache_dtype)
-        super().__init__(spec, {"output": self.outputs.storage}, reports=reports)
-        self.softmax = Softmax(spec, ARITHMETIC)
+        self.output_rows, self.cache_rows = Rows(spec, spec.dtype), Rows(spec, spec.cache_dtype)
+        super().__init__(spec, {"output": self.output_rows.storage}, reports=reports)
         self._run = math.gcd(spec.head_size, LANES)  # channels in an aligned load
 
-    def cache_parameter(self) -> Cache:
-        return Cache.parameter(self.cached.storage)
+    def cache_parameter(self) -> KvCache:
+        return KvCache.parameter(self, self.cache_rows.storage)
 
     def _piece(self, piece: Expr, read: Callable[[Expr, int], Sequence[Expr]]) -> Piece:
         """`read` gives some channels, from the given one on."""
@@ -60,26 +64,21 @@ class Operands(CheckedOperands):
         starts = (let(tirx.min(piece * span + i, size - run)) for i in range(0, span, run))
         return vectors_of([x for start in starts for x in read(start, run)])
 
-    def new_piece(self, name: str, query: Query, piece: Expr) -> Piece:
+    def new_piece(self, name: str, query: TokenHead, piece: Expr) -> Piece:
         """Of a query or key, normalised and rotated, or of a value."""
-        spec, head = self.spec, heads.new_head(self, name, query)
-        epsilon = {"query": spec.q_norm_epsilon, "key": spec.k_norm_epsilon}.get(name)
-        factor = None if epsilon is None else self._inverse_rms(head, epsilon)
+        head, norm = self.new_head(name, query), self.norm(name)
+        factor = norm and self._inverse_rms(head, norm[1])
 
         def read(channel: Expr, count: int) -> list[Expr]:
             values = device.load(head, channel, count)
-            if factor is not None:
-                weights = device.load(self.tensors[f"{name[0]}_norm_weight"], channel, count)
-                values = let(times(values, factor) * weights)
+            if norm:
+                values = let(values * factor * device.load(norm[0], channel, count))
             return device.lanes(values)
 
-        if name == "value" or not spec.rotary_size:
+        if name == "value" or not self.spec.rotary_size:
             return self._piece(piece, read)
-        tables = heads.angles(self, query)
-        return self._piece(
-            piece,
-            lambda at, count: heads.rotated(spec, at, read(at, count), tables, _scalars, read),
-        )
+        rotate = partial(rotated, self.spec, self.angles(query), _scalars, read)
+        return self._piece(piece, lambda channel, count: rotate(channel, read(channel, count)))
 
     def _inverse_rms(self, head: Memory, epsilon: float) -> Expr:
         """Each thread sums the whole head, which costs less than two barriers."""
@@ -88,72 +87,54 @@ class Operands(CheckedOperands):
         with loop(size // run // together) as step:
             parts = [device.load(head, (step * together + i) * run, run) for i in range(together)]
             squares.set(sum((device.dot(x, x) for x in parts), squares.get()))
-        return let(norm.inverse_rms(squares.get(), size, epsilon))
+        return let(inverse_rms(squares.get(), size, epsilon))
 
-    def _scales(self, name: str, kv_head: Expr, piece: Expr) -> Piece:
+    def scales(self, name: str, kv_head: Expr, place: Index, count: int) -> Piece:
         spec, scales = self.spec, self.tensors[name]
         if not spec.per_channel:
-            return [let(device.splat(scales[0], LANES))] * piece_vectors(spec)
+            return [let(device.splat(scales[0], LANES))] * count
         own = scales + kv_head * spec.head_size
-        return self._piece(piece, lambda channel, count: _scalars(own + channel, count))
+        return self._piece(place, lambda channel, run: _scalars(own + channel, run))
 
-    def _dequantizing(self, name: str, kv_head: Expr, piece: Expr, values: Piece) -> Piece:
-        if not self.spec.quantized:
-            return values
-        pairs = zip(values, self._scales(name, kv_head, piece), strict=True)
-        return [x * quantization.step(self.spec, scale) for x, scale in pairs]
-
-    def append(self, cache: Cache, new: Query, piece: Expr) -> None:
+    def append(self, cache: KvCache, new: TokenHead, piece: Expr) -> None:
         """Stores a piece of the key and of the value of `new`, whose head is a kv head."""
-        row = let(self.cache_row(cache, new.entry, new.head) + new.position)
+        row = let(cache.head(new.entry, new.head).row(new.position))
         sides = {"key": cache.keys, "value": cache.values}
         for name, values in [(name, self.new_piece(name, new, piece)) for name in sides]:
             if self.spec.quantized:
-                pairs = zip(values, self._scales(f"{name[0]}_scale", new.head, piece), strict=True)
-                values = [quantization.encode(self.spec, ARITHMETIC, *pair) for pair in pairs]
-            self.cached.write(sides[name], row, piece, values)
+                values = self.codes(name, new.head, piece, values)
+            self.cache_rows.write(sides[name], row, piece, values)
 
     def scaled_query(self, values: Piece, kv_head: Expr, piece: Expr, padded: int) -> Piece:
         """With all that its dot products need. Of `padded` pieces, those past the head are zero."""
         spec, span = self.spec, LANES * len(values)
         scaled = [x * score.query_factor(spec) for x in values]
-        scaled = self._dequantizing("k_scale", kv_head, piece, scaled)
+        scaled = self.dequantizing("k_scale", kv_head, piece, scaled)
         if padded * span == spec.head_size:
             return scaled
-        size, zero = device.splat(i32(spec.head_size), LANES), device.splat(f32(0.0), LANES)
+        size = device.splat(i32(spec.head_size), LANES)
         channels = (tirx.Ramp(piece * span + i, i32(1), LANES) for i in range(0, span, LANES))
-        return [tirx.Select(at < size, x, zero) for at, x in zip(channels, scaled, strict=True)]
+        return [tirx.Select(at < size, x, zero()) for at, x in zip(channels, scaled, strict=True)]
 
-    def keys_of_block(self, first: Query, last: Query, tile: int, splits: Expr) -> Interval:
-        """What split BLOCK[1] of a block of queries reads. All but the last are whole tiles."""
-        queries = Interval(first.position, last.position + 1)
-        seen = mask.visible_to_any(self.spec, queries, first.entry.lengths.total)
-        seen = Interval(seen.start, tirx.Select(first.is_real, seen.stop, seen.start)).named(let)
-        size = let(tirx.ceildiv(tirx.ceildiv(seen.size, tile), splits) * tile)
-        return seen.piece(threads.BLOCK[1], size).named(let)
-
-    def logits(self, dots: Expr, queries: Sequence[Query], key: Expr) -> Expr:
+    def logits(self, dots: Expr, queries: Sequence[TokenHead], key: Expr) -> Expr:
         """Each lane has its own query."""
-        values = score.capped(self.spec, ARITHMETIC, dots)
-        if not self.spec.bias:
-            return values
-        bias, column = self.tensors["attention_bias"], let(self.bias_column(key))
-        biases = [device.load(bias, self.bias_offset(query) + column) for query in queries]
-        return score.biased(self.spec, values, device.joined(biases))
 
-    def visible(self, entry: Entry, queries: Sequence[Query], stop: Expr) -> Interval:
+        def bias() -> Expr:
+            column = let(self.bias_column(key))
+            return device.joined([device.load(self.bias_row(query), column) for query in queries])
+
+        heads, positions = zip(*((query.head, query.position) for query in queries), strict=True)
+        return self.logit(dots, device.joined(heads), device.joined(positions), key, bias)
+
+    def visible(self, queries: Sequence[TokenHead], stop: Expr) -> Interval:
         """The keys below `stop` that each lane's query sees."""
-        seen = [mask.visible_keys(self.spec, q.position, entry.lengths.total) for q in queries]
+        seen = [self.visible_keys(query) for query in queries]
         starts, stops = [x.start for x in seen], [tirx.min(x.stop, stop) for x in seen]
         return Interval(device.joined(starts), device.joined(stops)).named(let)
 
-    def final_factor(self, query: Query, state: State) -> Expr:
-        sink = self.tensors.get("head_sink")
-        return self.softmax.finish(state, sink and device.load(sink, query.head))
+    def write_output(self, query: TokenHead, piece: Expr, state: State) -> None:
+        values = [query.if_real(x) for x in self.epilogue(query.head, piece, state)]
+        self.store_output(query, piece, values)
 
-    def write_output(self, query: Query, piece: Expr, state: State, sums: Piece) -> None:
-        factor, zero = self.final_factor(query, state), device.splat(f32(0.0), LANES)
-        values = [times(x, factor) for x in sums]
-        values = self._dequantizing("v_scale", query.head // self.spec.group, piece, values)
-        values = [tirx.Select(query.is_real, x, zero) for x in values]
-        self.outputs.write(self.tensors["output"], let(self.flat_index(query)), piece, values)
+    def store_output(self, query: TokenHead, piece: Expr, values: Piece) -> None:
+        self.output_rows.write(self.tensors["output"], let(self.output_row(query)), piece, values)

@@ -13,12 +13,11 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention import quantization
-from gqa_compiler.attention.arithmetic import constant_like, lanes_of
+from gqa_compiler.attention.arithmetic import constant_like
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.common.emit import Index, Memory, let, pointer_type, when
 from gqa_compiler.schedules.common.floats import narrow, widen
-from gqa_compiler.schedules.gpu.attention.operands import element_bits
-from gqa_compiler.schedules.gpu.threads import u32
+from gqa_compiler.schedules.gpu.threads import f32, u32
 from gqa_compiler.schedules.webgpu.device import joined, lanes, splat
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 
@@ -49,7 +48,7 @@ class Rows:
 
     @property
     def _bits(self) -> int:
-        return element_bits(self.dtype)
+        return 4 if self.dtype == "uint8" else int(pointer_type(self.dtype).element_type.dtype.bits)
 
     @property
     def _in_words(self) -> bool:
@@ -125,8 +124,8 @@ class Rows:
         return [let(reduce(tirx.bitwise_or, group)) for group in groups]
 
 
-def times(vector: Expr, factor: Expr) -> Expr:
-    return vector * splat(factor, lanes_of(vector))
+def zero() -> Expr:
+    return splat(f32(0.0), LANES)
 
 
 def vectors_of(scalars: Sequence[Expr]) -> list[Expr]:

@@ -1,4 +1,4 @@
-"""Attention for a few rows. Keys and values go from memory straight into registers.
+"""Flash decoding, for a few rows. Keys and values go from memory straight into registers.
 
 A few threads share each key to find its scores. To apply the weights, a thread takes one piece of
 the channels and every so many keys; these ways are merged at the end.
@@ -13,14 +13,12 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention.lengths import is_borrowed
+from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.common.emit import kernel_name, let, when
-from gqa_compiler.schedules.gpu.attention.operands import Query
 from gqa_compiler.schedules.gpu.threads import THREAD, Shared, strided, sync_block
 from gqa_compiler.schedules.webgpu import device, limits
-from gqa_compiler.schedules.webgpu.attention.block import Block, WeightedSums, paired, zero
-from gqa_compiler.schedules.webgpu.attention.merge import Slots, merged, slot_vectors
+from gqa_compiler.schedules.webgpu.attention.merge import Slots, slot_vectors
 from gqa_compiler.schedules.webgpu.attention.operands import kernel
 from gqa_compiler.schedules.webgpu.attention.rows import (
     LANES,
@@ -29,7 +27,9 @@ from gqa_compiler.schedules.webgpu.attention.rows import (
     head_pieces,
     piece_vectors,
     vectors_of,
+    zero,
 )
+from gqa_compiler.schedules.webgpu.attention.workgroup import WeightedSums, Workgroup, paired
 
 _FEWEST_CHANNEL_LANES = 8
 _DEFAULT_VECTORS = limits.DEFAULT_LIMITS[limits.WORKGROUP_BYTES] // VECTOR_BYTES
@@ -75,7 +75,7 @@ def streaming(
     return kernel(name, knobs.threads, lambda: _Stream(spec, knobs, is_split).run(appends))
 
 
-class _Stream(Block):
+class _Stream(Workgroup):
     def __init__(self, spec: AttentionSpec, knobs: StreamingKnobs, is_split: bool) -> None:
         super().__init__(spec, knobs.rows, knobs.tile, reports=not is_split)
         self.is_split = is_split
@@ -87,7 +87,7 @@ class _Stream(Block):
         self.own_pieces = [let(THREAD % layout.channel_lanes + start) for start in starts]
 
     def run(self, appends: bool) -> None:
-        knobs, layout, rows = self.knobs, self.layout, self.operands.cached
+        knobs, layout, rows = self.knobs, self.layout, self.operands.cache_rows
         self._stage_queries()
         if appends:
             self._append()
@@ -96,10 +96,10 @@ class _Stream(Block):
         sums = WeightedSums(self.operands, knobs.rows, len(self.own_pieces) * layout.vectors)
         with strided(self.keys.start, self.keys.stop, knobs.tile) as first:
             apart, lanes = knobs.threads // knobs.key_lanes, knobs.key_lanes
-            pieces = [self._inside(self.key_lane + i) for i in range(0, layout.padded, lanes)]
+            pieces = [self.inside(self.key_lane + i) for i in range(0, layout.padded, lanes)]
             places = [self.cache_row(first + self.key + i) for i in range(0, knobs.tile, apart)]
             keys = [[rows.fetch(self.cache.keys, at, piece) for at in places] for piece in pieces]
-            pieces = list(map(self._inside, self.own_pieces))
+            pieces = list(map(self.inside, self.own_pieces))
             places = [
                 self.cache_row(first + self.way + i) for i in range(0, knobs.tile, layout.ways)
             ]
@@ -111,9 +111,6 @@ class _Stream(Block):
             self._apply(sums, values)
         self._write(sums)
 
-    def _inside(self, piece: Expr) -> Expr:
-        return let(tirx.min(piece, self.layout.pieces - 1))
-
     def _stage_queries(self) -> None:
         operands, padded, vectors = self.operands, self.layout.padded, self.layout.vectors
         for item in device.shares(self.knobs.rows * padded, self.knobs.threads):
@@ -124,12 +121,14 @@ class _Stream(Block):
 
     def _append(self) -> None:
         """Each split stores the new keys that it is about to read. The last threads do it."""
-        lengths, pieces, threads = self.entry.lengths, self.layout.pieces, self.knobs.threads
-        first = let(tirx.max(self.keys.start, lengths.past))
+        past, pieces, threads = self.entry.past, self.layout.pieces, self.knobs.threads
+        first = let(tirx.max(self.keys.start, past))
         count = let((self.keys.stop - first) * pieces)
-        owns = ~is_borrowed(self.spec, self.operands.sizes)
-        with when(owns), strided(threads - 1 - THREAD, count, threads) as item:
-            new = Query(self.entry, let(first - lengths.past + item // pieces), self.kv_head)
+        with (
+            when(~self.operands.is_borrowed),
+            strided(threads - 1 - THREAD, count, threads) as item,
+        ):
+            new = TokenHead(self.entry, let(first - past + item // pieces), self.kv_head)
             self.operands.append(self.cache, new, let(item % pieces))
 
     def _multiply(self, keys: list[list[list[Expr]]]) -> None:
@@ -137,7 +136,7 @@ class _Stream(Block):
         knobs, layout = self.knobs, self.layout
         sums = [[zero()] * knobs.rows for _ in range(knobs.thread_keys)]
         for number, fetched in enumerate(keys):
-            decoded = [self.operands.cached.decoded(x) for x in fetched]
+            decoded = [self.operands.cache_rows.decoded(x) for x in fetched]
             for row in range(knobs.rows):
                 for i in range(layout.vectors):
                     at = (row * layout.vectors + i) * layout.padded + number * knobs.key_lanes
@@ -159,7 +158,7 @@ class _Stream(Block):
             row, key = let(item // tile * LANES), let(first + item % tile)
             queries = [self.query(row + i) for i in range(LANES)]
             logits = operands.logits(let(reduce(tirx.Add, parts)), queries, key)
-            seen = operands.visible(self.entry, queries, self.keys.stop)
+            seen = operands.visible(queries, self.keys.stop)
             visible = seen.contains(device.splat(key, LANES))
             self.memory[item + layout.logits] = operands.softmax.masked(logits, visible)
 
@@ -172,23 +171,23 @@ class _Stream(Block):
             logits = [let(self.memory[self.way + at]) for at in places]
             weights.append(sums.weigh(group, reduce(tirx.Max, logits), logits))
         for fetched, *own in zip(values, *weights, strict=True):
-            sums.add(own, [x for piece in fetched for x in self.operands.cached.decoded(piece)])
+            sums.add(own, [x for piece in fetched for x in self.operands.cache_rows.decoded(piece)])
 
     def _write(self, sums: WeightedSums) -> None:
         layout, knobs, ways = self.layout, self.knobs, self.layout.ways
-        slots = Slots.shared(layout.pieces, layout.vectors, self.memory)
+        slots = Slots(layout.pieces, layout.vectors, self.memory)
         for first in range(0, knobs.rows, layout.merged_rows):
             count = min(layout.merged_rows, knobs.rows - first)
             sync_block()
             for number, piece in enumerate(self.own_pieces):
                 with when(piece < layout.pieces):
                     for row in range(count):
-                        partial = sums.of_row(first + row, number, layout.vectors)
-                        slots.write(self.way + row * ways, piece, partial)
+                        state = sums.of_row(first + row, number, layout.vectors)
+                        slots.write(self.way + row * ways, piece, state)
             sync_block()
             for item in device.shares(count * layout.pieces, knobs.threads):
                 row, piece = let(item // layout.pieces), let(item % layout.pieces)
-                with when(self.has(first + row)):
+                with when(first + row < self.rows):
                     parts = [slots.read(row * ways + way, piece) for way in range(ways)]
-                    partial = merged(self.operands.softmax, parts)
-                    self.write(self.query(first + row), piece, partial, is_split=self.is_split)
+                    state = self.operands.softmax.merge(parts)
+                    self.write(self.query(first + row), piece, state, is_split=self.is_split)

@@ -1,4 +1,4 @@
-"""Attention for many rows, as two tiled matrix products through workgroup memory.
+"""FlashAttention for many rows, as two tiled matrix products through workgroup memory.
 
 A thread has some rows, and for each a few keys of the tile and a few pieces of the channels. The
 queries come from the output, where `prepare` has left them.
@@ -14,15 +14,20 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention import mask
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.common.emit import Index, Variable, branch, kernel_name, let, when
 from gqa_compiler.schedules.gpu.threads import THREAD, Shared, i32, loop, strided, sync_block
 from gqa_compiler.schedules.webgpu import device
-from gqa_compiler.schedules.webgpu.attention.block import Block, WeightedSums, paired, zero
 from gqa_compiler.schedules.webgpu.attention.operands import kernel
-from gqa_compiler.schedules.webgpu.attention.rows import LANES, VECTOR, head_pieces, piece_vectors
+from gqa_compiler.schedules.webgpu.attention.rows import (
+    LANES,
+    VECTOR,
+    head_pieces,
+    piece_vectors,
+    zero,
+)
+from gqa_compiler.schedules.webgpu.attention.workgroup import WeightedSums, Workgroup, paired
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,14 @@ class TiledKnobs:
 
 
 class TiledLayout:
-    """Workgroup memory holds queries and keys, then peaks, then weights and values."""
+    """Workgroup memory holds queries and keys, then maxima, then weights and values."""
 
     def __init__(self, spec: AttentionSpec, knobs: TiledKnobs) -> None:
         self.pieces, self.vectors = head_pieces(spec), piece_vectors(spec)
         self.down, self.groups = knobs.threads // knobs.across, knobs.thread_rows // LANES
         self.deep = knobs.key_channels // LANES
+        self.stage_pieces = self.deep // self.vectors
+        self.key_stages = -(-self.pieces // self.stage_pieces)
         # The padding of both strides spreads neighbouring threads over the banks.
         self.key_stride, self.weight_stride = self.deep + 1, knobs.rows // LANES + 2
         self.values = knobs.value_keys * self.weight_stride
@@ -99,7 +106,7 @@ class _Stages:
             multiply()
 
 
-class _Tiles(Block):
+class _Tiles(Workgroup):
     def __init__(self, spec: AttentionSpec, knobs: TiledKnobs) -> None:
         super().__init__(spec, knobs.rows, knobs.tile)
         layout = self.layout = TiledLayout(spec, knobs)
@@ -115,95 +122,67 @@ class _Tiles(Block):
             scores = [
                 [Variable(zero()) for _ in range(knobs.thread_keys)] for _ in range(layout.groups)
             ]
-            stages = _Stages([*self._query_copies(), *self._key_copies(first)], knobs.prefetch)
-            stages.run(self._key_stages, partial(self._score, scores), lambda _: None)
-            stages = _Stages(list(self._value_copies(first)), knobs.prefetch)
+            queries = self._copies(self._query_copy, knobs.rows, layout.stage_pieces)
+            keys = self._copies(partial(self._key_copy, first), knobs.tile, layout.stage_pieces)
+            stages = _Stages([*queries, *keys], knobs.prefetch)
+            stages.run(layout.key_stages, partial(self._score, scores), lambda _: None)
+            values = self._copies(partial(self._value_copy, first), knobs.value_keys, layout.pieces)
+            stages = _Stages([*values], knobs.prefetch)
             self._make_logits(scores, first)
             logits = [[x.get() for x in group] for group in scores]
-            peaks = self._across([reduce(tirx.Max, group) for group in logits], tirx.Max)
-            weights = list(map(sums.weigh, range(layout.groups), peaks, logits))
+            maxima = self._across([reduce(tirx.Max, group) for group in logits], tirx.Max)
+            weights = list(map(sums.weigh, range(layout.groups), maxima, logits))
             count = tirx.ceildiv(tirx.min(self.keys.stop - first, knobs.tile), knobs.value_keys)
             stages.run(count, partial(self._apply, sums), partial(self._stage_weights, weights))
-        totals = self._across([total.get() for total in sums.totals], tirx.Add)
-        for variable, total in zip(sums.totals, totals, strict=True):
+        totals = self._across([total.get() for total in sums.row_sum], tirx.Add)
+        for variable, total in zip(sums.row_sum, totals, strict=True):
             variable.set(total)
         device.sync_storage()  # the output replaces the queries
-        branch(self.partials.splits > 1, *(partial(self._write, sums, x) for x in (True, False)))
+        branch(self.splits > 1, *(partial(self._write, sums, x) for x in (True, False)))
 
-    @property
-    def _key_stages(self) -> int:
-        return -(-self.layout.pieces * self.layout.vectors // self.layout.deep)
-
-    def _items(self, rows: int, pieces: int) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """The thread's rows and pieces of a stage, and whether they are its own or a repeat."""
+    def _copies(self, copy: Callable[..., _Copy], rows: int, pieces: int) -> Iterator[_Copy]:
+        """`copy` gets each of the thread's rows and pieces, and whether it is not just a repeat."""
         threads, count = self.knobs.threads, rows * pieces
         for start in range(0, count, threads):
             item, whole = THREAD + start, start + threads <= count
             inside = let(item if whole else tirx.min(item, count - 1))
-            yield (
-                let(inside // pieces),
-                let(inside % pieces),
-                tirx.const(True) if whole else item < count,
-            )
+            is_own = tirx.const(True) if whole else item < count
+            yield copy(let(inside // pieces), let(inside % pieces), is_own)
 
     def _put(self, is_own: Expr, first: Expr, step: int, values: Sequence[Expr]) -> None:
         with when(is_own):
             for i, value in enumerate(values):
                 self.memory[first + i * step] = value
 
-    def _query_copies(self) -> Iterator[_Copy]:
-        operands, layout = self.operands, self.layout
-        pieces, output = layout.deep // layout.vectors, operands.tensors["output"]
+    def _query_copy(self, row: Expr, piece: Expr, is_own: Expr) -> _Copy:
+        operands, layout, rows = self.operands, self.layout, self.operands.output_rows
+        source, pieces = let(i32(operands.output_row(self.query(row)))), layout.stage_pieces
 
-        def copy(row: Expr, piece: Expr, is_own: Expr) -> _Copy:
-            source = let(i32(operands.flat_index(self.query(row))))
+        def store(stage: Expr, stored: list[Expr]) -> None:
+            values, at = rows.decoded(stored), let(stage * pieces + piece)
+            values = operands.scaled_query(values, self.kv_head, at, layout.key_stages * pieces)
+            self._put(is_own, let(row * layout.key_stride + piece * layout.vectors), 1, values)
 
-            def store(stage: Expr, stored: list[Expr]) -> None:
-                values, at = operands.outputs.decoded(stored), let(stage * pieces + piece)
-                values = operands.scaled_query(values, self.kv_head, at, self._key_stages * pieces)
-                self._put(is_own, let(row * layout.key_stride + piece * layout.vectors), 1, values)
+        fetch = partial(rows.fetch, operands.tensors["output"], source)
+        return _Copy(lambda stage: fetch(self.inside(stage * pieces + piece)), store)
 
-            return _Copy(
-                lambda stage: operands.outputs.fetch(
-                    output, source, self._inside(stage * pieces + piece)
-                ),
-                store,
-            )
+    def _key_copy(self, first: Expr, key: Expr, piece: Expr, is_own: Expr) -> _Copy:
+        rows, layout = self.operands.cache_rows, self.layout
+        fetch = partial(rows.fetch, self.cache.keys, self.cache_row(first + key))
+        target = let((key + self.knobs.rows) * layout.key_stride + piece * layout.vectors)
+        return _Copy(
+            lambda stage: fetch(self.inside(stage * layout.stage_pieces + piece)),
+            lambda _, stored: self._put(is_own, target, 1, rows.decoded(stored)),
+        )
 
-        return (copy(*item) for item in self._items(self.knobs.rows, pieces))
-
-    def _key_copies(self, first: Expr) -> Iterator[_Copy]:
-        rows, layout = self.operands.cached, self.layout
-        pieces = layout.deep // layout.vectors
-
-        def copy(key: Expr, piece: Expr, is_own: Expr) -> _Copy:
-            source = self.cache_row(first + key)
-            target = let((key + self.knobs.rows) * layout.key_stride + piece * layout.vectors)
-            return _Copy(
-                lambda stage: rows.fetch(
-                    self.cache.keys, source, self._inside(stage * pieces + piece)
-                ),
-                lambda _, stored: self._put(is_own, target, 1, rows.decoded(stored)),
-            )
-
-        return (copy(*item) for item in self._items(self.knobs.tile, pieces))
-
-    def _value_copies(self, first: Expr) -> Iterator[_Copy]:
-        rows, layout, count = self.operands.cached, self.layout, self.knobs.value_keys
-
-        def copy(key: Expr, piece: Expr, is_own: Expr) -> _Copy:
-            target = let(key * (layout.pieces * layout.vectors) + piece + layout.values)
-            return _Copy(
-                lambda stage: rows.fetch(
-                    self.cache.values, self.cache_row(first + stage * count + key), piece
-                ),
-                lambda _, stored: self._put(is_own, target, layout.pieces, rows.decoded(stored)),
-            )
-
-        return (copy(*item) for item in self._items(count, layout.pieces))
-
-    def _inside(self, piece: Expr) -> Expr:
-        return let(tirx.min(piece, self.layout.pieces - 1))
+    def _value_copy(self, first: Expr, key: Expr, piece: Expr, is_own: Expr) -> _Copy:
+        rows, layout, count = self.operands.cache_rows, self.layout, self.knobs.value_keys
+        fetch = partial(rows.fetch, self.cache.values)
+        target = let(key * (layout.pieces * layout.vectors) + piece + layout.values)
+        return _Copy(
+            lambda stage: fetch(self.cache_row(first + stage * count + key), piece),
+            lambda _, stored: self._put(is_own, target, layout.pieces, rows.decoded(stored)),
+        )
 
     def _score(self, scores: list[list[Variable]]) -> None:
         knobs, layout, stride = self.knobs, self.layout, self.layout.key_stride
@@ -222,18 +201,16 @@ class _Tiles(Block):
                             score.set(device.fma(channel, factor, score.get()))
 
     def _make_logits(self, scores: list[list[Variable]], first: Expr) -> None:
-        operands, knobs, spec = self.operands, self.knobs, self.spec
+        operands, knobs = self.operands, self.knobs
         keys = [let(first + self.column + i) for i in range(0, knobs.tile, knobs.across)]
         rows = [self.query(self.row + i * self.layout.down) for i in range(knobs.thread_rows)]
         groups = [rows[i : i + LANES] for i in range(0, len(rows), LANES)]
         for own, queries in zip(scores, groups, strict=True):
             for score, key in zip(own, keys, strict=True):
                 score.set(operands.logits(score.get(), queries, key))
-        positions = Interval(self.ends[0].position, self.ends[1].position + 1)
-        unmasked = mask.visible_to_all(spec, positions, self.entry.lengths.total)
-        with when(~unmasked.covers(Interval(first, first + knobs.tile))):
+        with when(~self.unmasked.covers(Interval(first, first + knobs.tile))):
             for own, queries in zip(scores, groups, strict=True):
-                seen = operands.visible(self.entry, queries, self.keys.stop)
+                seen = operands.visible(queries, self.keys.stop)
                 for score, key in zip(own, keys, strict=True):
                     visible = seen.contains(device.splat(key, LANES))
                     score.set(operands.softmax.masked(score.get(), visible))
@@ -258,7 +235,7 @@ class _Tiles(Block):
         layout, width = self.layout, self.layout.pieces * self.layout.vectors
         for turn, steps in _turns(self.knobs.value_keys, self.knobs.unroll):
             weight_at = let(turn * layout.weight_stride + self.row)
-            pieces = [let(turn * width + self._inside(piece)) for piece in self.own_pieces]
+            pieces = [let(turn * width + self.inside(piece)) for piece in self.own_pieces]
             for key in steps:
                 groups = (
                     key * layout.weight_stride + i * layout.down for i in range(layout.groups)
@@ -273,7 +250,7 @@ class _Tiles(Block):
             row = let(self.row + number * self.layout.down)
             query = self.query(row)
             for index, piece in enumerate(self.own_pieces):
-                with when(tirx.all(self.has(row), piece < self.layout.pieces)):
+                with when(tirx.all(row < self.rows, piece < self.layout.pieces)):
                     result = sums.of_row(number, index, self.layout.vectors)
                     self.write(query, piece, result, is_split=is_split)
 

@@ -18,7 +18,7 @@ from gqa_compiler.tuning_db.lookup import RecordLookup
 
 LLAMA = AttentionSpec(32, 8, 128, "float16", rotary_size=128)
 # The schedule version, and a hash of the default kernels that it stands for.
-FINGERPRINT = (1, 10521963315470440617)
+FINGERPRINT = (1, 15379587601886703359)
 
 
 @pytest.mark.parametrize("arch", MACHINES)

@@ -11,12 +11,12 @@ from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import Index, let, size_parameter, when
 from gqa_compiler.schedules.cuda import hopper, memory
 from gqa_compiler.schedules.cuda.attention import heads
-from gqa_compiler.schedules.cuda.attention.operands import Operands
-from gqa_compiler.schedules.cuda.attention.splits import Units
-from gqa_compiler.schedules.cuda.attention.strip import RowBlock
+from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
+from gqa_compiler.schedules.cuda.attention.split_kv import WorkItems
 from gqa_compiler.schedules.cuda.attention.tiled_layout import fits_tensor_cores
 from gqa_compiler.schedules.cuda.hopper import (
     PANEL_COLUMNS,
@@ -40,7 +40,7 @@ class WarpgroupKnobs:
     stages: int
     queries_in_registers: bool
     query_buffers: int  # with two, the first warpgroup prepares the next item's queries
-    overlaps_weights: bool  # with the warpgroup's own product, and not only the peaks
+    overlaps_weights: bool  # with the warpgroup's own product, and not only the maxima
 
     @property
     def rows(self) -> int:
@@ -67,10 +67,10 @@ def shared_bytes(spec: AttentionSpec, knobs: WarpgroupKnobs) -> int:
     return rows * _row_bytes(spec) + _BARRIERS_BYTES
 
 
-class Shared:
+class SharedStorage:
     """Declares the size of the grid."""
 
-    def __init__(self, operands: Operands, knobs: WarpgroupKnobs) -> None:
+    def __init__(self, operands: CudaOperands, knobs: WarpgroupKnobs) -> None:
         self.operands, self.spec, self.knobs = operands, operands.spec, knobs
         self._blocks, self._address = let(i32(size_parameter("blocks"))), memory.shared_memory()
         self.tile_bytes = knobs.keys * _row_bytes(self.spec)
@@ -89,24 +89,24 @@ class Shared:
         threads.sync_block()
 
     @contextmanager
-    def items(self) -> Iterator[tuple[Expr, RowBlock]]:
+    def items(self) -> Iterator[tuple[Expr, QueryBlock[CudaOperands]]]:
         """Each with its turn. They are dealt back and forth, to even out the load."""
-        operands, units = self.operands, Units(self.operands, self.knobs.rows)
+        operands, items = self.operands, WorkItems(self.operands, self.knobs.rows)
         turn, item = Registers(1, "int32", i32(0)), Registers(1, "int32", BLOCK[0])
-        with T.While(item[0] < units.count):
-            entry, kv_head, first = units.place(item[0])
+        with T.While(item[0] < items.count):
+            entry, kv_head, first = items.place(item[0])
             yield (
                 let(turn[0]),
-                RowBlock(operands, operands.entry(entry), kv_head, first, self.knobs.rows),
+                QueryBlock(operands, operands.entry(entry), kv_head, first, self.knobs.rows),
             )
             turn[0] = turn[0] + 1
             seat = tirx.Select(turn[0] % 2 == 0, BLOCK[0], self._blocks - 1 - BLOCK[0])
             item[0] = turn[0] * self._blocks + seat
 
-    def tile_count(self, block: RowBlock) -> Expr:
+    def tile_count(self, block: QueryBlock[CudaOperands]) -> Expr:
         return let(tirx.max(tirx.ceildiv(block.keys.size, self.knobs.keys), 1))
 
-    def first_key(self, block: RowBlock, tile: Index) -> Expr:
+    def first_key(self, block: QueryBlock[CudaOperands], tile: Index) -> Expr:
         return let(block.keys.stop - (tile + 1) * self.knobs.keys)
 
     def tile_address(self, side: int, use: Expr) -> Expr:
@@ -128,7 +128,9 @@ class Shared:
         offset = hopper.swizzled(row % WARPGROUP_ROWS, channel, WARPGROUP_ROWS)
         return self.queries(buffer, row // WARPGROUP_ROWS) + offset
 
-    def stage_queries(self, block: RowBlock, buffer: Expr, rows: list[Expr]) -> None:
+    def stage_queries(
+        self, block: QueryBlock[CudaOperands], buffer: Expr, rows: list[Expr]
+    ) -> None:
         loaded = [heads.scaled_query(self.operands, block.query(row), f32(1.0)) for row in rows]
         for row, pieces in zip(rows, loaded, strict=True):
             for piece in pieces:

@@ -1,0 +1,90 @@
+"""Appends the new keys and values to the cache."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from functools import partial
+
+from tvm import tirx
+from tvm.ir import Expr
+from tvm.tirx import PrimFunc
+
+from gqa_compiler.attention.lengths import TokenHead
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.emit import branch, kernel_name, let, when
+from gqa_compiler.schedules.cuda import device, memory
+from gqa_compiler.schedules.cuda.attention import heads
+from gqa_compiler.schedules.cuda.attention.operands import CudaOperands, span
+from gqa_compiler.schedules.gpu import threads
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD
+
+THREADS = 256
+
+
+def append_head(
+    operands: CudaOperands,
+    cache: KvCache,
+    new: TokenHead,
+    also: Callable[[int, Expr, list[Expr]], None] | None = None,
+    *,
+    values: bool = True,
+) -> None:
+    """Stores the key and value of `new`, whose head is a kv head. A whole warp must call this.
+
+    `also` gets each stored piece: its side, its offset in the row in bytes, and its words.
+    """
+    spec, bits = operands.spec, operands.spec.cache_bits
+    rows, names = cache.head(new.entry, new.head).at(new.position), ["key", *["value"] * values]
+    contents = [heads.new_pieces(operands, name, new) for name in names]
+    stored = [
+        (side, piece, _words(operands, names[side], new, piece))
+        for side, pieces in enumerate(contents)
+        for piece in pieces
+    ]
+    for side, piece, words in stored:
+        with when(tirx.all(new.is_real, piece.is_own)):
+            byte = let(piece.channel * bits // 8)
+            memory.store_fields(rows[side].as_bytes() + byte, words, min(span(spec) * bits, 32))
+            if also:
+                also(side, byte, words)
+
+
+def _words(operands: CudaOperands, name: str, new: TokenHead, piece: heads.Piece) -> list[Expr]:
+    spec, values = operands.spec, [*piece.values]
+    if not spec.quantized:  # a lone 16-bit value is packed with itself
+        return memory.packed(values * (1 + (len(values) * spec.cache_bits < 32)), spec.dtype)
+    codes = operands.codes(name, new.head, piece.channel, values)
+    return memory.packed_fields(codes, spec.cache_bits)
+
+
+def heads_per_block(spec: AttentionSpec) -> int:
+    return THREADS // heads.lanes_per_head(spec)
+
+
+@functools.cache
+def append(spec: AttentionSpec, *, leaves_values: bool = False) -> PrimFunc:
+    """Also reports bad lengths and positions. Grid: (new heads / heads_per_block, batch).
+
+    With `leaves_values`, the next kernel must store the values of first prompts.
+    """
+
+    def body() -> None:
+        operands = CudaOperands(spec, reports=True)
+        cache = KvCache.parameter(operands)
+        threads.await_inputs()
+        row = let(BLOCK[0] * heads_per_block(spec) + THREAD // heads.lanes_per_head(spec))
+        entry = operands.entry(BLOCK[1])
+        new = TokenHead(entry, let(row // spec.kv_heads), let(row % spec.kv_heads))
+        with when(~operands.is_borrowed):
+            both = partial(append_head, operands, cache, new)
+            if leaves_values:
+                branch(operands.is_first_prompt(entry), partial(both, values=False), both)
+            else:
+                both()
+        if spec.positions != "implicit":
+            with when(operands.is_borrowed):
+                operands.table_row(new)
+
+    return device.kernel(kernel_name("append", spec, leaves_values), THREADS, body)
