@@ -65,7 +65,7 @@ FEATURES: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Step:
+class CallShape:
     new: int
     past: int
     batch: int = 1
@@ -87,7 +87,13 @@ class Step:
         )
 
 
-STEPS = [Step(512, 0), Step(2048, 0), Step(1, 512), Step(1, 4096), Step(1, 32768)]
+STEPS = [
+    CallShape(512, 0),
+    CallShape(2048, 0),
+    CallShape(1, 512),
+    CallShape(1, 4096),
+    CallShape(1, 32768),
+]
 # A geometry, a shape and the threads.
 WIDE = [
     line.split()
@@ -124,9 +130,9 @@ def geometry(text: str) -> tuple[str, AttentionSpec]:
     return text, AttentionSpec(heads, kv_heads, size, rotary_size=size)
 
 
-def step(text: str) -> Step:
+def step(text: str) -> CallShape:
     parts = text.split(",")
-    return Step(*map(int, parts[:3]), **dict.fromkeys(parts[3:], True))
+    return CallShape(*map(int, parts[:3]), **dict.fromkeys(parts[3:], True))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -159,18 +165,18 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def steps_for(feature: str, spec: AttentionSpec, options: argparse.Namespace) -> list[Step]:
+def steps_for(feature: str, spec: AttentionSpec, options: argparse.Namespace) -> list[CallShape]:
     steps = STEPS
     if feature == AGAINST_OUR_FLOAT32:
-        steps = [Step(1, OUT_OF_CACHE_BYTES // (2 * spec.kv_heads * spec.head_size))]
+        steps = [CallShape(1, OUT_OF_CACHE_BYTES // (2 * spec.kv_heads * spec.head_size))]
     return [s for s in options.shape or steps if not options.phase or s.phase in options.phase]
 
 
-def feeds_for(spec: AttentionSpec, step: Step) -> Tensors:
+def feeds_for(spec: AttentionSpec, step: CallShape) -> Tensors:
     return make_feeds(spec, step.shape(spec), poison=False)
 
 
-def window_cache_feeds(spec: AttentionSpec, feeds: Tensors, step: Step) -> Tensors:
+def window_cache_feeds(spec: AttentionSpec, feeds: Tensors, step: CallShape) -> Tensors:
     """The same call, with only the latest rows of a full-length cache."""
     rows = step_shape(spec, step.new, step.past).past_rows
     held = resident_rows(spec, step.past, rows)
@@ -182,7 +188,7 @@ def measure(
     kernel_for: Callable[[AttentionSpec], gqa_compiler.Model],
     feature: str,
     spec: AttentionSpec,
-    step: Step,
+    step: CallShape,
     options: argparse.Namespace,
     limits: Limits | None,
 ) -> Row:
@@ -220,7 +226,7 @@ def measure(
     return Row(result.ours, result.ort, remark, agrees, result.others)
 
 
-def work(spec: AttentionSpec, step: Step) -> int:
+def work(spec: AttentionSpec, step: CallShape) -> int:
     """Bytes for decode, which memory bounds, and else operations. Only visible keys count."""
     keys = (past + 1 + token for past in step.shape(spec).past for token in range(step.new))
     pairs = sum(min(count, spec.window or count) for count in keys)
@@ -229,7 +235,7 @@ def work(spec: AttentionSpec, step: Step) -> int:
     return 2 * spec.kv_heads * spec.cache_width * np.dtype(spec.cache_dtype).itemsize * pairs
 
 
-def cases(options: argparse.Namespace) -> Iterator[tuple[str, str, AttentionSpec, Step, int]]:
+def cases(options: argparse.Namespace) -> Iterator[tuple[str, str, AttentionSpec, CallShape, int]]:
     for feature in FEATURES if "all" in options.feature else options.feature:
         changes = {"packed": options.packed, **FEATURES[feature]}
         if options.wide is not None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gqa_compiler.support.timing import Call
+from gqa_compiler.support.timing import TimedCall
 
 
 class Limits:
@@ -20,11 +20,11 @@ class Limits:
         self._library = ctypes.CDLL(str(library))
         self._library.multiply.restype = ctypes.c_long
 
-    def multiplying(self, operations: int, threads: int) -> Call:
+    def multiplying(self, operations: int, threads: int) -> TimedCall:
         steps = operations // self._library.multiply(threads, ctypes.c_long(1))
         return partial(self._library.multiply, threads, ctypes.c_long(steps))
 
-    def reading(self, size: int, threads: int) -> Call:
+    def reading(self, size: int, threads: int) -> TimedCall:
         data = np.ones(size // 4 + 64, np.float32)
         start = -data.ctypes.data % 64 // 4
         return partial(self._library.stream, threads, data[start:].ctypes, ctypes.c_size_t(size))

@@ -16,13 +16,15 @@ import torch
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cache_format import Tensors
 from gqa_compiler.reference.feeds import Shape
-from gqa_compiler.support.timing import Call
+from gqa_compiler.support.timing import TimedCall
 
 _MOST_SCORES = 1 << 28  # OpenVINO may hold them all
 _CACHE_GROWTH = 0.02  # of its length, before OpenVINO's cache is set back
 
 
-def peer_calls(spec: AttentionSpec, shape: Shape, feeds: Tensors, threads: int) -> dict[str, Call]:
+def peer_calls(
+    spec: AttentionSpec, shape: Shape, feeds: Tensors, threads: int
+) -> dict[str, TimedCall]:
     torch.set_num_threads(threads)
     new, group, rng = shape.sequence, spec.group, np.random.default_rng(0)
     query = rng.standard_normal((shape.batch, spec.heads, new, spec.head_size), np.float32)
@@ -49,7 +51,7 @@ def peer_calls(spec: AttentionSpec, shape: Shape, feeds: Tensors, threads: int) 
     return calls
 
 
-def _sdpa(*arrays: Any) -> Call:
+def _sdpa(*arrays: Any) -> TimedCall:
     query, keys, values = map(torch.from_numpy, arrays)
     attend, (batch, heads, new, size) = (
         torch.nn.functional.scaled_dot_product_attention,
@@ -75,7 +77,7 @@ def _request(model: ov.Model, inputs: Sequence[Any], threads: int) -> Any:
     return request
 
 
-def _stateless(query: Any, keys: Any, values: Any, threads: int) -> Call:
+def _stateless(query: Any, keys: Any, values: Any, threads: int) -> TimedCall:
     """Static shapes, which it compiles into one kernel."""
     inputs = [op.parameter(x.shape, np.float32) for x in (query, keys, values)]
     model = ov.Model([op.scaled_dot_product_attention(*inputs, causal=True)], inputs)
@@ -83,7 +85,7 @@ def _stateless(query: Any, keys: Any, values: Any, threads: int) -> Call:
     return lambda: request.infer(share_outputs=True)[0]
 
 
-def _with_own_cache(query: Any, keys: Any, values: Any, threads: int) -> Call:
+def _with_own_cache(query: Any, keys: Any, values: Any, threads: int) -> TimedCall:
     """The pattern of its exported language models. A reset is too rare to move the median."""
     (batch, heads, new, size), kv_heads = query.shape, keys.shape[1]
     inputs = [op.parameter([-1, n, -1, size], np.float32) for n in (heads, kv_heads, kv_heads)]

@@ -27,7 +27,7 @@ from gqa_compiler.peer.language import LanguageFeeds
 from gqa_compiler.peer.ort_peer import OrtPeer, ort_version
 from gqa_compiler.peer.source_model import SourceModel
 from gqa_compiler.reference.cache_format import Array, Tensors
-from gqa_compiler.support.timing import Call, race
+from gqa_compiler.support.timing import TimedCall, race
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -57,7 +57,7 @@ def time_step(
     feeds = sequence.step(sequence.random_tokens(new), past)
     ours = repeatable_call(model, feeds, sequence.shared)
     ort = peer.bind(source.feeds(feeds, past), source.shared(sequence.shared))
-    calls: dict[str, Call] = {"ours": ours, "ort": ort}
+    calls: dict[str, TimedCall] = {"ours": ours, "ort": ort}
     if new > 1 and model.signature.last_token:
         calls["last token"] = partial(
             model.run, None, feeds, inplace=bool(sequence.shared), last_token=True

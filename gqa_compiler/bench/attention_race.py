@@ -13,7 +13,7 @@ from gqa_compiler.peer.ort_peer import OrtPeer, OrtUnavailableError
 from gqa_compiler.reference.cache_format import CACHES, Tensors
 from gqa_compiler.reference.compare import Difference
 from gqa_compiler.reference.precision import coarsest, peer_difference, relative_tolerance
-from gqa_compiler.support.timing import Call, Timing, race
+from gqa_compiler.support.timing import TimedCall, Timing, race
 
 if TYPE_CHECKING:
     from gqa_compiler.runtime.model import Model
@@ -37,7 +37,7 @@ def race_attention(
     threads: int,
     rounds: int = 5,
     growing: bool = False,
-    others: Mapping[str, Call] | None = None,
+    others: Mapping[str, TimedCall] | None = None,
 ) -> AttentionRace:
     """Both sides write into the caches of their feeds, and by default use the very same arrays.
 
@@ -45,7 +45,7 @@ def race_attention(
     """
     caches, others = CACHES if ort_spec.has_past and not growing else {}, dict(others or {})
     ort_feeds = ort_feeds or feeds
-    calls: dict[str, Call] = {"ours": partial(kernel.run, None, feeds, inplace=bool(caches))}
+    calls: dict[str, TimedCall] = {"ours": partial(kernel.run, None, feeds, inplace=bool(caches))}
     try:
         peers = [OrtPeer(attention_model(ort_spec), threads, tiled=t) for t in (True, False)]
         # On a copy, because a call that moves a window cache cannot be repeated exactly.

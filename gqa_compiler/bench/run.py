@@ -21,7 +21,7 @@ from gqa_compiler.runtime.model import GpuModel, Model
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.support.progress import Progress
-from gqa_compiler.support.timing import Call, race
+from gqa_compiler.support.timing import TimedCall, race
 from gqa_compiler.targets.registry import load
 
 # New tokens, and tokens before them.
@@ -143,7 +143,7 @@ def _time_model(
         feeds = sequence.step(sequence.random_tokens(new), past)
         try:
             ours = feeds | _caches_on_device(compiled, feeds, sequence.shared.values())
-            calls: dict[str, Call] = {"ours": repeatable_call(compiled, ours, sequence.shared)}
+            calls: dict[str, TimedCall] = {"ours": repeatable_call(compiled, ours, sequence.shared)}
         except GqaError as error:  # most often a context shorter than the step
             notes.append(f"The model was not timed on {label}: {error}")
             continue

@@ -31,7 +31,7 @@ ModelPath = Annotated[
     Path, Argument(metavar="MODEL", help="An .onnx file, or a folder that holds one.")
 ]
 Artifact = Annotated[Path, Argument(metavar="DIR", help="A compiled artifact.")]
-Source = Annotated[
+SourceOption = Annotated[
     Path | None,
     Option("--model", metavar="MODEL", help="The ONNX model that DIR was compiled from."),
 ]
@@ -127,7 +127,7 @@ def compile(
         Option("--attention-only", help="Compile only the GQA nodes, for use in another runtime."),
     ] = False,
     dump_ir: Annotated[
-        Path | None, Option(metavar="DIR", help="Write the IR there after each pass.")
+        Path | None, Option(metavar="DIR", help="Write the IR there after each phase.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -154,7 +154,7 @@ def compile(
 
 @app.command()
 def verify(
-    folder: Artifact, model: Source = None, threads: Threads = None, as_json: Json = False
+    folder: Artifact, model: SourceOption = None, threads: Threads = None, as_json: Json = False
 ) -> None:
     """Compare an artifact with the reference, in prefill and decode."""
     from gqa_compiler.verify.run import verify
@@ -167,7 +167,7 @@ def verify(
 
 @app.command()
 def bench(
-    folder: Artifact, model: Source = None, threads: Threads = None, as_json: Json = False
+    folder: Artifact, model: SourceOption = None, threads: Threads = None, as_json: Json = False
 ) -> None:
     """Time an artifact, beside ONNX Runtime if that is installed."""
     from gqa_compiler.bench.run import bench

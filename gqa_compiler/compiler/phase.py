@@ -13,7 +13,7 @@ from tvm.ir.transform import Pass
 
 from gqa_compiler.compiler.dump import as_text
 from gqa_compiler.frontend.phases import Graph
-from gqa_compiler.frontend.rewrites.driver import Rewrite
+from gqa_compiler.frontend.rewrites.driver import GraphRewrite
 from gqa_compiler.support.errors import file_errors
 from gqa_compiler.support.progress import Progress
 
@@ -25,7 +25,7 @@ class Phase:
     status: str | None = None  # what the user is told as it starts
 
 
-def rewrite_phase(rewrite: Rewrite) -> Phase:
+def rewrite_phase(rewrite: GraphRewrite) -> Phase:
     return Phase(rewrite.__name__, partial(Graph.rewritten, rewrite=rewrite))
 
 

@@ -12,7 +12,7 @@ from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.frontend.attention_nodes import names_by_spec, read_attention_nodes
 from gqa_compiler.frontend.importer import import_function
 from gqa_compiler.frontend.loader.source import Source
-from gqa_compiler.frontend.rewrites.driver import Rewrite, Rewriting
+from gqa_compiler.frontend.rewrites.driver import GraphRewrite, Rewriting
 from gqa_compiler.frontend.rewrites.editing.rewriter import Goal
 from gqa_compiler.frontend.rotary_switch import rotary_limit, rotary_switch
 from gqa_compiler.ir.module import ModelFacts, ModuleInfo, info_of
@@ -25,7 +25,7 @@ class Graph:
     rewriting: Rewriting
     facts: ModelFacts
 
-    def rewritten(self, rewrite: Rewrite) -> Graph:
+    def rewritten(self, rewrite: GraphRewrite) -> Graph:
         return replace(self, rewriting=self.rewriting.apply(rewrite))
 
 

@@ -27,7 +27,7 @@ Workload: TypeAlias = AttentionSpec | MatMul
 
 
 @dataclass(frozen=True)
-class Step:
+class CallShape:
     """The shape of one call. A matrix product has `tokens` rows."""
 
     tokens: int

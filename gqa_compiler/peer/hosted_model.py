@@ -16,7 +16,7 @@ from gqa_compiler.reference.cache_format import Tensors
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.support.errors import GqaError
-from gqa_compiler.support.timing import Call
+from gqa_compiler.support.timing import TimedCall
 
 
 def whole_model(compiled: Model, source: ModelLike) -> Model:
@@ -24,7 +24,7 @@ def whole_model(compiled: Model, source: ModelLike) -> Model:
     return HostedModel(compiled, source) if compiled.manifest.attention_only else compiled
 
 
-def repeatable_call(model: Model, feeds: Tensors, shared: Mapping[str, str]) -> Call:
+def repeatable_call(model: Model, feeds: Tensors, shared: Mapping[str, str]) -> TimedCall:
     """The fastest way to repeat one step. It is tried once. `shared` maps presents to pasts."""
     if isinstance(model, HostedModel):
         bound = model.session.bind(feeds, shared)

@@ -96,7 +96,7 @@ def compare(
 
 
 def _compare_unused(
-    spec: AttentionSpec, feeds: Tensors, outputs: Tensors, entry: oracle.Entry, inplace: bool
+    spec: AttentionSpec, feeds: Tensors, outputs: Tensors, entry: oracle.EntryTokens, inplace: bool
 ) -> Iterator[Difference]:
     for name in spec.output_types:
         if name in CACHES and spec.window_cache:
@@ -111,7 +111,11 @@ def _compare_unused(
 
 
 def _compare_entry(
-    spec: AttentionSpec, feeds: Tensors, outputs: Tensors, entry: oracle.Entry, unspecified: bool
+    spec: AttentionSpec,
+    feeds: Tensors,
+    outputs: Tensors,
+    entry: oracle.EntryTokens,
+    unspecified: bool,
 ) -> Iterator[Difference]:
     where, kept = f"of entry {entry.index} ", np.s_[:, -entry.resident :]
     epsilon = float(ml_dtypes.finfo(spec.dtype).eps)
@@ -187,7 +191,9 @@ def _rounding_doubt(cache: CacheFormat, exact: Array, appended: int, epsilon: fl
     return doubt
 
 
-def _hidden_rows(spec: AttentionSpec, entry: oracle.Entry, logits: Array, ours: bool) -> Array:
+def _hidden_rows(
+    spec: AttentionSpec, entry: oracle.EntryTokens, logits: Array, ours: bool
+) -> Array:
     """Rows whose bias hides every key. We define those hidden by minus infinity, as zeros."""
     top = np.where(oracle.visible(spec, entry), logits, -np.inf).max(axis=-1, keepdims=True)
     hidden = top < float(ml_dtypes.finfo(spec.dtype).min) / 2

@@ -12,7 +12,7 @@ from gqa_compiler.reference.cache_format import CACHES, Array, CacheFormat, Tens
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryTokens:
     """One batch entry, normalised and rotated, without its padding."""
 
     index: int
@@ -69,7 +69,7 @@ def output_shapes(spec: AttentionSpec, feeds: Tensors) -> dict[str, tuple[int, .
     return {name: shapes[name] for name in spec.output_types}
 
 
-def entries(spec: AttentionSpec, feeds: Tensors) -> Iterator[Entry]:
+def entries(spec: AttentionSpec, feeds: Tensors) -> Iterator[EntryTokens]:
     capacity = output_shapes(spec, feeds)["present_key"][2]
     formats = CacheFormat.of(spec, feeds)
     for index, last in enumerate(feeds["seqlens_k"].reshape(-1)):
@@ -92,7 +92,7 @@ def entries(spec: AttentionSpec, feeds: Tensors) -> Iterator[Entry]:
             bias = given[index % len(given), :, :rows, tokens - keys.shape[1] : tokens]
             bias = bias.astype(np.float64)
         resident = resident_rows(spec, tokens, capacity)
-        yield Entry(index, tokens, appended, resident, queries, keys, values, bias)
+        yield EntryTokens(index, tokens, appended, resident, queries, keys, values, bias)
 
 
 def _new_heads(spec: AttentionSpec, feeds: Tensors, index: int, positions: Array) -> list[Array]:
@@ -163,7 +163,7 @@ def score_scale(spec: AttentionSpec) -> float:
     return spec.scale or spec.head_size**-0.5
 
 
-def scores(spec: AttentionSpec, entry: Entry, keys: Array) -> Array:
+def scores(spec: AttentionSpec, entry: EntryTokens, keys: Array) -> Array:
     """(heads, query rows, key rows), after softcap and bias and before the mask."""
     logits = grouped_product(entry.queries, keys.swapaxes(1, 2)) * score_scale(spec)
     if spec.softcap:
@@ -171,13 +171,13 @@ def scores(spec: AttentionSpec, entry: Entry, keys: Array) -> Array:
     return logits if entry.bias is None else logits + entry.bias
 
 
-def visible(spec: AttentionSpec, entry: Entry) -> Array:
+def visible(spec: AttentionSpec, entry: EntryTokens) -> Array:
     """(query rows, key rows)."""
     age = entry.query_positions[:, None] - entry.key_positions
     return ((age >= 0) | (not spec.causal)) & (age < (spec.window or np.inf))
 
 
-def softmax(spec: AttentionSpec, feeds: Tensors, entry: Entry, logits: Array) -> Array:
+def softmax(spec: AttentionSpec, feeds: Tensors, entry: EntryTokens, logits: Array) -> Array:
     sink = np.array(0.0 if spec.sink == "zero" else -np.inf)
     if spec.sink == "per_head":
         sink = feeds["head_sink"].astype(np.float64).reshape(-1, 1, 1)
@@ -193,5 +193,5 @@ def softmax_with_sink(logits: Array, sink: Array | float = -np.inf) -> Array:
     return weights / np.where(total == 0, 1.0, total)
 
 
-def qk_output(spec: AttentionSpec, entry: Entry, logits: Array, weights: Array) -> Array:
+def qk_output(spec: AttentionSpec, entry: EntryTokens, logits: Array, weights: Array) -> Array:
     return np.where(visible(spec, entry), logits, 0.0) if spec.qk_output == "scores" else weights

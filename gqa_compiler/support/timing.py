@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from gqa_compiler.support.errors import GqaError
 
-Call = Callable[[], object]
+TimedCall = Callable[[], object]
 
 IDLE_PROBE_SECONDS = 0.02  # several ticks of the kernel's CPU accounting
 IDLE_SHARE = 0.25  # of one core; a progress display stays below it
@@ -36,7 +36,9 @@ def wait_until_idle() -> None:
     raise GqaError("Cannot measure time: other threads of this process keep the CPU busy.")
 
 
-def race(calls: Mapping[str, Call], *, rounds: int = 5, burst: float = 0.05) -> dict[str, Timing]:
+def race(
+    calls: Mapping[str, TimedCall], *, rounds: int = 5, burst: float = 0.05
+) -> dict[str, Timing]:
     """In each round, each call repeats for `burst` seconds. Calls must block until they finish."""
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
@@ -46,7 +48,7 @@ def race(calls: Mapping[str, Call], *, rounds: int = 5, burst: float = 0.05) -> 
     return {name: Timing(statistics.median(s), min(s)) for name, s in seconds.items()}
 
 
-def burst_of(call: Call, duration: float) -> list[float]:
+def burst_of(call: TimedCall, duration: float) -> list[float]:
     marks = [time.perf_counter()]
     while len(marks) < 2 or marks[-1] - marks[0] < duration:
         call()

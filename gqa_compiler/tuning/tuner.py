@@ -118,7 +118,7 @@ def export_bundle(
     return sum(len(entry.candidates) for entry in entries)
 
 
-def _bundled(item: Item, candidates: Candidates, say: Progress) -> bundle.Entry:
+def _bundled(item: Item, candidates: Candidates, say: Progress) -> bundle.Search:
     key, built = item.task.key, []
     default = candidates.artifact(key, item.task.default).name
     # The winner so far takes part, so that it meets the new candidates on the same device.
@@ -128,7 +128,7 @@ def _bundled(item: Item, candidates: Candidates, say: Progress) -> bundle.Entry:
             built.append(bundle.Candidate(knobs, candidates.artifact(key, knobs).name))
     if failed := len(winners) + len(item.proposed) - len(built):
         say(f"Left out {failed} candidates of {item.history.contest} whose build failed")
-    return bundle.Entry(item.history.contest, item.history.length, default, built)
+    return bundle.Search(item.history.contest, item.history.length, default, built)
 
 
 def _agenda(model: ModelLike, db: Location, options: SearchOptions, say: Progress) -> list[Item]:

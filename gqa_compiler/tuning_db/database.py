@@ -17,7 +17,7 @@ _WARNINGS_PER_READ = 20
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredRecord:
     place: str  # file and line
     file: str
     text: bytes
@@ -26,7 +26,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Contents:
-    entries: list[Entry]
+    entries: list[StoredRecord]
     damaged: list[str]  # file, line and cause
 
     @property
@@ -67,7 +67,9 @@ class Database:
             for number, text in enumerate(lines_of(content), 1):
                 try:
                     if text:
-                        entries.append(Entry(f"{path}:{number}", file, text, Record.parse(text)))
+                        entries.append(
+                            StoredRecord(f"{path}:{number}", file, text, Record.parse(text))
+                        )
                 except GqaError as error:
                     damaged.append(f"{path}:{number}: skipped a damaged line: {error}")
         return Contents(entries, damaged)
@@ -79,7 +81,7 @@ class Database:
             by_stem[f"{key.target}-{key.arch}-{label(key.spec)}"].add(record.line)
         self._store.update({stem: lines.union for stem, lines in by_stem.items()})
 
-    def remove(self, entries: Iterable[Entry]) -> None:
+    def remove(self, entries: Iterable[StoredRecord]) -> None:
         by_stem = defaultdict(set)
         for entry in entries:
             by_stem[self._store.stem_of(entry.file)].add(entry.text)

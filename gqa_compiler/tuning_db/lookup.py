@@ -10,7 +10,7 @@ from importlib import resources
 from gqa_compiler.artifact.manifest import BucketInfo
 from gqa_compiler.ir.workloads import distance
 from gqa_compiler.support.errors import GqaWarning
-from gqa_compiler.tuning_db.database import Contents, Database, Entry
+from gqa_compiler.tuning_db.database import Contents, Database, StoredRecord
 from gqa_compiler.tuning_db.records import best_first
 from gqa_compiler.tuning_db.space import Space, Task
 from gqa_compiler.tuning_db.stores import Location
@@ -45,7 +45,7 @@ class RecordLookup:
 
     def find(self, task: Task) -> BucketInfo:
         key = task.key
-        ranked: list[tuple[float, str, Entry]] = []
+        ranked: list[tuple[float, str, StoredRecord]] = []
         for source, entries in self._winners.items():
             for entry in entries:
                 spec = entry.record.key.spec
@@ -81,7 +81,7 @@ class RecordLookup:
                 )
 
 
-def _winners(contents: Contents) -> list[Entry]:
+def _winners(contents: Contents) -> list[StoredRecord]:
     winners = (entry for entry in contents.entries if entry.record.kind == "winner")
     return sorted(winners, key=lambda entry: best_first(entry.record))
 

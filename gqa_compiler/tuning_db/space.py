@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, TypeAlias
 
 from gqa_compiler.artifact.manifest import BucketInfo
-from gqa_compiler.ir.workloads import MatMul, Step, Workload
+from gqa_compiler.ir.workloads import CallShape, MatMul, Workload
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.tuning_db.records import Key, Knobs
 
@@ -75,8 +75,8 @@ class Task:
     bucket: Bucket
     parent: Bucket  # the default bucket that it is a part of
     default: Knobs
-    typical: Step  # the search times this call
-    smallest: Step  # and a winner must not lose on this one
+    typical: CallShape  # the search times this call
+    smallest: CallShape  # and a winner must not lose on this one
 
     @property
     def key(self) -> Key:
@@ -129,13 +129,13 @@ def _parts(workload: Workload, whole: Bucket) -> list[Bucket]:
     return list(parts.values())
 
 
-def _typical_steps(bucket: Bucket, prompt_tokens: int) -> Iterator[Step]:
+def _typical_steps(bucket: Bucket, prompt_tokens: int) -> Iterator[CallShape]:
     usual = [512, 4096, 16384] if bucket.tokens else [512, 2048, 4096]
     for batch, length in product([1, 4, bucket.batch or 64], [*usual, bucket.length or 65536]):
-        yield Step(min(bucket.tokens or prompt_tokens, length), length, batch)
+        yield CallShape(min(bucket.tokens or prompt_tokens, length), length, batch)
 
 
-def _smallest_steps(buckets: Sequence[Bucket]) -> Iterator[Step]:
+def _smallest_steps(buckets: Sequence[Bucket]) -> Iterator[CallShape]:
     def just_above(least: int, limits: Iterable[int | None]) -> list[int]:
         return sorted({least, *(limit + 1 for limit in limits if limit)})
 
@@ -144,16 +144,16 @@ def _smallest_steps(buckets: Sequence[Bucket]) -> Iterator[Step]:
         just_above(128, (bucket.length for bucket in buckets)),
         just_above(1, (bucket.tokens for bucket in buckets)),
     ):
-        yield Step(tokens, max(length, tokens), batch)
+        yield CallShape(tokens, max(length, tokens), batch)
 
 
 def _served(
-    workload: Workload, buckets: Sequence[Bucket], bucket: Bucket, steps: Iterable[Step]
-) -> Iterator[Step]:
+    workload: Workload, buckets: Sequence[Bucket], bucket: Bucket, steps: Iterable[CallShape]
+) -> Iterator[CallShape]:
     for step in steps:
         if not isinstance(workload, MatMul) and not workload.has_past:
             length = _tighter(bucket.tokens, step.length) or 1
-            step = Step(length, length, step.batch)
+            step = CallShape(length, length, step.batch)
         sizes = step.tokens, step.length, step.batch
         if all(bucket.conditions(*sizes)) and bucket == next(
             other for other in buckets if all(other.conditions(*sizes))

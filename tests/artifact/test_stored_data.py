@@ -175,7 +175,7 @@ def test_a_damaged_bundle(llama, tmp_path):
     shutil.copytree(llama[1], tmp_path / "built")
     task = task_of(workload=SPEC)
     contest = Contest(task.key, task.default, task.typical, task.smallest)
-    bundle.write(tmp_path, [bundle.Entry(contest, 0, "built", [])])
+    bundle.write(tmp_path, [bundle.Search(contest, 0, "built", [])])
 
     def use():
         assert bundle.measure(tmp_path, tmp_path / "db").trials == 0

@@ -31,7 +31,7 @@ DEFAULT_OPSET = 21  # for a model that has no standard node yet
 _FOREIGN = {*ATTENTION_READERS, *ROTARY_OPERATORS, "TensorScatter"}
 _SPELLINGS = {*_FOREIGN, *QUANTIZED_FORMS, "ScatterND", "Softmax"}
 
-Rewrite = Callable[[Rewriter], None]
+GraphRewrite = Callable[[Rewriter], None]
 
 
 class Rewriting:
@@ -52,7 +52,7 @@ class Rewriting:
         self._rewriter = Rewriter(model, goal)
         self._rewriter.checks.rely_on_sizes = has_attention(self._rewriter)
 
-    def apply(self, *rewrites: Rewrite) -> Self:
+    def apply(self, *rewrites: GraphRewrite) -> Self:
         for rewrite in rewrites:
             if self._rewriter:
                 rewrite(self._rewriter)

@@ -34,7 +34,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Search:
     contest: Contest
     earlier_trials: int
     default_folder: Name
@@ -45,7 +45,7 @@ class Entry:
 @dataclass(frozen=True)
 class _Index:
     format: Literal[1]
-    entries: list[Entry]
+    entries: list[Search]
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def staged(folder: Path) -> Iterator[Path]:
         stage.replace(folder)
 
 
-def write(folder: Path, entries: list[Entry]) -> None:
+def write(folder: Path, entries: list[Search]) -> None:
     (folder / FILE_NAME).write_bytes(TypeAdapter(_Index).dump_json(_Index(1, entries), indent=1))
 
 
@@ -94,7 +94,7 @@ def measure(
     return TuneReport.of(database.name, judge.trials, time.monotonic() - started, histories)
 
 
-def _read(folder: Path) -> list[Entry]:
+def _read(folder: Path) -> list[Search]:
     path = folder / FILE_NAME
     if not path.is_file():
         raise GqaError(f"{folder} is not a bundle: it has no {FILE_NAME}.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gqa_compiler.ir.workloads import Step, Workload
+from gqa_compiler.ir.workloads import CallShape, Workload
 from gqa_compiler.reference.cache_format import Array
 from gqa_compiler.reference.compare import Difference
 from gqa_compiler.runtime.model import Model
@@ -20,7 +20,7 @@ from gqa_compiler.tuning.measure.worker import Worker
 @dataclass(frozen=True)
 class Job:
     workload: Workload
-    step: Step
+    step: CallShape
     cold: bool
     artifacts: list[Path]  # the default's, then the candidates'
     rounds: int
@@ -65,7 +65,7 @@ class _Bench:
 
 
 # Only the latest is kept: its inputs take longer to make than a trial, and much memory.
-_benches: dict[tuple[Workload, Step, bool], _Bench] = {}
+_benches: dict[tuple[Workload, CallShape, bool], _Bench] = {}
 
 
 def run_job(job: Job) -> Outcome:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from gqa_compiler.ir.workloads import MatMul, Step, label
+from gqa_compiler.ir.workloads import CallShape, MatMul, label
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.support.progress import Progress
 from gqa_compiler.tuning.measure.jobs import Job, Outcome, Runner
@@ -30,8 +30,8 @@ class Contest:
 
     key: Key
     default: Knobs
-    typical: Step
-    smallest: Step
+    typical: CallShape
+    smallest: CallShape
 
     def __str__(self) -> str:
         return f"{label(self.key.spec)} {self.key.bucket.name}"

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.ir.workloads import MatMul, Step, Workload
+from gqa_compiler.ir.workloads import CallShape, MatMul, Workload
 from gqa_compiler.reference.cache_format import CACHES, Array, Tensors
 from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import Difference, worst
@@ -20,7 +20,7 @@ from gqa_compiler.targets.common.stopwatch import Probe, placed
 _CHECKED_TOKENS, _CHECKED_PAST = 21, 301
 
 
-def probe(workload: Workload, step: Step, model: Model) -> Probe:
+def probe(workload: Workload, step: CallShape, model: Model) -> Probe:
     if isinstance(workload, MatMul):
         x, weights = (_random(shape, workload.dtype) for shape in _shapes(model, step.tokens))
         return Probe({"x": placed(x, 0), "weights": placed(weights, 0)}, False, ("weights",))
@@ -33,7 +33,7 @@ def probe(workload: Workload, step: Step, model: Model) -> Probe:
     return Probe(feeds, True, tuple(CACHES.values()), min(visible / shape.past_rows, 1))
 
 
-def against_reference(workload: Workload, step: Step, model: Model) -> Difference:
+def against_reference(workload: Workload, step: CallShape, model: Model) -> Difference:
     if isinstance(workload, AttentionSpec):
         tokens, past = min(step.tokens, _CHECKED_TOKENS), _CHECKED_PAST * workload.has_past
         return worst(Case(workload, step_shape(workload, tokens, past)).check(model.run))

@@ -17,7 +17,7 @@ from gqa_compiler.compiler.phase import PhaseRunner
 from gqa_compiler.frontend.loader.source import ModelLike
 from gqa_compiler.ir.dataflow import Dataflow
 from gqa_compiler.ir.ops.operator import op_of
-from gqa_compiler.ir.workloads import MatMul, Step, Workload
+from gqa_compiler.ir.workloads import CallShape, MatMul, Workload
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.targets.common.backend import Backend
 from gqa_compiler.tuning.measure.judge import Contest, History
@@ -118,7 +118,7 @@ def _carried_over(task: Task, old: Knobs) -> Knobs:
     return {name: old.get(name, value) for name, value in task.default.items()}
 
 
-def _time(workload: Workload, step: Step) -> float:
+def _time(workload: Workload, step: CallShape) -> float:
     """A roofline estimate, so that a bundle can be planned without the device."""
     uses = _DECODE_STEPS_PER_PROMPT if step.tokens == 1 else 1.0
     if isinstance(workload, MatMul):

@@ -12,7 +12,7 @@ from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.bench.run import bench
 from gqa_compiler.demo.tiny_llama import tiny_llama
-from gqa_compiler.ir.workloads import Step
+from gqa_compiler.ir.workloads import CallShape
 from gqa_compiler.reference.cases import Case, random_cases, random_spec
 from gqa_compiler.reference.compare import compare
 from gqa_compiler.reference.feeds import Shape, make_feeds
@@ -129,7 +129,9 @@ def test_a_step_sees_what_the_kernels_just_ahead_of_it_wrote(on_gpu):
         np.testing.assert_array_equal(output.cpu().numpy(), alone)
 
 
-@pytest.mark.parametrize(("step", "cold"), [(Step(1, 4096), True), (Step(256, 256), False)])
+@pytest.mark.parametrize(
+    ("step", "cold"), [(CallShape(1, 4096), True), (CallShape(256, 256), False)]
+)
 def test_the_tuner_checks_and_times_a_kernel(build, step, cold):
     folder = build(attention_model(LLAMA), target="cuda", arch="sm_90a")
     outcome = run_job(Job(LLAMA, step, cold, [folder] * 2, 2, None))
