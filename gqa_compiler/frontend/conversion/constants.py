@@ -72,9 +72,10 @@ def fold_sizes(context: Context, node: ir.Node) -> Value | None:
     is_known = all(isinstance(value, np.ndarray | Sizes) for value in inputs)
     if not is_known or not any(isinstance(value, Sizes) for value in inputs):
         return None
-    if node.op_type == "ConstantOfShape" or len(node.outputs) > 1:
+    if node.op_type in ("ConstantOfShape", "Shape") or len(node.outputs) > 1:
         return None
-    dtype = "bool" if node.op_type in PREDICATES else context.dtype(node, node.op_type == "Where")
+    typed = int(node.op_type in ("CastLike", "Where"))  # the input that has the output's type
+    dtype = "bool" if node.op_type in PREDICATES else context.dtype(node, typed)
     if node.op_type == "Cast":
         dtype = numpy_name(ir.DataType(node.attributes["to"].as_int()))
     contents = context.tensors.followed(node.outputs[0], ir.DataType.from_numpy(np.dtype(dtype)))

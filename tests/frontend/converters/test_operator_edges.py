@@ -102,6 +102,15 @@ def test_an_index_that_runs_backward_may_be_divided(build, ort, length):
     assert_same(ours.run(None, feeds), session(ort, model).run(None, feeds))
 
 
+def test_what_is_computed_from_int32_sizes_has_its_own_type(build):
+    graph = """(float[a, b] x) => (int64[] rank, int64[] wide) {
+        shape = Shape(x)  narrow = Cast<to = 6>(shape)
+        rank = Shape(narrow)  wide = CastLike(narrow, shape)
+    }"""
+    results = gqa_compiler.load(build(parse(graph))).run(None, {"x": normal(3, 5)})
+    assert_same(results, [np.int64([2]), np.int64([3, 5])], 0)
+
+
 def test_a_shape_that_is_fed_may_hold_0_and_minus_1(build, ort):
     model = parse("(float[a, b, c] x, int64[2] to) => (float[] y) { y = Reshape(x, to) }")
     ours, theirs = gqa_compiler.load(build(model)), session(ort, model)
