@@ -120,7 +120,8 @@ class _Results:
         self._slots = host.heap(choose(splits > 1, self._rows * splits * self._size, 0))
 
     def write(self, query: TokenHead, split: Expr, state: State) -> None:
-        row, simd = let(self._operands.output_row(query)), self._operands.simd
+        # TVM's analyzer inlines what is merely named, and can take minutes on this row's formula.
+        row, simd = Variable(self._operands.output_row(query)).get(), self._operands.simd
 
         def keep() -> None:
             slot = self._slots + (row * self._splits + split) * self._size
