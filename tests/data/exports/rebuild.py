@@ -24,31 +24,31 @@ import transformers
 
 HERE = Path(__file__).resolve().parent
 VOCAB = 56  # Builder 0.8.3 takes any product of this width for the last one.
-LAYERS, KV_HEADS, HEAD_SIZE = 2, 2, 16
+# The heads of most other tests, whose attention kernels are then built only once.
+LAYERS, KV_HEADS, HEAD_SIZE = 2, 2, 32
 SIZES = {
     "vocab_size": VOCAB,
     "num_hidden_layers": LAYERS,
     "num_attention_heads": 4,
     "num_key_value_heads": KV_HEADS,
     "head_dim": HEAD_SIZE,
-    "hidden_size": 32,
     "max_position_embeddings": 256,
     "initializer_range": 0.1,
     "pad_token_id": 0,
     "bos_token_id": 1,
     "eos_token_id": 2,
 }
-TWO_HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1}
+NARROW = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16, "hidden_size": 32}
 WINDOW = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
 LONG_ROPE = {"short_factor": [1.0] * 8, "long_factor": [1.0 + i / 2 for i in range(8)]}
 FAMILIES = {
     "llama": {},
-    "qwen2": TWO_HEADS | {"tie_word_embeddings": True},
-    "qwen3": {},
-    "gemma2": TWO_HEADS | WINDOW,
-    "gemma3_text": TWO_HEADS | WINDOW,
-    "gpt_oss": TWO_HEADS | WINDOW | {"num_local_experts": 3, "num_experts_per_tok": 2},
-    "phi3": TWO_HEADS | {
+    "qwen2": NARROW | {"num_attention_heads": 7, "hidden_size": 16, "tie_word_embeddings": True},
+    "qwen3": NARROW,
+    "gemma2": WINDOW,
+    "gemma3_text": NARROW | WINDOW,
+    "gpt_oss": WINDOW | {"num_local_experts": 3, "num_experts_per_tok": 2},
+    "phi3": NARROW | {
         "original_max_position_embeddings": 32,
         "rope_parameters": {"rope_type": "longrope", "type": "longrope", **LONG_ROPE},
     },
@@ -78,8 +78,8 @@ KEPT = ["model.onnx", "model.onnx.data", "genai_config.json", "tokenizer.json"]
 
 def random_model(family, quantized):
     torch.manual_seed(0)
-    inner = 32 if quantized else 16  # a block of quantized weights has 32
-    settings = SIZES | FAMILIES[family] | {"intermediate_size": inner}
+    width = 32 if quantized else 16  # a block of quantized weights has 32
+    settings = SIZES | {"hidden_size": width, "intermediate_size": width} | FAMILIES[family]
     config = transformers.AutoConfig.for_model(family, **settings)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     for parameter in model.parameters():
