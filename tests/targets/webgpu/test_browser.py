@@ -59,7 +59,7 @@ def ort_logits(ort, folder, prompt):
     """Of the whole sequence at once."""
     peer, tokens = session(ort, onnx.load(folder / "model.onnx")), np.array([prompt + FOLLOWING])
     found = analyze(folder)
-    width = next(iter(found.attention)).head_size
+    width = found.attention[0].spec.head_size
     feeds = {"input_ids": tokens, "attention_mask": np.ones_like(tokens)}
     feeds |= {x.name: np.zeros((1, x.shape[1], 0, width), x.dtype) for x in found.inputs[2:]}
     return peer.run(["logits"], feeds)[0].ravel()
