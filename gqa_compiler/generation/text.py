@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from itertools import filterfalse
 from pathlib import Path
 
 from tokenizers.decoders import DecodeStream
@@ -27,10 +26,8 @@ class TextCodec:
         self._files, self._path = files, folder / TOKENIZER_FILE
         self._tokenizer, self._named = load_tokenizer(files)
         added = self._tokenizer.get_added_tokens_decoder()
-        specials = {number: token for number, token in added.items() if token.special}
-        self._normalized_specials = [t.content for t in specials.values() if t.normalized]
-        # The library's own skipping misses a special token that the normalizer changes.
-        self._without_specials = partial(filterfalse, specials.__contains__)
+        self._specials = {number: token for number, token in added.items() if token.special}
+        self._normalized_specials = [t.content for t in self._specials.values() if t.normalized]
         end = end_token_text(files, self._named)
         self.end_token: int | None = None if end is None else self._tokenizer.token_to_id(end)
 
@@ -82,6 +79,10 @@ class TextCodec:
                 yield piece
         if rest := self._tokenizer.decode(held):  # the text ends inside a character
             yield rest
+
+    def _without_specials(self, tokens: Iterable[int]) -> Iterator[int]:
+        """The library's own skipping misses a special token that the normalizer changes."""
+        return (token for token in tokens if token not in self._specials)
 
     @cached_property
     def _chat(self) -> tuple[ChatTemplate, ControlTokens] | None:
