@@ -134,6 +134,14 @@ class Manifest:
     # Past this many, it would read the start of a second table that is joined to the first.
     rotary_limit: int | None = field(default=None, kw_only=True)
 
+    # Why a language model has no entry point "step", and so generates more slowly.
+    no_step: str | None = field(default=None, kw_only=True)
+
+    def signatures(self) -> dict[int, Signature]:
+        """By the numbers of their programs."""
+        alone = {number: info.signature for number, info in enumerate(self.attention, 1)}
+        return {0: self.signature} | alone | {x.program: x.signature for x in self.entry_points}
+
     def write(self, folder: Path) -> None:
         content = {"producer": PRODUCER, "format_version": FORMAT_VERSION, "requires": []}
         content |= asdict(self)
@@ -228,7 +236,7 @@ def _parse(content: dict[str, Any], folder: Path) -> Manifest:
         or any(Path(name).name != name or "\0" in name for name in manifest.files)
     ):
         raise ValueError("its list of files is wrong")
-    for signature in [manifest.signature, *(entry.signature for entry in manifest.attention)]:
+    for signature in manifest.signatures().values():
         _check_signature(signature)
     return manifest
 

@@ -46,6 +46,7 @@ class KernelCall:
 
 @dataclass
 class Plan:
+    name: str  # of its entry function
     interface: Interface
     input_shapes: list[list[Extent]]
     output_shapes: list[list[Extent]]
@@ -84,7 +85,8 @@ def make_plans(module: IRModule, file: WeightsFile) -> list[Plan]:
 
 def _plan(flow: Dataflow, weights: WeightTable, offset: Callable[[Stored], int]) -> Plan:
     inputs = list(flow.function.params)
-    plan = Plan(flow.interface, [shape_of(x) for x in inputs], [shape_of(x) for x in flow.outputs])
+    shapes = ([shape_of(x) for x in side] for side in (inputs, flow.outputs))
+    plan = Plan(flow.entry, flow.interface, *shapes)
     # A tuple is a list of buffers.
     known: dict[Var, Buffer | list[Buffer]] = {x: Buffer("input", i) for i, x in enumerate(inputs)}
 

@@ -40,14 +40,25 @@ class _DLTensor(ctypes.Structure):
 class CudaCache(DeviceCache):
     """A zeroed cache that stays on the GPU, for callers with neither PyTorch nor CuPy."""
 
-    def __init__(self, program: library.LoadedProgram, shape: Sequence[int], dtype: str) -> None:
+    def __init__(
+        self,
+        program: library.LoadedProgram,
+        shape: Sequence[int],
+        dtype: str,
+        memory: CudaCache | None = None,
+    ) -> None:
+        """With `memory`, it is the start of that larger tensor."""
         self.shape, self._program, kind = tuple(shape), program, tvm_ffi.dtype(dtype)
+        self.dtype, self._memory = dtype, memory
         self._head_bytes = math.prod(shape[2:]) * kind.itemsize
-        size = math.prod(shape[:2]) * self._head_bytes
-        self.address = program.library.gqa_cuda_allocate(program.handle, size)
-        if not self.address:
-            raise program.last_error()
-        weakref.finalize(self, self._free, program, self.address).atexit = False
+        self.nbytes = math.prod(shape[:2]) * self._head_bytes
+        if memory:
+            self.address: int = memory.address
+        else:
+            self.address = program.library.gqa_cuda_allocate(program.handle, self.nbytes)
+            if not self.address:
+                raise program.last_error()
+            weakref.finalize(self, self._free, program, self.address).atexit = False
         device = tvm_ffi.DLDeviceType.kDLCUDA, program.library.gqa_cuda_device(program.handle)
         sizes = (ctypes.c_int64 * len(shape))(*shape)
         self._tensor = _DLTensor(
@@ -116,10 +127,11 @@ class CudaModel(NativeModel, GpuModel):
         folder: Path,
         manifest: Manifest,
         threads: int,
-        attention: int | None = None,
-        code: library.Library | None = None,
+        program: int = 0,
+        parent: NativeModel | None = None,
     ) -> None:
-        super().__init__(folder, manifest, threads, attention, code)
+        super().__init__(folder, manifest, threads, program, parent)
+        self._submitted: list[dict[str, CudaCache]] = [{}, {}]  # memory for outputs, used in turns
         calls, pointer, size = self._program.library, ctypes.c_void_p, ctypes.c_int64
         calls.gqa_cuda_use_stream.argtypes = [pointer]
         calls.gqa_cuda_synchronize.argtypes = calls.gqa_cuda_device.argtypes = [pointer]
@@ -156,6 +168,32 @@ class CudaModel(NativeModel, GpuModel):
         arguments += [output.argument for output in outputs]
         if program.run(program.handle, IN_PLACE * inplace | RAW_BITS, *arguments):
             raise program.last_error()
+
+    def submit(self, feeds: Mapping[str, Any]) -> list[Any]:
+        self._check_request(feeds, IN_PLACE)
+        self._program.library.gqa_cuda_use_stream(0)
+        signature, outputs = self.signature, []
+        arguments = [_argument(feeds[info.name], info) for info in signature.inputs]
+        shapes = zip(signature.outputs, self._output_shapes(arguments, IN_PLACE), strict=True)
+        self._submitted.reverse()
+        memory = self._submitted[0]
+        for info, shape in self._without_caches(list(shapes)):
+            if info.name not in memory or math.prod(memory[info.name].shape) < math.prod(shape):
+                memory[info.name] = self.new_cache(shape, info.dtype)
+            outputs.append(CudaCache(self._program, shape, info.dtype, memory[info.name]))
+        self.enqueue(0, feeds, outputs, inplace=True)
+        return outputs
+
+    def read(self, outputs: Sequence[Any]) -> list[NDArray[Any]]:
+        self.synchronize()
+        program = self._program
+        arrays = [np.empty(x.shape, tensors.numpy_dtype(x.dtype)) for x in outputs]
+        for array, x in zip(arrays, outputs, strict=True):
+            if program.library.gqa_cuda_copy(
+                program.handle, array.ctypes.data, x.address, x.nbytes
+            ):
+                raise program.last_error()
+        return arrays
 
     def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
         self._check_request(feeds, flags)

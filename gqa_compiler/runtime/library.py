@@ -69,6 +69,10 @@ class Library:
         self.calls.gqa_create_with.restype, flags = ctypes.c_void_p, _SHARE_WEIGHTS * self._share
         return self.calls.gqa_create_with(os.fsencode(self._folder), program, threads, flags) or 0
 
+    def create_entry(self, model: int, name: str) -> int:
+        self.calls.gqa_create_entry.restype = ctypes.c_void_p
+        return self.calls.gqa_create_entry(ctypes.c_void_p(model), name.encode()) or 0
+
     @contextmanager
     def _private_folder(self, program: int) -> Iterator[Path]:
         """A library of format 1 maps the weights unchecked, so it is shown a checked copy."""
@@ -96,9 +100,9 @@ class Library:
 class LoadedProgram:
     """One program of a library, with its weights."""
 
-    def __init__(self, code: Library, program: int, threads: int) -> None:
+    def __init__(self, code: Library, handle: int) -> None:
         self.library = library = code.calls
-        self.handle = code.create(program, threads)
+        self.handle = handle
         if not self.handle:
             raise self.last_error()
         # This also keeps the code loaded. At exit, another thread may still be running the model.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gqa_compiler.artifact import companions
 from gqa_compiler.artifact.manifest import Manifest, Signature, TensorInfo
@@ -36,17 +37,13 @@ class NodeArg:
 class Model(ABC):
     """Several threads may run one model at once."""
 
-    def __init__(
-        self, folder: Path, manifest: Manifest, threads: int, attention: int | None = None
-    ) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, threads: int, program: int = 0) -> None:
         self.folder, self.manifest, self.threads = folder, manifest, threads
         # The tokenizer and its like by file name, as they were at load. The folder may change.
         self.companions: Mapping[str, bytes] = (
-            companions.read_checked(folder, manifest) if attention is None else {}
+            companions.read_checked(folder, manifest) if program == 0 else {}
         )
-        self.signature: Signature = (
-            manifest if attention is None else manifest.attention[attention]
-        ).signature
+        self.signature: Signature = manifest.signatures()[program]
         self._names = [info.name for info in self.signature.inputs]
         self._positions = {info.name: i for i, info in enumerate(self.signature.outputs)}
 
@@ -60,11 +57,39 @@ class Model(ABC):
         """The kernel of manifest.attention[index] alone, with the operator's own input names."""
         if not 0 <= index < len(self.manifest.attention):
             raise GqaError(f"The artifact has no attention kernel {index}.")
-        return self._kernel_alone(index)
+        return self._other_program(index + 1)
 
-    def _kernel_alone(self, index: int) -> Model:
+    def entry(self, name: str) -> Model | None:
+        """One of manifest.entry_points, on this model's weights. None if there is no such one."""
+        programs = {point.name: point.program for point in self.manifest.entry_points}
+        return self._other_program(programs[name]) if name in programs else None
+
+    def _other_program(self, program: int) -> Model:
         """From what is already loaded, since the folder may have changed."""
-        raise GqaError("This model's attention kernels cannot be run alone.")
+        raise GqaError("This model's other programs cannot be run alone.")
+
+    def new_cache(self, shape: Sequence[int], dtype: str) -> Any:
+        """A zeroed past for calls in place. It stays where the model runs."""
+        try:
+            return np.zeros(shape, tensors.numpy_dtype(dtype))
+        except (MemoryError, TypeError, ValueError) as error:
+            raise GqaError(f"Cannot allocate a cache: {error}") from error
+
+    def submit(self, feeds: Mapping[str, Any]) -> list[Any]:
+        """Starts a run in place, and returns the outputs that are not caches, for `read`.
+
+        They stay where the model runs, and can be inputs of other calls. On a GPU, the second
+        submit after this one writes over them.
+        """
+        return self._without_caches(self._run(feeds, IN_PLACE))
+
+    def read(self, outputs: Sequence[Any]) -> list[NDArray[Any]]:
+        """Waits for outputs of `submit`, and raises if a kernel has met bad lengths or indices."""
+        return list(outputs)
+
+    def _without_caches(self, outputs: Sequence[Any]) -> list[Any]:
+        caches = self.signature.caches
+        return [outputs[i] for name, i in self._positions.items() if name not in caches]
 
     def run(
         self,

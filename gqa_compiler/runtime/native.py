@@ -24,15 +24,24 @@ class NativeModel(Model):
         folder: Path,
         manifest: Manifest,
         threads: int,
-        attention: int | None = None,
-        code: library.Library | None = None,
+        program: int = 0,
+        parent: NativeModel | None = None,
         *,
         share_weights: bool = False,
     ) -> None:
-        super().__init__(folder, manifest, threads, attention)
-        self._code = code or library.Library(folder, manifest, share_weights=share_weights)
-        program = 0 if attention is None else attention + 1
-        self._program = library.LoadedProgram(self._code, program, threads)
+        """`parent` has already loaded the code, and lends an entry point its weights."""
+        super().__init__(folder, manifest, threads, program)
+        self._code: library.Library = (
+            parent._code
+            if parent
+            else library.Library(folder, manifest, share_weights=share_weights)
+        )
+        entries = {point.program: point.name for point in manifest.entry_points}
+        if parent and program in entries:
+            handle = self._code.create_entry(parent._program.handle, entries[program])
+        else:
+            handle = self._code.create(program, threads)
+        self._program: library.LoadedProgram = library.LoadedProgram(self._code, handle)
         self._direct = all(
             map(tensors.is_exportable, self.signature.inputs + self.signature.outputs)
         )
@@ -40,8 +49,8 @@ class NativeModel(Model):
         # By flags: the last call's new outputs, and where each output is among the arguments.
         self._layouts: dict[int, tuple[list[_Allocator], list[int]]] = {}
 
-    def _kernel_alone(self, index: int) -> Model:
-        return type(self)(self.folder, self.manifest, self.threads, index, self._code)
+    def _other_program(self, program: int) -> Model:
+        return type(self)(self.folder, self.manifest, self.threads, program, self)
 
     def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
         return self._run_as_before(feeds, flags) or self._run_checked(feeds, flags)

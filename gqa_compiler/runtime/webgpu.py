@@ -38,25 +38,48 @@ class WebGpuModel(GpuModel):
         folder: Path,
         manifest: Manifest,
         threads: int,
-        attention: int | None = None,
+        program: int = 0,
         device: Any = None,
-        code: Mapping[str, bytes] | None = None,
+        parent: WebGpuModel | None = None,
     ) -> None:
-        """`code` holds the plan and the shaders, if another model has already read them."""
-        super().__init__(folder, manifest, threads, attention)
-        code = code or {manifest.library: manifest.content(folder, manifest.library)}
+        """`parent` has already read the code, and lends an entry point its weights and faults."""
+        super().__init__(folder, manifest, threads, program)
+        code = (
+            parent._code
+            if parent
+            else {manifest.library: manifest.content(folder, manifest.library)}
+        )
         plan = json.loads(code[manifest.library])
-        self._program = program = plan["programs"][0 if attention is None else attention + 1]
-        self._faults, self._lock = plan["faults"], threading.Lock()
+        self._program = plan["programs"][program]
+        entries = [point.program for point in manifest.entry_points]
+        self._faults = plan["faults"]
+        self._lock: threading.Lock = threading.Lock()
         self.latest_dispatches: list[Dispatch] = []  # the tuner submits them again
+        self._turn = 0  # `submit` has two sets of outputs
         self._pool: dict[tuple[str, int], Any] = {}
         with device_errors():
             self.gpu = Gpu(default_device() if device is None else device)
             names = [manifest.library, *(shader_file(self.gpu, x) for x in plan["shaders"])]
-            self._code = {name: code.get(name) or manifest.content(folder, name) for name in names}
-            self._dispatcher = Dispatcher(self.gpu, self._code, plan["shaders"], program)
-            self._record = self.gpu.storage(4 * _FAULT_WORDS, "The fault record")
-            self._weights = self._upload_weights() if program["weights"] else []
+            self._code: dict[str, bytes] = {
+                name: code.get(name) or manifest.content(folder, name) for name in names
+            }
+            self._dispatcher = Dispatcher(self.gpu, self._code, plan["shaders"], self._program)
+            self._record: Any = self.gpu.storage(4 * _FAULT_WORDS, "The fault record")
+            self._uploaded: dict[tuple[int, int], Any] = {}  # by offset and size
+            if parent and program in entries:
+                self._record, self._lock, self._uploaded = (
+                    parent._record,
+                    parent._lock,
+                    parent._uploaded,
+                )
+            elif self._program["weights"]:
+                readers = [plan["programs"][number] for number in [program, *entries]]
+                self._uploaded = self._upload_weights(
+                    {(*x,) for p in readers for x in p["weights"]}
+                )
+            self._weights = [
+                self._uploaded[offset, size] for offset, size in self._program["weights"]
+            ]
         self.adapter = "{device}, {backend_type}".format_map(self.gpu.device.adapter.info)
 
     def _exact(self, array: NDArray[Any], what: str) -> NDArray[Any]:
@@ -67,8 +90,8 @@ class WebGpuModel(GpuModel):
                 raise GqaError(f"{what} holds {beyond[0]}, outside this artifact's 32 bits.")
         return array
 
-    def _upload_weights(self) -> list[Any]:
-        gpu, manifest, ranges = self.gpu, self.manifest, self._program["weights"]
+    def _upload_weights(self, ranges: set[tuple[int, int]]) -> dict[tuple[int, int], Any]:
+        gpu, manifest = self.gpu, self.manifest
         buffers, start = [gpu.storage(size, "A weight") for _, size in ranges], 0
         for name in manifest.weights:
             for chunk in manifest.chunks(self.folder, name):
@@ -81,11 +104,10 @@ class WebGpuModel(GpuModel):
                 start += len(chunk)
         if start < max(map(sum, ranges)):
             raise GqaError(f"The manifest in {self.folder} is damaged: it lists too few weights.")
-        return buffers
+        return dict(zip(ranges, buffers, strict=True))
 
-    def _kernel_alone(self, index: int) -> WebGpuModel:
-        device = self.gpu.device
-        return WebGpuModel(self.folder, self.manifest, self.threads, index, device, self._code)
+    def _other_program(self, program: int) -> WebGpuModel:
+        return WebGpuModel(self.folder, self.manifest, self.threads, program, self.gpu.device, self)
 
     def new_cache(self, shape: Sequence[int], dtype: str) -> GpuTensor:
         try:
@@ -112,6 +134,15 @@ class WebGpuModel(GpuModel):
         with device_errors(), self._lock:
             return self._enqueue(feeds, IN_PLACE * inplace)
 
+    def submit(self, feeds: Mapping[str, Any]) -> list[Any]:
+        with device_errors(), self._lock:
+            self._turn = 1 - self._turn
+            return self._without_caches(self._enqueue(feeds, IN_PLACE, f"submitted {self._turn}"))
+
+    def read(self, outputs: Sequence[Any]) -> list[NDArray[Any]]:
+        with device_errors(), self._lock:
+            return self._read(outputs)
+
     def synchronize(self) -> None:
         """Waits for the GPU, and raises if a kernel has met bad lengths or indices."""
         with device_errors(), self._lock:
@@ -135,7 +166,9 @@ class WebGpuModel(GpuModel):
         pasts = enumerate(output["past"] for output in self._program["outputs"])
         return {i: past for i, past in pasts if past is not None and flags & IN_PLACE}
 
-    def _enqueue(self, feeds: Mapping[str, Any], flags: int) -> list[GpuTensor]:
+    def _enqueue(
+        self, feeds: Mapping[str, Any], flags: int, place: str = "output"
+    ) -> list[GpuTensor]:
         self._check_request(feeds, flags)
         program, pasts = self._program, self._pasts(flags)
         given = [feeds[name] for name in self._names]
@@ -147,7 +180,7 @@ class WebGpuModel(GpuModel):
         for i, info in enumerate(program["outputs"]):
             shape = [values[size] for size in info["shape"]]
             size, what = byte_count(shape, info["dtype"]), f"The output {info['name']!r}"
-            buffer = bound[pasts[i]] if i in pasts else self._pooled("output", i, size, what)
+            buffer = bound[pasts[i]] if i in pasts else self._pooled(place, i, size, what)
             outputs.append(GpuTensor(self.gpu, buffer, shape, info["dtype"]))
         workspace = [
             self._pooled("workspace", i, values[size], "An intermediate tensor")

@@ -109,6 +109,7 @@ class _Program:
             int(self.has_weights and any(buffer.place == "weights" for buffer in buffers)),
         )
         fields = [f"{name}_{part}" for part in ("inputs", "outputs", "measure", "execute")]
+        fields.append(c_string(self.plan.name))
         yield f"static const gqa_program {name} = {c_list(map(str, [*counts, *fields]))};"
 
     def _measure(self) -> Iterator[str]:

@@ -19,8 +19,10 @@ typedef struct runner {
 
 struct gqa_model {
   const gqa_program* program;
+  gqa_model* owner; /* of the rest: itself, or the model that it is an entry point of */
+  _Atomic int holders;
   char* weights;
-  int threads;
+  int threads, slot_count;
   runner* _Atomic runners;
 };
 
@@ -29,18 +31,31 @@ gqa_model* gqa_target_create(const char* folder, const gqa_program* program, int
   if (threads < 1 || threads > 1024) return gqa_fail("threads is %d, outside 1 to 1024.", threads), NULL;
   gqa_model* model = malloc(sizeof *model);
   if (!model) return gqa_fail("Out of memory."), NULL;
-  *model = (gqa_model){.program = program, .threads = threads};
+  *model = (gqa_model){.program = program, .owner = model, .holders = 1, .threads = threads};
+  for (int i = 0; i < gqa_program_count; ++i) model->slot_count = gqa_max(model->slot_count, gqa_programs[i]->slot_count);
   if (!program->reads_weights || (model->weights = gqa_load_weights(folder, flags & GQA_SHARE_WEIGHTS))) return model;
   return free(model), NULL;
 }
 
-void gqa_target_destroy(gqa_model* model) {
+gqa_model* gqa_target_create_entry(gqa_model* model, const gqa_program* program) {
+  if (program->reads_weights && !model->owner->weights) return gqa_fail("That model has not read the weights."), NULL;
+  gqa_model* entry = malloc(sizeof *entry);
+  if (!entry) return gqa_fail("Out of memory."), NULL;
+  *entry = (gqa_model){.program = program, .owner = model->owner};
+  ++entry->owner->holders;
+  return entry;
+}
+
+void gqa_target_destroy(gqa_model* given) {
+  gqa_model* model = given->owner;
+  if (given != model) free(given);
+  if (--model->holders) return;
   for (runner *r = model->runners, *next; r; r = next) {
     next = r->next;
     if (r->forks != gqa_forks) continue;
     gqa_pool_destroy(r->host.pool);
     gqa_free_scratch(&r->host);
-    for (int i = 0; i < model->program->slot_count; ++i) free(r->slots[i].data);
+    for (int i = 0; i < model->slot_count; ++i) free(r->slots[i].data);
     free(r);
   }
   gqa_free_weights(model->weights);
@@ -53,7 +68,7 @@ static runner* take_runner(gqa_model* model) {
   for (runner* r = model->runners; r; r = r->next) {
     if (r->forks == gqa_forks && !atomic_exchange(&r->busy, 1)) return r;
   }
-  runner* r = calloc(1, sizeof *r + model->program->slot_count * sizeof(gqa_block));
+  runner* r = calloc(1, sizeof *r + model->slot_count * sizeof(gqa_block));
   void* pool = r ? gqa_pool_create(model->threads) : NULL;
   if (!pool) return free(r), NULL;
   *r = (runner){model->runners, 1, gqa_forks, {gqa_pool_run, pool, model->threads}};
@@ -80,11 +95,11 @@ int gqa_target_run(gqa_model* model, const DLTensor* inputs, const DLTensor* out
   int status = gqa_measure(program, inputs, flags, sizes, shapes, slot_bytes);
   if (status) return status;
   if (gqa_check_outputs(program, inputs, outputs, shapes)) return GQA_MISMATCH;
-  runner* r = take_runner(model);
+  runner* r = take_runner(model->owner);
   if (!r) return gqa_fail("Out of memory.");
   gqa_enter(&r->host);
   for (int i = 0; i < program->slot_count; ++i) slots[i] = gqa_reserve(&r->slots[i], slot_bytes[i]);
-  status = gqa_failed || program->execute(inputs, outputs, sizes, model->weights, slots);
+  status = gqa_failed || program->execute(inputs, outputs, sizes, model->owner->weights, slots);
   gqa_enter(NULL);
   atomic_store(&r->busy, 0);
   return status;

@@ -50,6 +50,7 @@ typedef struct gqa_workspace {
 
 struct gqa_model {
   const gqa_program* program;
+  gqa_model* owner; /* of an entry point's context, kernels, weights and fault record; else NULL */
   CUdevice device;
   CUcontext context;
   int machine, multiprocessors;
@@ -57,7 +58,7 @@ struct gqa_model {
   gqa_fault* fault;     /* a second one follows, which is always claimed */
   int has_deferred;     /* a launch, in any call so far */
   pthread_mutex_t lock; /* held while a call enqueues its work */
-  int holders;          /* the caller until gqa_destroy, and each graph */
+  int holders;          /* the caller until gqa_destroy, each graph and each entry point */
   gqa_workspace* workspaces;
   struct {
     CUmodule module;

@@ -103,6 +103,21 @@ gqa_model* gqa_target_create(const char* folder, const gqa_program* program, int
   return NULL;
 }
 
+gqa_model* gqa_target_create_entry(gqa_model* model, const gqa_program* program) {
+  gqa_model* owner = model->owner ?: model;
+  if (program->reads_weights && !owner->weights) return gqa_fail("That model has not read the weights."), NULL;
+  size_t loaded_bytes = gqa_kernel_count * sizeof *owner->loaded;
+  gqa_model* entry = malloc(sizeof *entry + loaded_bytes);
+  if (!entry) return gqa_fail("Out of memory."), NULL;
+  *entry = (gqa_model){.program = program, .owner = owner, .device = owner->device, .context = owner->context,
+                       .machine = owner->machine, .multiprocessors = owner->multiprocessors,
+                       .weights = owner->weights, .fault = owner->fault, .holders = 1};
+  memcpy(entry->loaded, owner->loaded, loaded_bytes);
+  pthread_mutex_init(&entry->lock, NULL);
+  __atomic_add_fetch(&owner->holders, 1, __ATOMIC_RELAXED);
+  return entry;
+}
+
 static void unload(gqa_model* model) {
   VISIT(model);
   for (gqa_workspace* workspace; (workspace = model->workspaces); free(workspace)) {
@@ -110,6 +125,7 @@ static void unload(gqa_model* model) {
     gqa_empty_workspace(workspace);
     if (workspace->done) driver.cuEventDestroy(workspace->done);
   }
+  if (model->owner) return;
   for (int i = 0; i < gqa_kernel_count; ++i) {
     if (model->loaded[i].module) driver.cuModuleUnload(model->loaded[i].module);
   }
@@ -119,8 +135,10 @@ static void unload(gqa_model* model) {
 
 void* gqa_release(void* argument) {
   gqa_model* model = argument;
-  if (model->context) {
-    unload(model);
+  if (model->context) unload(model);
+  if (model->owner) {
+    if (!__atomic_sub_fetch(&model->owner->holders, 1, __ATOMIC_ACQ_REL)) gqa_release(model->owner);
+  } else if (model->context) {
     driver.cuDevicePrimaryCtxRelease(model->device);
   }
   free(model);

@@ -1,4 +1,6 @@
 /* The calls of gqa_model.h that need much stack. Each target's glue does the work. */
+#include <string.h>
+
 #include "program.h"
 
 typedef struct {
@@ -22,6 +24,13 @@ gqa_model* gqa_create_with(const char* folder, int program, int threads, int fla
 }
 
 gqa_model* gqa_create(const char* folder, int program, int threads) { return gqa_create_with(folder, program, threads, 0); }
+
+gqa_model* gqa_create_entry(gqa_model* model, const char* name) {
+  for (int i = 0; i < gqa_program_count; ++i) {
+    if (!strcmp(gqa_programs[i]->name, name)) return gqa_target_create_entry(model, gqa_programs[i]);
+  }
+  return gqa_fail("The library has no entry point '%s'.", name), NULL;
+}
 
 void gqa_destroy(gqa_model* model) {
   if (model) gqa_target_destroy(model);

@@ -31,6 +31,10 @@ gqa_model* gqa_create(const char* folder, int program, int threads);
 #define GQA_SHARE_WEIGHTS 1
 gqa_model* gqa_create_with(const char* folder, int program, int threads, int flags);
 
+/* An entry point of the manifest, such as "step" or "sample", on the weights and threads of
+ * `model`. Each is destroyed by itself, in any order. Returns NULL on failure. */
+gqa_model* gqa_create_entry(gqa_model* model, const char* name);
+
 /* The tensors that gqa_run takes, in order. A name is NULL if there is no such tensor. */
 int gqa_input_count(const gqa_model* model);
 int gqa_output_count(const gqa_model* model);

@@ -30,6 +30,7 @@ typedef struct {
   const gqa_tensor_info *inputs, *outputs;
   int (*measure)(GQA_MEASURE_PARAMETERS);
   int (*execute)(GQA_EXECUTE_PARAMETERS);
+  const char* name;
 } gqa_program;
 
 typedef struct {
@@ -45,6 +46,7 @@ extern const int64_t gqa_weight_bytes;
 
 /* From each target's glue. */
 gqa_model* gqa_target_create(const char* folder, const gqa_program* program, int threads, int flags);
+gqa_model* gqa_target_create_entry(gqa_model* model, const gqa_program* program);
 void gqa_target_destroy(gqa_model* model);
 int gqa_target_output_shapes(gqa_model* model, const DLTensor* inputs, int flags, int64_t shapes[][GQA_MAX_RANK]);
 int gqa_target_run(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, int flags);
