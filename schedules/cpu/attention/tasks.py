@@ -52,6 +52,11 @@ class Task:
 Result = Callable[[Expr], State]  # of each row of a block
 
 
+def _opaque(index: Expr) -> Expr:
+    """TVM's analyzer inlines what is only named, and can take minutes on a long formula."""
+    return Variable(index).get()
+
+
 def attend(
     operands: CpuOperands, rows: int, tasks_per_thread: int, run: Callable[[Task], Result]
 ) -> None:
@@ -65,15 +70,16 @@ def attend(
     with host.parallel(count, choose(threaded, count, 1)) as index:
         item, split = let(index // splits), let(index % splits)
         # Later blocks see more keys. They come first, so that short ones even out the end.
-        head, first = let(item // blocks), let((blocks - 1 - item % blocks) * rows)
+        head, first = let(item // blocks), _opaque((blocks - 1 - item % blocks) * rows)
         entry, kv_head = operands.entry(let(head // spec.kv_heads)), let(head % spec.kv_heads)
 
         def share(keys: Interval) -> Interval:
             size = tirx.ceildiv(keys.size, splits * simd.lanes) * simd.lanes
-            return keys.part(split, let(tirx.max(size, _SMALLEST_SPLIT)))
+            return keys.part(split, _opaque(tirx.max(size, _SMALLEST_SPLIT))).named(_opaque)
 
         block = QueryBlock(operands, entry, kv_head, first, rows, share)
-        computed = choose(block.keys.size > 0, tirx.min(entry.new * spec.group - first, rows), 0)
+        real_rows = tirx.min(entry.new * spec.group - first, rows)
+        computed = _opaque(choose(block.keys.size > 0, real_rows, 0))
         with when(computed > 0):
             result = run(Task(block, cache.head(entry, kv_head), recorded))
             with loop(computed) as row:
@@ -120,8 +126,7 @@ class _Results:
         self._slots = host.heap(choose(splits > 1, self._rows * splits * self._size, 0))
 
     def write(self, query: TokenHead, split: Expr, state: State) -> None:
-        # TVM's analyzer inlines what is merely named, and can take minutes on this row's formula.
-        row, simd = Variable(self._operands.output_row(query)).get(), self._operands.simd
+        row, simd = _opaque(self._operands.output_row(query)), self._operands.simd
 
         def keep() -> None:
             slot = self._slots + (row * self._splits + split) * self._size
