@@ -68,8 +68,8 @@ def dumps(build, tmp_path_factory):
     return folder
 
 
-def test_every_phase_is_dumped(dumps):
-    backend = make_backend("cpu", None, RecordLookup())
+def test_every_phase_is_dumped(dumps, pytestconfig):
+    backend = make_backend(pytestconfig.option.target, None, RecordLookup())
     phases = [*pipeline.frontend(backend), *pipeline.code_generation(backend, dumps)]
     assert [path.stem[3:] for path in sorted(dumps.iterdir())] == [x.name for x in phases]
 

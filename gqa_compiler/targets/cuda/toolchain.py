@@ -46,7 +46,14 @@ def _division(general: Callable[..., Expr], by_power: Callable[..., Expr]) -> Ca
     return lowered
 
 
+def _integer(x: tirx.IntImm) -> Expr:
+    """C reads -2147483648 as the negation of a long, and then finds no max() for it and an int."""
+    is_lowest = str(x.ty.dtype) == "int32" and x.value == -(2**31)
+    return tirx.Cast("int32", tirx.const(x.value, "int64")) if is_lowest else x
+
+
 _FOR_CUDA = [
+    (tirx.IntImm, _integer),
     (tirx.FloorDiv, _division(tirx.Div, lambda a, b: a >> b.bit_length() - 1)),
     (tirx.FloorMod, _division(tirx.Mod, lambda a, b: a & b - 1)),
     (tvm.ir.Call, _function),

@@ -23,6 +23,7 @@ from gqa_compiler.tuning_db.database import Database
 from gqa_compiler.tuning_db.records import Record
 from tests.helpers.libraries import MACHINE_CODE, PTX, embedded_code, newest_glibc
 from tests.helpers.nvidia import needs_no_gpu
+from tests.helpers.text_models import parse
 
 SPEC = AttentionSpec(4, 2, 64, "float16", rotary_size=64)
 
@@ -63,6 +64,14 @@ def test_a_whole_model_builds(build, nvcc):
 
 
 @needs_no_gpu
+def test_the_lowest_int32_builds(build, nvcc):
+    graph = "(int32[n, 3] x) => (y) { y = ReduceMax <keepdims = 0> (x, axes) }"
+    assert (
+        Manifest.read(build(parse(graph, opset=18, axes=[1]), target="cuda", arch="sm_80")).arch
+        == "sm_80"
+    )
+
+
 def test_loading_without_a_gpu_is_a_clear_error(artifact):
     with pytest.raises(GqaError, match="compiled for CUDA"):
         gqa_compiler.load(artifact)
