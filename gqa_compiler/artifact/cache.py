@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
+from gqa_compiler.model_files.exports import ExportCache
+from gqa_compiler.support.cache_home import cache_home
 from gqa_compiler.support.errors import file_errors
 
 MAX_BYTES = 1 << 30
@@ -28,14 +28,15 @@ class CacheInfo:
     entries: int
     bytes: int
     max_bytes: int
+    exports: int  # of checkpoints, which are counted apart
+    export_bytes: int
 
 
 class ArtifactCache:
     """Any number of threads and processes may share one folder."""
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
-        home = os.environ.get("GQAC_CACHE_DIR") or user_cache_path("gqa_compiler")
-        self._home = Path(home).expanduser().absolute()
+        self._home = cache_home()
         self._folder = self._home / "built"
         self._max_bytes = max_bytes
         self._grew = False
@@ -64,7 +65,10 @@ class ArtifactCache:
     def info(self) -> CacheInfo:
         with file_errors(f"read the cache {self._home}"):
             sizes = [status.st_size for _, status in self._entries()]
-        return CacheInfo(str(self._home), len(sizes), sum(sizes), self._max_bytes)
+            exports = ExportCache().sizes()
+        return CacheInfo(
+            str(self._home), len(sizes), sum(sizes), self._max_bytes, len(exports), sum(exports)
+        )
 
     def clear(self) -> CacheInfo:
         """Returns what the cache held."""
@@ -72,6 +76,7 @@ class ArtifactCache:
         with file_errors(f"clear the cache {self._home}"):
             for path, _ in self._entries():
                 path.unlink(missing_ok=True)
+            ExportCache().trim(0)
         return held
 
     def _read(self, key: str) -> bytes | None:

@@ -133,6 +133,8 @@ class Manifest:
     rotary_switch: int | None = field(default=None, kw_only=True)
     # Past this many, it would read the start of a second table that is joined to the first.
     rotary_limit: int | None = field(default=None, kw_only=True)
+    variant: str | None = field(default=None, kw_only=True)  # of the source, if it had several
+    precision: str | None = field(default=None, kw_only=True)  # if a checkpoint was exported
 
     # Why a language model has no entry point "step", and so generates more slowly.
     no_step: str | None = field(default=None, kw_only=True)

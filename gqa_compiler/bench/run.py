@@ -9,11 +9,11 @@ from typing import Any
 from gqa_compiler.artifact.manifest import AttentionInfo
 from gqa_compiler.bench.attention_race import race_attention
 from gqa_compiler.bench.report import BenchReport, Measurement
-from gqa_compiler.frontend.loader.source import ModelLike
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.hosted_model import repeatable_call, whole_model
 from gqa_compiler.peer.language import LanguageFeeds
 from gqa_compiler.peer.ort_peer import OrtPeer, OrtUnavailableError, ort_version
-from gqa_compiler.peer.source_model import SourceModel
+from gqa_compiler.peer.source_model import SourceModel, obtain_source
 from gqa_compiler.peer.steps import describe_step, phase
 from gqa_compiler.reference.cache_format import Tensors
 from gqa_compiler.reference.feeds import make_feeds, step_shape
@@ -44,6 +44,7 @@ def bench(
     compiled = load(folder, threads=threads)
     source = None
     if model is not None:
+        model = obtain_source(compiled, model, say)
         compiled = whole_model(compiled, model)
         source = SourceModel(compiled, model)
     notes: list[str] = []

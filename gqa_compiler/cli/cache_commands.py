@@ -21,6 +21,8 @@ def info(as_json: Json = False) -> None:
     else:
         size = f"{held.bytes / 2**20:.1f} of {held.max_bytes / 2**20:.0f} MiB"
         terminal.line(f"{held.folder}: {held.entries} entries, {size}.")
+        if held.exports:
+            terminal.line(f"ONNX exports: {held.exports}, {held.export_bytes / 2**20:.0f} MiB.")
 
 
 @app.command()
@@ -32,4 +34,5 @@ def clear(as_json: Json = False) -> None:
     if as_json:
         terminal.write_json(asdict(held))
     else:
-        terminal.line(f"Removed {held.entries} entries from {held.folder}.")
+        exports = f" and {held.exports} ONNX exports" if held.exports else ""
+        terminal.line(f"Removed {held.entries} entries{exports} from {held.folder}.")

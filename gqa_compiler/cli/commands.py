@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -30,10 +30,24 @@ app = typer.Typer(
 ModelPath = Annotated[
     Path, Argument(metavar="MODEL", help="An .onnx file, or a folder that holds one.")
 ]
+ModelName = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="An .onnx file, a folder with one or with a checkpoint, or ORG/NAME on Hugging Face.",
+    ),
+]
+Variant = Annotated[
+    str | None, Option(metavar="NAME", help="Which of several published ONNX files, such as q4.")
+]
+Precision = Annotated[
+    Literal["int4", "int8", "fp16", "bf16", "fp32"] | None,
+    Option(help="Export the safetensors checkpoint at this precision. Default: int4."),
+]
 Artifact = Annotated[Path, Argument(metavar="DIR", help="A compiled artifact.")]
 SourceOption = Annotated[
-    Path | None,
-    Option("--model", metavar="MODEL", help="The ONNX model that DIR was compiled from."),
+    str | None,
+    Option("--model", metavar="MODEL", help="The model that DIR was compiled from."),
 ]
 Threads = Annotated[
     int | None, Option(min=1, metavar="N", help="CPU threads. Default: every usable core.")
@@ -96,14 +110,17 @@ def demo(threads: Threads = None, as_json: Json = False) -> None:
 
 @app.command()
 def inspect(
-    path: Annotated[Path, Argument(metavar="MODEL|DIR", help="An ONNX model or an artifact.")],
+    path: Annotated[str, Argument(metavar="MODEL|DIR", help="A model or an artifact.")],
+    variant: Variant = None,
+    precision: Precision = None,
     as_json: Json = False,
 ) -> None:
     """List a model's nodes, or an artifact's schedules."""
     from gqa_compiler.compiler.inspection import inspect
     from gqa_compiler.compiler.report import ModelReport
 
-    report = inspect(path)
+    with terminal.progress() as progress:
+        report = inspect(path, variant=variant, precision=precision, progress=progress)
     show_report(
         report, as_json, render.model if isinstance(report, ModelReport) else render.artifact
     )
@@ -111,8 +128,10 @@ def inspect(
 
 @app.command()
 def compile(
-    model: ModelPath,
+    model: ModelName,
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write.")],
+    variant: Variant = None,
+    precision: Precision = None,
     target: Target = "cpu",
     arch: Arch = None,
     db: Annotated[
@@ -138,6 +157,8 @@ def compile(
             model,
             output,
             target,
+            variant=variant,
+            precision=precision,
             arch=arch,
             db=db or [],
             shipped_records=shipped_records,

@@ -61,6 +61,8 @@ def compiled(manifest: Manifest, output: Path, seconds: float) -> None:
     nodes = sum(len(entry.nodes) for entry in manifest.attention)
     size = _size(sum(info.size for info in manifest.files.values()))
     _bullets("Rewrites", manifest.rewrites)
+    if manifest.precision:
+        line(f"The checkpoint was exported as {manifest.precision}. --precision chooses another.")
     line(
         f"Wrote {output} ({size}) for {manifest.target} ({manifest.arch}) in {seconds:.1f} s: "
         f"{count(nodes, 'attention node')}, {count(len(manifest.attention), 'kernel')}."

@@ -9,7 +9,17 @@ import typer
 from typer import Argument, Option
 
 from gqa_compiler.cli import render_tuning, terminal
-from gqa_compiler.cli.commands import Arch, Json, ModelPath, Target, Threads, app, show_report
+from gqa_compiler.cli.commands import (
+    Arch,
+    Json,
+    ModelName,
+    Precision,
+    Target,
+    Threads,
+    Variant,
+    app,
+    show_report,
+)
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.tuning.defaults import DEFAULT_TRIALS, LOOPBACK, TIMEOUT_SECONDS, TRACKER_PORT
 
@@ -41,8 +51,10 @@ Host = Annotated[
 
 @app.command()
 def tune(
-    model: ModelPath,
+    model: ModelName,
     db: Annotated[str, Option(metavar="LOCATION", help="The database to continue and add to.")],
+    variant: Variant = None,
+    precision: Precision = None,
     target: Target = "cpu",
     arch: Arch = None,
     trials: Annotated[
@@ -83,7 +95,17 @@ def tune(
 
     if rpc_key and not rpc:
         raise GqaError("--rpc-key needs --rpc.")
-    options = SearchOptions(target, arch, trials, bucket or [], only, strategy, seed)
+    options = SearchOptions(
+        target,
+        arch,
+        trials,
+        bucket or [],
+        only,
+        strategy,
+        seed,
+        variant=variant,
+        precision=precision,
+    )
     if export is None:
         run = partial(tune, model, db, options, seconds=seconds, threads=threads, timeout=timeout)
         _measure_and_show(lambda say: run(rpc=rpc, rpc_key=rpc_key, progress=say), report, as_json)

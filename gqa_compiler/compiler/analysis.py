@@ -9,8 +9,8 @@ from gqa_compiler.compiler.phase import PhaseRunner
 from gqa_compiler.compiler.report import AttentionGroup, ModelReport
 from gqa_compiler.frontend.conversion.declarations import declared
 from gqa_compiler.frontend.importer import ImportFailedError
-from gqa_compiler.frontend.loader.source import ModelLike
 from gqa_compiler.ir.module import info_of
+from gqa_compiler.model_files.obtain import ModelLike
 
 
 def analyze(model: ModelLike) -> ModelReport:

@@ -10,7 +10,7 @@ from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.artifact.staging import staged
 from gqa_compiler.compiler import pipeline
 from gqa_compiler.compiler.phase import PhaseRunner
-from gqa_compiler.frontend.loader.source import ModelLike
+from gqa_compiler.model_files.obtain import Choice, ModelLike, obtain
 from gqa_compiler.support.errors import file_errors
 from gqa_compiler.support.progress import Progress
 from gqa_compiler.targets.registry import make_backend
@@ -23,6 +23,8 @@ def compile(
     output: str | os.PathLike[str],
     target: str = "cpu",
     *,
+    variant: str | None = None,
+    precision: str | None = None,
     arch: str | None = None,
     db: Location | Sequence[Location] = (),
     shipped_records: bool = True,
@@ -30,8 +32,10 @@ def compile(
     dump_ir: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Manifest:
-    """Compiles an .onnx file, a folder that holds one, or a ModelProto into the folder `output`.
+    """Compiles a model into the folder `output`.
 
+    model is an .onnx file, a folder, a name on Hugging Face ("ORG/NAME") or a ModelProto.
+    variant picks among published ONNX files. precision is for a checkpoint, which is exported.
     arch defaults to this machine's. dump_ir names a folder that gets the IR after each phase.
     db names databases of tuning records, as folders or fsspec URLs; the first one wins.
     attention_only compiles just the GroupQueryAttention nodes, for use inside another runtime.
@@ -40,6 +44,7 @@ def compile(
         [db] if isinstance(db, str | os.PathLike) else db, shipped=shipped_records
     )
     backend = make_backend(target, arch, lookup)
+    model = obtain(model, Choice(variant, precision, backend.name), progress)
     run = PhaseRunner(None if dump_ir is None else Path(dump_ir), progress)
     module = run(pipeline.frontend(backend, attention_only=attention_only), model)
     with file_errors(f"write {output}"), staged(Path(output)) as folder:

@@ -56,6 +56,8 @@ def export(backend: Backend, folder: Path, planned: Planned) -> Manifest:
         attention_only=facts.attention_only,
         rotary_switch=facts.rotary_switch,
         rotary_limit=facts.rotary_limit,
+        variant=facts.files.variant if facts.files else None,
+        precision=facts.files.precision if facts.files else None,
     )
     manifest.write(folder)
     return manifest

@@ -6,9 +6,10 @@ import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from gqa_compiler.model_files.settings import JsonFile, read_text
+from gqa_compiler.model_files.variants import GRAPHS, Variants, embedding_of, listed, variants_among
 from gqa_compiler.support.errors import GqaError, file_errors
 
 # Text generation needs these, so they travel with the artifact.
@@ -20,7 +21,6 @@ COMPANION_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
 )
-_GRAPHS = "onnx"  # A model hub keeps the graphs in this folder, and the tokenizer above it.
 _DEEPER = ("*/*.onnx", "*/*/*.onnx")  # as in a repository with a folder for each device
 _SHARED_BLOBS = ".huggingface-shared-blobs"  # marks the store that a cache's repositories share
 
@@ -30,27 +30,25 @@ class ModelFiles:
     """A model may come from a stranger, so neither its names nor its links reach other files."""
 
     graph: Path
+    embedding: Path | None = None  # a graph that turns token ids into the first one's inputs
+    variant: str | None = None  # its name, if it was chosen among several
+    precision: str | None = None  # if it was exported from a checkpoint
 
     @staticmethod
-    def find(location: str | os.PathLike[str]) -> ModelFiles:
-        """From the graph's file, or a builder's or a model hub's folder that holds only one."""
+    def find(location: str | os.PathLike[str] | ModelFiles) -> ModelFiles:
+        """From the graph's file, or a builder's or a model hub's folder that holds one model."""
+        if isinstance(location, ModelFiles):
+            return location
         path = Path(location)
         with file_errors(f"read {path}"):
             if path.is_file():
                 return ModelFiles(path)
             if not path.is_dir():
                 raise GqaError(f"There is no model file or folder at {path}.")
-            found = [f for p in ("*.onnx", f"{_GRAPHS}/*.onnx") for f in sorted(path.glob(p))]
-            deeper = [] if found else [f for p in _DEEPER for f in sorted(path.glob(p))]
-        if deeper:
-            heading = f"{path} holds no .onnx file itself. Name one of those below it:"
-            raise GqaError("\n  ".join([heading, *map(str, deeper)]))
-        if not found:
-            raise GqaError(f"{path} holds no .onnx file.")
-        if len(found) > 1:
-            heading = f"{path} holds several models. Name one:"
-            raise GqaError("\n  ".join([heading, *map(str, found)]))
-        return ModelFiles(found[0])
+        variants = variants_among(names := names_below(path))
+        graph = variants[only_variant(path, variants)]
+        embedding = embedding_of(graph, names)
+        return ModelFiles(path / graph, embedding and path / embedding)
 
     def weights(self, location: str) -> Path:
         """The file that the graph names as its external data."""
@@ -100,8 +98,30 @@ class ModelFiles:
             path = folder / path.readlink()
 
 
+def names_below(folder: Path) -> list[str]:
+    """What lies in a folder, and the graphs in the folders below it."""
+    with file_errors(f"read {folder}"):
+        paths = [*folder.iterdir(), *(path for glob in _DEEPER for path in folder.glob(glob))]
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def own_variants(variants: Variants) -> Variants:
+    """A graph in some folder below is never taken unasked."""
+    return {name: g for name, g in variants.items() if str(g.parent) in (".", GRAPHS)}
+
+
+def only_variant(folder: Path, variants: Variants) -> str:
+    if len(near := own_variants(variants)) == 1:
+        return next(iter(near))
+    if not variants:
+        raise GqaError(f"{folder} holds no .onnx file.")
+    fault = "several models" if near else "no .onnx file itself, only its folders do"
+    paths = {name: PurePosixPath(folder / graph) for name, graph in (near or variants).items()}
+    raise GqaError(f"{folder} holds {fault}. Name one, or choose it with --variant:{listed(paths)}")
+
+
 def _with_parent(folder: Path) -> list[Path]:
-    return [folder, folder.parent] if folder.name == _GRAPHS else [folder]
+    return [folder, folder.parent] if folder.name == GRAPHS else [folder]
 
 
 def _real(path: Path) -> Path:

@@ -10,7 +10,8 @@ from typing import Any
 import onnx_ir as ir
 
 from gqa_compiler.artifact.manifest import ORT_LIBRARY, Signature, TensorInfo
-from gqa_compiler.frontend.loader.source import ModelLike, load_model
+from gqa_compiler.frontend.loader.source import load_model
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.ort_peer import OrtPeer
 from gqa_compiler.reference.cache_format import Tensors
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN

@@ -11,8 +11,8 @@ from unittest.mock import patch
 
 import onnx
 
-from gqa_compiler.frontend.loader.source import ModelLike
 from gqa_compiler.model_files.lookup import ModelFiles
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.support.errors import GqaError
 

@@ -8,12 +8,21 @@ import numpy as np
 import onnx_ir as ir
 
 from gqa_compiler.frontend.loader.cuda_layout import state_layouts
-from gqa_compiler.frontend.loader.source import ModelLike, load_model
+from gqa_compiler.frontend.loader.source import load_model
+from gqa_compiler.model_files.obtain import Choice, ModelLike, obtain
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.support.errors import GqaError
+from gqa_compiler.support.progress import Progress
 
 IN_PLACE_OPERATORS = ("GroupQueryAttention", "TensorScatter")
+
+
+def obtain_source(compiled: Model, model: ModelLike, progress: Progress) -> ModelLike:
+    """Of a folder or a repository, the variant or the export that the artifact was made from."""
+    manifest = compiled.manifest
+    choice = Choice(manifest.variant, manifest.precision, manifest.target, recorded=True)
+    return obtain(model, choice, progress)
 
 
 def read_source(location: ModelLike) -> ir.Model:

@@ -13,8 +13,8 @@ from random import Random
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from gqa_compiler.frontend.loader.source import ModelLike
 from gqa_compiler.ir.workloads import MatMul
+from gqa_compiler.model_files.obtain import Choice, ModelLike, obtain
 from gqa_compiler.support.errors import GqaError, file_errors
 from gqa_compiler.support.progress import Progress
 from gqa_compiler.targets.registry import make_backend, search_space
@@ -45,6 +45,8 @@ class SearchOptions:
     strategy: Strategy = "xgboost"
     seed: int | None = None
     shipped_records: bool = True  # their knobs are tried first
+    variant: str | None = None  # these two as for `compile`
+    precision: str | None = None
 
 
 def tune(
@@ -135,7 +137,8 @@ def _agenda(model: ModelLike, db: Location, options: SearchOptions, say: Progres
     say("Reading the model")
     lookup = RecordLookup(shipped=options.shipped_records)
     backend = make_backend(options.target, options.arch, lookup)
-    calls = workloads_of(model, backend)
+    choice = Choice(options.variant, options.precision, backend.name)
+    calls = workloads_of(obtain(model, choice, say), backend)
     tasks = [
         task
         for workload in calls

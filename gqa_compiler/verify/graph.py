@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gqa_compiler.frontend.loader.source import ModelLike
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.language import LanguageFeeds
 from gqa_compiler.peer.ort_peer import OrtPeer, OrtUnavailableError, ort_version
 from gqa_compiler.peer.source_model import SourceModel, read_source

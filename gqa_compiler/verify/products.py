@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from gqa_compiler.artifact.manifest import Manifest
-from gqa_compiler.frontend.loader.source import ModelLike
 from gqa_compiler.ir.onnx_nodes import made_by, operand, optional
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.source_model import read_source
 from gqa_compiler.reference.cache_format import Array
 from gqa_compiler.reference.compare import worst

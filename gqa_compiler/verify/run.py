@@ -9,8 +9,9 @@ from pathlib import Path
 
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.frontend.loader.source import ModelLike
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.hosted_model import whole_model
+from gqa_compiler.peer.source_model import obtain_source
 from gqa_compiler.peer.steps import describe_step
 from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import worst
@@ -40,6 +41,7 @@ def verify(
     if not all(check.passed for check in checks):
         return VerifyReport(False, checks, ["Nothing was run, because a file is damaged."])
     compiled = load(folder, threads=threads)
+    model = None if model is None else obtain_source(compiled, model, say)
     graph = None if model is None else GraphVerifier(whole_model(compiled, model), model, threads)
     for index in range(len(compiled.manifest.attention)):
         checks += _check_kernel(compiled, index, say)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gqa_compiler.frontend.loader.source import ModelLike
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.source_model import read_source
 from gqa_compiler.reference.quantized_nodes import rounding_decides
 from gqa_compiler.runtime.model import Model

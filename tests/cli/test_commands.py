@@ -200,7 +200,7 @@ def test_a_damaged_manifest_is_not_taken_for_a_model(gqac, artifact, tmp_path):
 
 
 def test_a_bug_shows_its_traceback_only_on_request(gqac, monkeypatch):
-    monkeypatch.setattr("gqa_compiler.compiler.inspection.inspect", lambda path: 1 / 0)
+    monkeypatch.setattr("gqa_compiler.compiler.inspection.inspect", lambda *_, **__: 1 / 0)
     assert "internal error: ZeroDivisionError" in gqac("inspect", "x", status=1).err
     with pytest.raises(ZeroDivisionError):
         main(["--traceback", "inspect", "x"])

@@ -25,9 +25,8 @@ from gqa_compiler.frontend.loader.validity import (
     check_text,
 )
 from gqa_compiler.model_files.lookup import ModelFiles
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.support.errors import GqaError, file_errors, refuse_lfs_pointer
-
-ModelLike = str | os.PathLike[str] | onnx.ModelProto
 
 MAX_GRAPH_BYTES = 2**31 - 1  # Protocol Buffers' own limit
 

@@ -6,13 +6,13 @@ import itertools
 import os
 from pathlib import Path
 
-import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 
 from gqa_compiler.artifact.staging import scratch_folder
-from gqa_compiler.frontend.loader.source import ModelLike, load_model
+from gqa_compiler.frontend.loader.source import load_model
 from gqa_compiler.frontend.rewrites.driver import rewrite_for_runtime
+from gqa_compiler.model_files.external_data import data_locations
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.support.errors import GqaError, file_errors
 
 MAX_INLINE_BYTES = 256 << 20  # of weights; protobuf stops at 2 GiB, and holds several copies
@@ -52,15 +52,7 @@ def _check_free(path: Path, overwrite: bool) -> None:
 
 
 def _data_files(model: Path) -> set[Path]:
-    if not model.is_file():
-        return set()
-    try:
-        loaded = ir.from_proto(onnx.load(model, format="protobuf", load_external_data=False))
-    except DecodeError:
-        return set()
-    tensors = [value.const_value for g in loaded.graphs() for value in g.initializers.values()]
-    tensors += [a.value for node in loaded.graph.all_nodes() for a in node.attributes.values()]
-    return {model.parent / t.location for t in tensors if isinstance(t, ir.ExternalTensor)}
+    return {model.parent / name for name in data_locations(model)} if model.is_file() else set()
 
 
 def _is_among(path: Path, files: list[Path]) -> bool:

@@ -14,10 +14,10 @@ import numpy as np
 
 from gqa_compiler.compiler import pipeline
 from gqa_compiler.compiler.phase import PhaseRunner
-from gqa_compiler.frontend.loader.source import ModelLike
 from gqa_compiler.ir.dataflow import Dataflow
 from gqa_compiler.ir.ops.operator import op_of
 from gqa_compiler.ir.workloads import CallShape, MatMul, Workload
+from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.targets.common.backend import Backend
 from gqa_compiler.tuning.measure.judge import Contest, History

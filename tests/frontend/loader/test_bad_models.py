@@ -99,7 +99,8 @@ def test_a_hubs_variants_are_listed(tmp_path):
     for name in names:
         onnx.save(parse(ADD, w=normal(100)), tmp_path / "onnx" / name)
     listed = refusal(tmp_path, tmp_path).split()
-    assert listed[-3:] == [str(tmp_path / "onnx" / name) for name in names]
+    assert listed[-6::2] == ["fp32", "q4", "q4f16"]
+    assert listed[-5::2] == [str(tmp_path / "onnx" / name) for name in names]
 
 
 def test_a_folder_for_each_device_is_listed(tmp_path):
@@ -107,7 +108,7 @@ def test_a_folder_for_each_device_is_listed(tmp_path):
     for path in paths:
         path.parent.mkdir(parents=True)
         onnx.save(parse(ADD, w=normal(100)), path)
-    assert refusal(tmp_path, tmp_path).split()[-2:] == list(map(str, paths))
+    assert refusal(tmp_path, tmp_path).split()[-3::2] == list(map(str, paths))
 
 
 def claiming(*dims):
