@@ -10,11 +10,11 @@ import onnx_ir
 from tvm import IRModule
 
 from gqa_compiler.artifact.manifest import Manifest
-from gqa_compiler.compiler.export import Planned
 from gqa_compiler.frontend.loader.source import Source
 from gqa_compiler.frontend.phases import Graph
 from gqa_compiler.ir.module import info_of
 from gqa_compiler.ir.printer import module_lines, plan_lines
+from gqa_compiler.targets.common.backend import Planned
 
 _COLUMNS = 120
 

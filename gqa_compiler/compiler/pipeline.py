@@ -95,7 +95,7 @@ def code_generation(backend: Backend, folder: Path) -> list[Phase]:
         relax_phase(fuse_ops()),
         relax_phase(transform.FuseTIR()),
         # Every call becomes one of the target's kernels.
-        relax_phase(lower_to_kernels(backend)),
+        relax_phase(lower_to_kernels(backend.kernel, backend.generic_kernel)),
         relax_phase(check_kernel_types()),
         Phase("plan_memory", partial(plan_memory, backend, folder), "Packing weights"),
         Phase("export", partial(export, backend, folder), "Building the kernels"),

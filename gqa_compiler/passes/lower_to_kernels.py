@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from tvm import IRModule, ir, relax, tirx
 from tvm.ir import Expr, Var
@@ -18,20 +18,14 @@ from gqa_compiler.ir.module import info_of
 from gqa_compiler.ir.ops.memory import Alias
 from gqa_compiler.ir.ops.operator import Operator, op_of
 
-
-class KernelGenerator(Protocol):
-    """Each method returns the function that a call runs, then the functions that it calls."""
-
-    def kernel(self, op: Operator) -> list[tirx.PrimFunc]: ...
-
-    def generic_kernel(
-        self, function: tirx.PrimFunc, inputs: int, sizes: Sequence[Var]
-    ) -> list[tirx.PrimFunc]:
-        """From TVM's loops for an ordinary operator. It takes `sizes` after the first `inputs`."""
+# Each gives the function that a call runs, then the functions that it calls. A generic kernel is
+# made from TVM's loops for an ordinary operator, and takes the sizes after that many inputs.
+Kernel: TypeAlias = Callable[[Operator], list[tirx.PrimFunc]]
+GenericKernel: TypeAlias = Callable[[tirx.PrimFunc, int, Sequence[Var]], list[tirx.PrimFunc]]
 
 
 @tvm_pass
-def lower_to_kernels(module: IRModule, target: KernelGenerator) -> IRModule:
+def lower_to_kernels(module: IRModule, kernel: Kernel, generic_kernel: GenericKernel) -> IRModule:
     kernels: dict[str, tirx.PrimFunc] = {}
     generated: dict[str, list[tirx.PrimFunc]] = {}
 
@@ -41,12 +35,12 @@ def lower_to_kernels(module: IRModule, target: KernelGenerator) -> IRModule:
             generic, arguments = module[loops], list(value.args[1].fields)
             sizes = _implied_sizes(generic, [*(argument.ty for argument in arguments), *results])
             if loops not in generated:
-                generated[loops] = target.generic_kernel(generic, len(arguments), list(sizes))
+                generated[loops] = generic_kernel(generic, len(arguments), list(sizes))
             functions, arguments = generated[loops], [*arguments, *sizes.values()]
         elif op is None or isinstance(op, Alias):
             return None
         else:
-            functions, arguments = target.kernel(op), op.kernel_arguments(value)
+            functions, arguments = kernel(op), op.kernel_arguments(value)
         names = [str(function.attrs["global_symbol"]) for function in functions]
         kernels.update(zip(names, functions, strict=True))
         several = isinstance(variable.ty, ir.TupleType)

@@ -21,13 +21,13 @@ from gqa_compiler.schedules.cpu.reductions import vectorizable
 _RETURN = tirx.Return(tirx.const(0, "int32"))
 
 
-def generic_kernel(function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> PrimFunc:
+def generic_kernel(function: PrimFunc, inputs: int, sizes: Sequence[Var]) -> list[PrimFunc]:
     # LLVM vectorises the innermost loop.
     result = lowered_loops(function, inputs, sizes, Target("llvm"), serial_axes=1)
     body = tvm_ffi.structural_map(
         result.body, [(tirx.For, _announced), (tirx.AllocBuffer, _on_heap)]
     )
-    return result.with_body(tirx.SeqStmt([with_reductions(body, vectorizable), _RETURN]))
+    return [result.with_body(tirx.SeqStmt([with_reductions(body, vectorizable), _RETURN]))]
 
 
 def _announced(loop: tirx.For) -> tirx.Stmt:

@@ -19,7 +19,8 @@ from tests.helpers.text_models import normal, parse
 def test_equal_calls_share_a_kernel():
     graph = "(float[n, 20] x) => (y) { a = MatMul(x, w) b = Neg(a) c = MatMul(b, v) y = Neg(c) }"
     backend = make_backend("cpu", None, RecordLookup(shipped=False))
-    passes = match_linear(), pack_weights(backend.panels), legalize_ops(), lower_to_kernels(backend)
+    lower = lower_to_kernels(backend.kernel, backend.generic_kernel)
+    passes = match_linear(), pack_weights(backend.panels), legalize_ops(), lower
     module = imported(parse(graph, w=normal(20, 20), v=2 * normal(20, 20)), *passes)
     calls = [name for name in called(module) if name != "gqa.weight"]
     assert [name.split("_")[0] for name in calls] == ["linear", "generic"] * 2
@@ -33,4 +34,4 @@ def test_a_refusal_and_ctrl_c_keep_their_type_through_tvm(error):
         parse("(float[n, 20] x) => (y) { y = MatMul(x, w) }", w=normal(20, 20)), match_linear()
     )
     with pytest.raises(type(error)):
-        lower_to_kernels(Mock(**{"kernel.side_effect": error}))(module)
+        lower_to_kernels(Mock(side_effect=error), Mock())(module)

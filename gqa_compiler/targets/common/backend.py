@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tvm.ir import Var
+from tvm import IRModule
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo, MatMulInfo
 from gqa_compiler.artifact.weights_file import Shard
-from gqa_compiler.attention.node_form import NodeForm
 from gqa_compiler.ir.ops.operator import Operator, Panels
 from gqa_compiler.ir.plan import Plan
 from gqa_compiler.ir.workloads import MatMul, Workload
+from gqa_compiler.passes.lower_to_kernels import GenericKernel
 from gqa_compiler.schedules.common.kernel_table import KERNELS, Schedule
 from gqa_compiler.support.discovery import import_all
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.tuning_db.space import Chooser, KnobClasses, Space
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A lowered module whose weights are written."""
+
+    module: IRModule
+    plans: list[Plan]  # the model's, then one for each attention kernel
+    shards: list[Shard]
 
 
 class Backend(ABC):
@@ -33,6 +43,7 @@ class Backend(ABC):
     arch: str
     machines: Sequence[Any]
     panels: Panels
+    generic_kernel: GenericKernel
 
     def __init__(self, choose: Chooser) -> None:
         self._choose = choose
@@ -47,30 +58,8 @@ class Backend(ABC):
         """One for each machine, or none if the workload is not tuned. Needs no tool or device."""
 
     @abstractmethod
-    def generic_kernel(
-        self, function: PrimFunc, inputs: int, sizes: Sequence[Var]
-    ) -> list[PrimFunc]:
-        """From TVM's loops for an ordinary operator. It takes `sizes` after the first `inputs`."""
-
-    @abstractmethod
-    def export(
-        self,
-        plans: Sequence[Plan],
-        kernels: Mapping[str, PrimFunc],
-        shards: Sequence[Shard],
-        folder: Path,
-    ) -> list[LibraryInfo]:
+    def export(self, planned: Planned, folder: Path) -> list[LibraryInfo]:
         """Writes the code, with one program for each plan. The most portable library is first."""
-
-    def export_for_ort(
-        self,
-        plans: Sequence[Plan],
-        kernels: Mapping[str, PrimFunc],
-        nodes: Mapping[NodeForm, int],
-        folder: Path,
-    ) -> LibraryInfo:
-        """Writes the custom operator's library. `nodes` gives the index of each form's plan."""
-        raise NotImplementedError
 
     def kernel(self, op: Operator) -> list[PrimFunc]:
         """The function that a call runs, then the functions that it calls."""

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import platform
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
-from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.module import kernels_of
 from gqa_compiler.ir.ops.operator import Panels
-from gqa_compiler.ir.plan import Plan
 from gqa_compiler.ir.workloads import Workload
 from gqa_compiler.schedules.cuda import spaces
 from gqa_compiler.schedules.cuda.machine import MACHINES, Machine
@@ -27,7 +25,7 @@ from gqa_compiler.schedules.gpu.generic import generic_kernels
 from gqa_compiler.schedules.gpu.launch import is_kernel
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.support.system import usable_cores
-from gqa_compiler.targets.common.backend import Backend
+from gqa_compiler.targets.common.backend import Backend, Planned
 from gqa_compiler.targets.cuda.kernel_table import kernel_table
 from gqa_compiler.targets.cuda.toolchain import GLUE, TARGET, Nvcc, kernel_source
 from gqa_compiler.targets.native.processor import find_processor
@@ -50,6 +48,7 @@ class CudaBackend(Backend):
     name, kernel_packages, knobs = "cuda", ("gpu", "cuda"), spaces.KNOBS
     panels = Panels(dense=1, quantized=PANEL)  # each column of a dense matrix is contiguous
     multiplies_halves = True  # on tensor cores
+    generic_kernel = staticmethod(partial(generic_kernels, target=TARGET))
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
         super().__init__(choose)
@@ -68,11 +67,6 @@ class CudaBackend(Backend):
         machines = _find_machines(arch)
         return [spaces.space(workload, x) for x in machines if isinstance(workload, AttentionSpec)]
 
-    def generic_kernel(
-        self, function: PrimFunc, inputs: int, sizes: Sequence[Var]
-    ) -> list[PrimFunc]:
-        return generic_kernels(function, inputs, sizes, TARGET)
-
     def buckets(self, workload: Workload) -> list[BucketInfo]:
         return [
             replace(info, bucket=replace(info.bucket, name=f"{machine.name} {info.bucket.name}"))
@@ -80,14 +74,8 @@ class CudaBackend(Backend):
             for info in chosen
         ]
 
-    def export(
-        self,
-        plans: Sequence[Plan],
-        kernels: Mapping[str, PrimFunc],
-        shards: Sequence[Shard],
-        folder: Path,
-    ) -> list[LibraryInfo]:
-        functions = dict(sorted(kernels.items()))
+    def export(self, planned: Planned, folder: Path) -> list[LibraryInfo]:
+        functions = dict(sorted(kernels_of(planned.module).items()))
         on_device = {name: function for name, function in functions.items() if is_kernel(function)}
         table = kernel_table(on_device, self.machines, self._images(on_device))
         build = partial(kernel_object, processor=self._host, cache=self._cache)
@@ -96,7 +84,8 @@ class CudaBackend(Backend):
         ]
         jobs.append(partial(self._compiler.compile, "kernels.c", table.encode()))
         shutil.copyfile(GLUE / "gqa_cuda.h", folder / "gqa_cuda.h")
-        return [self._compiler.write_library(program_source(plans, shards), jobs, folder)]
+        programs = program_source(planned.plans, planned.shards)
+        return [self._compiler.write_library(programs, jobs, folder)]
 
     def _images(self, kernels: Mapping[str, PrimFunc]) -> dict[tuple[str, Machine], bytes]:
         with ThreadPoolExecutor(usable_cores()) as pool:

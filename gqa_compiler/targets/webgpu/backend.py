@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from tvm.ir import Var
 from tvm.target import Target
-from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.manifest import LibraryInfo
-from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.module import kernels_of
 from gqa_compiler.ir.ops.operator import Panels
-from gqa_compiler.ir.plan import Plan
 from gqa_compiler.ir.workloads import Workload
 from gqa_compiler.schedules.gpu.generic import generic_kernels
 from gqa_compiler.schedules.webgpu import spaces
 from gqa_compiler.schedules.webgpu.products.matrix import PANEL
 from gqa_compiler.support.errors import GqaError
-from gqa_compiler.targets.common.backend import Backend
+from gqa_compiler.targets.common.backend import Backend, Planned
 from gqa_compiler.targets.webgpu.dispatch_plan import ProgramTracer, weight_offsets
 from gqa_compiler.targets.webgpu.host_files import host_files
 from gqa_compiler.targets.webgpu.shader_set import ShaderSet
@@ -46,6 +43,7 @@ class WebGpuBackend(Backend):
     name, kernel_packages, knobs = "webgpu", ("gpu", "webgpu"), spaces.KNOBS
     panels = Panels(PANEL, PANEL)
     most_shard_bytes = 25 << 20  # what static hosts take, and a browser can check
+    generic_kernel = staticmethod(partial(generic_kernels, target=Target("webgpu")))
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
         super().__init__(choose)
@@ -57,18 +55,8 @@ class WebGpuBackend(Backend):
         arch = _find_arch(arch)
         return [spaces.space(workload, arch)] if isinstance(workload, AttentionSpec) else []
 
-    def generic_kernel(
-        self, function: PrimFunc, inputs: int, sizes: Sequence[Var]
-    ) -> list[PrimFunc]:
-        return generic_kernels(function, inputs, sizes, Target("webgpu"))
-
-    def export(
-        self,
-        plans: Sequence[Plan],
-        kernels: Mapping[str, PrimFunc],
-        shards: Sequence[Shard],
-        folder: Path,
-    ) -> list[LibraryInfo]:
+    def export(self, planned: Planned, folder: Path) -> list[LibraryInfo]:
+        plans, shards, kernels = planned.plans, planned.shards, kernels_of(planned.module)
         shaders = ShaderSet(kernels)
         weight_bytes = sum(shard.size for shard in shards)
         offsets = sorted({offset for plan in plans for offset in weight_offsets(plan)})
