@@ -3,7 +3,7 @@
 Each spec is compiled once and run on several shapes. A failing case is printed as a Python
 expression; `Case.feeds()` rebuilds its inputs.
 
-    python benchmarks/sweep.py --cases 2000 --arch x86-64-v3
+    python -m benchmarks.sweep --cases 2000 --arch x86-64-v3
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from markdown_table import print_header, print_row
-
 import gqa_compiler
+from benchmarks.markdown_table import print_header, print_row
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.peer.steps import phase
-from gqa_compiler.reference.cases import Case, random_cases, random_spec
+from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import Difference
+from tests.helpers.random_cases import random_cases, random_spec
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -15,12 +15,12 @@ from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.peer.ort_peer import OrtPeer, OrtUnavailableError
 from gqa_compiler.reference.cache_format import CacheFormat
-from gqa_compiler.reference.cases import random_cases, random_spec
 from gqa_compiler.reference.compare import compare
 from gqa_compiler.reference.feeds import Shape, make_feeds
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.reference.oracle import attend
 from gqa_compiler.support.dtypes import FLOAT_TYPES
+from tests.helpers.random_cases import random_cases, random_spec
 
 
 def failures(spec, feeds, outputs, **options):

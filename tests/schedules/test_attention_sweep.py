@@ -6,9 +6,9 @@ from typing import Literal, get_args, get_origin, get_type_hints
 import pytest
 
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.reference.cases import random_cases, random_spec
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from tests.helpers.attention_cases import AVX2_SEEDS, NATIVE_SEEDS, assert_agrees
+from tests.helpers.random_cases import random_cases, random_spec
 
 CASES_PER_SPEC = 16
 

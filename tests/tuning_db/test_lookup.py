@@ -11,12 +11,13 @@ import pytest
 import gqa_compiler
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.ir.workloads import MatMul
-from gqa_compiler.reference.cases import Case, random_cases, random_spec
+from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.feeds import step_shape
 from gqa_compiler.support.errors import GqaWarning
 from gqa_compiler.tuning_db import lookup
 from gqa_compiler.tuning_db.database import Database
 from gqa_compiler.tuning_db.lookup import RecordLookup
+from tests.helpers.random_cases import random_cases, random_spec
 from tests.helpers.tuning_records import SPEC, database, record, space_of, task_of
 
 

@@ -238,7 +238,6 @@ SCRIPTS = {
         "{source} --artifact {artifact} --context 20 --phase decode --greedy 4 --rounds 1",
         "| 4 of 4 |",
     ),
-    "sweep.py": ("--cases 3", ": 0 failed"),
 }
 
 
@@ -248,3 +247,8 @@ def test_benchmark_script_runs(llama, ort, script):
     words = [word.format(source=llama[0], artifact=llama[1]) for word in arguments.split()]
     command = [sys.executable, BENCHMARKS / script, *words]
     assert expected in subprocess.check_output(command, text=True)
+
+
+def test_the_sweep_runs():
+    command = [sys.executable, "-m", "benchmarks.sweep", "--cases", "3"]
+    assert ": 0 failed" in subprocess.check_output(command, text=True, cwd=BENCHMARKS.parent)

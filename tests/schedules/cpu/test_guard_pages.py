@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import gqa_compiler
-from gqa_compiler.reference.cases import random_cases, random_spec
 from gqa_compiler.runtime.output_memory import OutputMemory
 from tests.helpers.attention_cases import AVX2_SEEDS, NATIVE_SEEDS
 from tests.helpers.children import succeeds
 from tests.helpers.product_models import MATRICES, products
+from tests.helpers.random_cases import random_cases, random_spec
 from tests.helpers.text_models import llama_feeds, normal, parse
 
 LIBC = ctypes.CDLL(None)

@@ -13,13 +13,14 @@ from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.bench.run import bench
 from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.ir.workloads import CallShape
-from gqa_compiler.reference.cases import Case, random_cases, random_spec
+from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import compare
 from gqa_compiler.reference.feeds import Shape, make_feeds
 from gqa_compiler.tuning.measure.jobs import Job, run_job
 from gqa_compiler.verify.run import verify
 from tests.helpers.attention_cases import assert_agrees
 from tests.helpers.nvidia import needs_gpu
+from tests.helpers.random_cases import random_cases, random_spec
 
 pytestmark = needs_gpu
 

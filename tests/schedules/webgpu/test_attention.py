@@ -16,7 +16,7 @@ from gqa_compiler import GqaError
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import MAX_HEAD_SIZE, AttentionSpec
 from gqa_compiler.reference.cache_format import CACHES
-from gqa_compiler.reference.cases import Case, random_cases, random_spec
+from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.feeds import Shape, make_feeds
 from gqa_compiler.runtime.webgpu_values import evaluate
 from gqa_compiler.schedules.webgpu import spaces
@@ -28,6 +28,7 @@ from gqa_compiler.tuning.search import candidates
 from gqa_compiler.tuning_db.database import Database
 from gqa_compiler.tuning_db.lookup import RecordLookup
 from tests.helpers.attention_cases import assert_agrees
+from tests.helpers.random_cases import random_cases, random_spec
 
 SEEDS, CASES_PER_SPEC = range(34, 54), 8
 LLAMA = AttentionSpec(8, 2, 64, "float16", rotary_size=64)

@@ -24,12 +24,13 @@ from gqa_compiler.frontend.rewrites.fuse import fuse
 from gqa_compiler.peer.hosted_model import whole_model
 from gqa_compiler.peer.ort_peer import OrtPeer
 from gqa_compiler.reference.cache_format import CACHES
-from gqa_compiler.reference.cases import Case, random_cases
+from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import worst
 from gqa_compiler.reference.feeds import Shape, make_feeds
 from gqa_compiler.targets.cpu.backend import GLUE
 from gqa_compiler.verify.graph import GraphVerifier
 from gqa_compiler.verify.run import verify
+from tests.helpers.random_cases import random_cases
 
 PLAIN = AttentionSpec(heads=4, kv_heads=2, head_size=16)
 EVERY_INPUT = replace(

@@ -11,7 +11,6 @@ from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.demo.tiny_llama import tiny_llama
-from gqa_compiler.reference.cases import random_spec
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES
@@ -23,6 +22,7 @@ from gqa_compiler.tuning_db.database import Database
 from gqa_compiler.tuning_db.records import Record
 from tests.helpers.libraries import MACHINE_CODE, PTX, embedded_code, newest_glibc
 from tests.helpers.nvidia import needs_no_gpu
+from tests.helpers.random_cases import random_spec
 from tests.helpers.text_models import parse
 
 SPEC = AttentionSpec(4, 2, 64, "float16", rotary_size=64)

@@ -8,13 +8,13 @@ import tvm_ffi
 
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.workloads import MatMul
-from gqa_compiler.reference.cases import random_spec
 from gqa_compiler.schedules.cuda.attention.defaults import default_schedule
 from gqa_compiler.schedules.cuda.attention.driver import attention
 from gqa_compiler.schedules.cuda.machine import MACHINES
 from gqa_compiler.schedules.gpu.launch import is_kernel
 from gqa_compiler.targets.registry import search_space
 from gqa_compiler.tuning_db.lookup import RecordLookup
+from tests.helpers.random_cases import random_spec
 
 LLAMA = AttentionSpec(32, 8, 128, "float16", rotary_size=128)
 # The schedule version, and a hash of the default kernels that it stands for.
