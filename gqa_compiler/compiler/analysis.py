@@ -10,13 +10,14 @@ from gqa_compiler.compiler.report import AttentionGroup, ModelReport
 from gqa_compiler.frontend.conversion.declarations import declared
 from gqa_compiler.frontend.importer import ImportFailedError
 from gqa_compiler.ir.module import info_of
+from gqa_compiler.ir.onnx_nodes import operator
 from gqa_compiler.model_files.obtain import ModelLike
 
 
 def analyze(model: ModelLike) -> ModelReport:
     source = pipeline.LOAD.run(model)
     graph = source.model.graph
-    operators = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in graph)
+    operators = Counter(map(operator, graph))
     rewritten = PhaseRunner()(pipeline.REWRITES, source)
     rewrites = rewritten.rewriting.report()
     try:

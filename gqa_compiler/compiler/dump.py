@@ -13,6 +13,7 @@ from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.frontend.loader.source import Source
 from gqa_compiler.frontend.phases import Graph
 from gqa_compiler.ir.module import info_of
+from gqa_compiler.ir.onnx_nodes import operator
 from gqa_compiler.ir.printer import module_lines, plan_lines
 from gqa_compiler.targets.common.backend import Planned
 
@@ -44,7 +45,7 @@ def _onnx_lines(graph: onnx_ir.Graph) -> Iterator[str]:
         inputs += [f"{name}={x.value!s:.200}" for name, x in node.attributes.items()]
         outputs = ", ".join(value.name or "_" for value in node.outputs)
         yield from [f"# {node.name}"] if node.name else []
-        yield f"{outputs} = {f'{node.domain}.{node.op_type}'.lstrip('.')}({', '.join(inputs)})"
+        yield f"{outputs} = {operator(node)}({', '.join(inputs)})"
     yield from (f"output {value.name}" for value in graph.outputs)
 
 

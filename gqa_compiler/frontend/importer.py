@@ -21,11 +21,12 @@ from gqa_compiler.frontend.conversion.declarations import (
     element_type,
     name_of,
 )
-from gqa_compiler.frontend.conversion.nodes import is_needed, node_name, wired
+from gqa_compiler.frontend.conversion.nodes import node_name, wired
 from gqa_compiler.frontend.conversion.registry import CONVERTERS, node_faults, type_faults
 from gqa_compiler.frontend.converters.division import refuse_zero_divisor
 from gqa_compiler.ir.extents import dtype_of, shape_of, tensor_type
 from gqa_compiler.ir.module import MAIN, AttentionNodes, info_of, with_info
+from gqa_compiler.ir.onnx_nodes import is_used, operator
 from gqa_compiler.support.discovery import import_all
 from gqa_compiler.support.errors import BELIEVED, CHECK, GqaError, Problem, UnsupportedModelError
 
@@ -114,7 +115,6 @@ class _Importer:
     def _import(self, node: ir.Node) -> None:
         context = self.context
         name = node_name(node)
-        operator = f"{node.domain}.{node.op_type}".lstrip(".")
         context.subject = f"{node.op_type} {name!r}"
         faults = node_faults(node, context.opset)
         missing = [v for v in node.inputs if v is not None and v.name and v not in context.values]
@@ -131,7 +131,7 @@ class _Importer:
             except Exception:  # TVM and NumPy refuse a node with any kind of exception.
                 logging.getLogger(__name__).debug("%s failed", context.subject, exc_info=True)
                 faults.append(f"{MISFIT} {self._operands(node)}")
-        self.problems += [Problem(name, operator, fault) for fault in faults]
+        self.problems += [Problem(name, operator(node), fault) for fault in faults]
         context.facts.constraints.clear()
         self._stand_in(node)
 
@@ -163,7 +163,7 @@ class _Importer:
             result = CONVERTERS[node.domain, node.op_type].convert(context, node)
         results = list(result) if isinstance(result, list) else [result]
         for index, output in enumerate(node.outputs):
-            if is_needed(output):
+            if is_used(output):
                 if index >= len(results) or results[index] is None:
                     raise GqaError(f"output {index} ({output.name!r}) is not supported")
                 context.record(output, self._settled(results[index]))

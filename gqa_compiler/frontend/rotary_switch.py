@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from gqa_compiler.ir.onnx_nodes import constant_in
+
 # For `x op limit`: the last x before the result flips, less the limit.
 _LAST_BEFORE = {"Greater": 0, "LessOrEqual": 0, "GreaterOrEqual": -1, "Less": -1}
 _SINES = {  # which input holds the table
@@ -51,22 +53,15 @@ def rotary_limit(graph: ir.Graph) -> int | None:
         if table is not None
     }
     rows = []
-    for tensor in filter(None, map(_constant, tables)):
+    for tensor in filter(None, map(constant_in, tables)):
         if len(tensor.shape) == 2 and tensor.dtype.is_floating_point():
             turned = (tensor.numpy() != 0).any(axis=1)  # only position 0 turns no channel
             rows += (np.flatnonzero(turned[:-1] & ~turned[1:]) + 1).tolist()
     return min(rows, default=None)
 
 
-def _constant(value: ir.Value) -> ir.TensorProtocol | None:
-    try:
-        return ir.convenience.get_const_tensor(value)
-    except (TypeError, ValueError):  # a Constant node that is sparse or malformed
-        return None
-
-
 def _integer(value: ir.Value) -> int | None:
-    tensor = _constant(value)
+    tensor = constant_in(value)
     is_one = tensor is not None and tensor.size == 1 and tensor.dtype.is_integer()
     return int(tensor.numpy().item()) if tensor is not None and is_one else None
 

@@ -29,8 +29,8 @@ def operand(node: ir.Node, position: int) -> ir.Value:
     return value
 
 
-def is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
+def is_used(value: ir.Value | None) -> bool:
+    return value is not None and (bool(value.uses()) or value.is_graph_output())
 
 
 def used_once(value: ir.Value) -> bool:
@@ -40,3 +40,10 @@ def used_once(value: ir.Value) -> bool:
 def refuse_other_attributes(node: ir.Node, *known: str) -> None:
     if others := sorted(set(node.attributes) - set(known)):
         raise Unproven(f"the attribute {others[0]!r} is not supported")
+
+
+def constant_in(value: ir.Value) -> ir.TensorProtocol | None:
+    try:
+        return ir.convenience.get_const_tensor(value)
+    except (TypeError, ValueError):  # a Constant node that is sparse or malformed
+        return None

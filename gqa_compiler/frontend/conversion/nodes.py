@@ -7,6 +7,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from gqa_compiler.ir.onnx_nodes import is_used
+
 MICROSOFT = "com.microsoft"
 
 
@@ -18,10 +20,6 @@ def wired(values: Sequence[ir.Value | None], index: int) -> ir.Value | None:
     """The input or output at this index, unless it is left out."""
     value = values[index] if index < len(values) else None
     return value if value is not None and value.name != "" else None
-
-
-def is_needed(value: ir.Value | None) -> bool:
-    return value is not None and (bool(value.uses()) or value.is_graph_output())
 
 
 def interface_faults(
@@ -43,7 +41,7 @@ def interface_faults(
         if (value := wired(node.inputs, i)) is not None:
             faults.append(f"unknown input {i} ({value.name!r})")
     for i, output in enumerate(node.outputs):
-        if i not in outputs and is_needed(output):
+        if i not in outputs and is_used(output):
             faults.append(f"output {i} ({output.name!r}) is not supported")
     return faults
 
@@ -55,3 +53,7 @@ def attribute_types(defaults: dict[str, Any]) -> dict[str, ir.AttributeType]:
 
 def attribute_values(node: ir.Node, defaults: dict[str, Any]) -> dict[str, Any]:
     return defaults | {name: attribute.value for name, attribute in node.attributes.items()}
+
+
+def choice_faults(given: dict[str, Any], choices: dict[str, Any]) -> list[str]:
+    return [f"{n}={given[n]!r} is not one of {x}" for n, x in choices.items() if given[n] not in x]

@@ -40,6 +40,13 @@ def converts(
     return register
 
 
+def takes(
+    inputs: int, required: int, outputs: Sequence[int] = (0,), **attributes: ir.AttributeType
+) -> Check:
+    """The check of an operator with no other rule. The first `required` inputs must be given."""
+    return lambda node: interface_faults(node, attributes, inputs, range(required), outputs)
+
+
 def schema_opset(op_type: str, opset: int) -> int:
     """ONNX Runtime had LayerNormalization before the standard did, and older exports use that."""
     return max(opset, 17) if op_type == "LayerNormalization" else opset

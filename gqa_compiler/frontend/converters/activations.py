@@ -8,8 +8,8 @@ from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.folding import clip_limits
-from gqa_compiler.frontend.conversion.nodes import MICROSOFT, interface_faults
-from gqa_compiler.frontend.conversion.registry import Check, converts
+from gqa_compiler.frontend.conversion.nodes import MICROSOFT
+from gqa_compiler.frontend.conversion.registry import converts, takes
 from gqa_compiler.frontend.converters.standard import scaled
 from gqa_compiler.ir.extents import dtype_of, product, shape_of
 from gqa_compiler.support.errors import GqaError
@@ -17,14 +17,10 @@ from gqa_compiler.support.errors import GqaError
 _DEFAULT_ALPHA = {"QuickGelu": 1.702, "Swish": 1.0}
 
 
-def _takes(inputs: int, *, required: int = 1, **attributes: ir.AttributeType) -> Check:
-    return lambda node: interface_faults(node, attributes, inputs, range(required), [0])
-
-
 @converts("Gelu")
-@converts("Gelu", domain=MICROSOFT, check=_takes(1))
-@converts("BiasGelu", domain=MICROSOFT, check=_takes(2, required=2))
-@converts("FastGelu", domain=MICROSOFT, check=_takes(2))
+@converts("Gelu", domain=MICROSOFT, check=takes(1, required=1))
+@converts("BiasGelu", domain=MICROSOFT, check=takes(2, required=2))
+@converts("FastGelu", domain=MICROSOFT, check=takes(2, required=1))
 def _gelu(context: Context, node: ir.Node) -> Value:
     data, bias = context.tensor(node, 0), context.tensor(node, 1)
     if bias is not None:
@@ -38,7 +34,7 @@ def _gelu(context: Context, node: ir.Node) -> Value:
 
 
 @converts("Swish")
-@converts("QuickGelu", domain=MICROSOFT, check=_takes(1, alpha=ir.AttributeType.FLOAT))
+@converts("QuickGelu", domain=MICROSOFT, check=takes(1, 1, alpha=ir.AttributeType.FLOAT))
 def _swish(context: Context, node: ir.Node) -> Value:
     data = context.tensor(node, 0)
     alpha = node.attributes.get_float("alpha", _DEFAULT_ALPHA[node.op_type])

@@ -17,7 +17,6 @@ from gqa_compiler.frontend.conversion.nodes import (
     attribute_types,
     attribute_values,
     interface_faults,
-    is_needed,
     wired,
 )
 from gqa_compiler.frontend.conversion.registry import converts
@@ -28,6 +27,7 @@ from gqa_compiler.ir.extents import (
     product,
     shape_of,
 )
+from gqa_compiler.ir.onnx_nodes import is_used
 from gqa_compiler.ir.ops.attention import FLATTENED, Attention
 from gqa_compiler.support.errors import GqaError
 
@@ -82,7 +82,7 @@ def _check(node: ir.Node) -> list[str]:
             "a quantized cache needs kv_cache_bit_width",
         ),
         (
-            given["qk_output"] != 0 or not is_needed(wired(node.outputs, 3)),
+            given["qk_output"] != 0 or not is_used(wired(node.outputs, 3)),
             "output_qk needs qk_output",
         ),
     ]
@@ -139,7 +139,7 @@ def read_spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
     given = attribute_values(node, DEFAULTS)
     rotates, normalized = given["do_rotary"] == 1, "q_norm_weight" in tensors
     has_positions = rotates and "position_ids" in tensors
-    records, head_size = is_needed(wired(node.outputs, 3)), _head_size(node, tensors)
+    records, head_size = is_used(wired(node.outputs, 3)), _head_size(node, tensors)
 
     def epsilon(name: str) -> float | None:
         return given[name if name in node.attributes else "qk_norm_epsilon"] if normalized else None

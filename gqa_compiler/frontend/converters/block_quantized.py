@@ -19,6 +19,7 @@ from gqa_compiler.ir.block_layout import BlockFormat, pack_codes, unpack_codes
 from gqa_compiler.ir.extents import dtype_of, shape_of
 from gqa_compiler.ir.ops.linear import QuantizedLinear
 from gqa_compiler.ir.ops.lookup import QuantizedLookup
+from gqa_compiler.ir.sizes.rules import axis_of
 from gqa_compiler.ir.weights import Array
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from gqa_compiler.support.errors import GqaError
@@ -160,7 +161,7 @@ def _gather(context: Context, node: ir.Node) -> Value:
     indices, given = context.tensor(node, 1), node.attributes
     bits, block = given.get_int("bits", 4), given.get_int("block_size", 128)
     gather_axis, quantize_axis = (
-        int(np.lib.array_utils.normalize_axis_index(given.get_int(name, default), data.ndim))
+        axis_of(given.get_int(name, default), data.ndim)
         for name, default in [("gather_axis", 0), ("quantize_axis", 1)]
     )
     if data.dtype.name not in ("uint8", "int4", "uint4"):

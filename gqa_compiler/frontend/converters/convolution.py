@@ -14,6 +14,7 @@ from gqa_compiler.frontend.conversion.nodes import (
     MICROSOFT,
     attribute_types,
     attribute_values,
+    choice_faults,
     interface_faults,
 )
 from gqa_compiler.frontend.conversion.registry import converts
@@ -78,9 +79,7 @@ def _check_stateful(node: ir.Node) -> list[str]:
         return faults
     given = attribute_values(node, _DEFAULTS)
     faults = [f"dilation={given['dilation']} is below 1"] * (given["dilation"] < 1)
-    return faults + [
-        f"{n}={given[n]!r} is not one of {ok}" for n, ok in _CHOICES.items() if given[n] not in ok
-    ]
+    return faults + choice_faults(given, _CHOICES)
 
 
 @converts("CausalConvWithState", domain=MICROSOFT, check=_check_stateful)

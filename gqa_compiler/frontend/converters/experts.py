@@ -15,6 +15,7 @@ from gqa_compiler.frontend.conversion.nodes import (
     MICROSOFT,
     attribute_types,
     attribute_values,
+    choice_faults,
     interface_faults,
     wired,
 )
@@ -84,9 +85,7 @@ class _Layer:
 def _faults(
     node: ir.Node, given: dict[str, Any], choices: dict[str, Any], inputs: list[_Inputs]
 ) -> list[str]:
-    faults = [
-        f"{n}={given[n]!r} is not one of {ok}" for n, ok in choices.items() if given[n] not in ok
-    ]
+    faults = choice_faults(given, choices)
     separate = wired(node.inputs, inputs[2].weights)
     name, fused = given["activation_type"], given["swiglu_fusion"]
     if name in _GATED and fused and separate:

@@ -12,6 +12,7 @@ from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.ir.extents import Extent, dtype_of, shape_of
 from gqa_compiler.ir.ops.input_checks import CheckIndices
 from gqa_compiler.ir.ops.lookup import Lookup
+from gqa_compiler.ir.sizes.rules import axis_of
 from gqa_compiler.support.errors import GqaError
 
 
@@ -30,11 +31,11 @@ def checked_indices(context: Context, indices: Expr, size: Extent) -> Expr:
 def _gather(context: Context, node: ir.Node) -> Value:
     table, data, indices = context.value(node, 0), context.tensor(node, 0), context.tensor(node, 1)
     shape = shape_of(data)
-    axis = np.lib.array_utils.normalize_axis_index(node.attributes.get_int("axis", 0), len(shape))
+    axis = axis_of(node.attributes.get_int("axis", 0), len(shape))
     if isinstance(table, np.ndarray) and table.ndim == 2 and axis == 0:
         rows, width = table.shape
         return Lookup(rows, width, dtype_of(data), index_type(indices))(data, indices)
-    return gathered(context, data, indices, int(axis))
+    return gathered(context, data, indices, axis)
 
 
 def gathered(context: Context, data: Expr, indices: Expr, axis: int) -> Expr:

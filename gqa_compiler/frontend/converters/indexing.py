@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 from tvm import te
 from tvm.ir import Expr
@@ -11,6 +10,7 @@ from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.gather import checked_indices
 from gqa_compiler.ir.extents import shape_of
+from gqa_compiler.ir.sizes.rules import axis_of
 from gqa_compiler.support.errors import GqaError
 
 
@@ -20,7 +20,7 @@ def _gather_elements(context: Context, node: ir.Node) -> Value:
     held, wanted = shape_of(data), shape_of(indices)
     if len(held) != len(wanted):
         raise GqaError(f"the indices have rank {len(wanted)}, not {len(held)}")
-    axis = np.lib.array_utils.normalize_axis_index(node.attributes.get_int("axis", 0), len(held))
+    axis = axis_of(node.attributes.get_int("axis", 0), len(held))
     for other, (size, count) in enumerate(zip(held, wanted, strict=True)):
         if other != axis:
             message = "the indices have size {} on an axis where the data have {}"

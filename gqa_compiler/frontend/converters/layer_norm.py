@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 from tvm import relax
 from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import Context, Value
-from gqa_compiler.frontend.conversion.nodes import MICROSOFT, interface_faults
-from gqa_compiler.frontend.conversion.registry import converts
+from gqa_compiler.frontend.conversion.nodes import MICROSOFT
+from gqa_compiler.frontend.conversion.registry import converts, takes
 from gqa_compiler.frontend.converters.reductions import mean
 from gqa_compiler.frontend.converters.standard import broadcast_onto, cast, widened
 from gqa_compiler.ir.extents import dtype_of, shape_of
+from gqa_compiler.ir.sizes.rules import axis_of
 from gqa_compiler.support.errors import GqaError
+
+_check_skip = takes(5, required=3, outputs=[0, 3], epsilon=ir.AttributeType.FLOAT)
 
 
 @converts("LayerNormalization")
@@ -27,11 +29,6 @@ def _layer_norm(context: Context, node: ir.Node) -> list[Value]:
         cast(context, result, dtype_of(data)),
         *(cast(context, tensor, "float32") for tensor in statistics),
     ]
-
-
-def _check_skip(node: ir.Node) -> list[str]:
-    attributes = {"epsilon": ir.AttributeType.FLOAT}
-    return interface_faults(node, attributes, inputs=5, required=[0, 1, 2], outputs=[0, 3])
 
 
 @converts("SkipLayerNormalization", domain=MICROSOFT, check=_check_skip)
@@ -58,7 +55,7 @@ def _normalized(
 ) -> tuple[Expr, Expr, Expr]:
     """The result, the mean and the inverse deviation."""
     op, rank = relax.op, len(shape_of(data))
-    axes = list(range(np.lib.array_utils.normalize_axis_index(axis, rank), rank))
+    axes = list(range(axis_of(axis, rank), rank))
     centre = mean(context, data, axes, keeps_axes=True)
     centred = context.emit(op.subtract(data, centre))
     variance = mean(context, context.emit(op.multiply(centred, centred)), axes, keeps_axes=True)

@@ -14,6 +14,7 @@ from gqa_compiler.frontend.conversion.declarations import numpy_name
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.standard import broadcast_onto, cast, matrix_product
 from gqa_compiler.ir.extents import dtype_of, expression, product, provably_equal, shape_of
+from gqa_compiler.ir.sizes.rules import axis_of
 from gqa_compiler.support.errors import GqaError
 
 Formula = Callable[[Expr, Expr, Expr], Expr]  # of an element, its scale and its zero point
@@ -27,9 +28,7 @@ def _elementwise(context: Context, node: ir.Node, zero_type: str, formula: Formu
         raise GqaError(f"block_size={block} is negative")
     axis, wanted = 0, []
     if block or not provably_equal(product(shape_of(scale)), 1):
-        axis = np.lib.array_utils.normalize_axis_index(
-            node.attributes.get_int("axis", 1), len(shape)
-        )
+        axis = axis_of(node.attributes.get_int("axis", 1), len(shape))
         blocks = tirx.ceildiv(expression(shape[axis]), expression(block or 1))
         wanted = [*shape[:axis], product([blocks]), *shape[axis + 1 :]] if block else [shape[axis]]
 

@@ -15,7 +15,7 @@ from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.standard import cast, widened
 from gqa_compiler.ir.extents import dtype_of, expression, product, shape_of
 from gqa_compiler.ir.sizes.polynomial import ONE
-from gqa_compiler.ir.sizes.rules import listed_axes
+from gqa_compiler.ir.sizes.rules import axis_of, listed_axes
 from gqa_compiler.support.errors import GqaError
 
 _CHUNK = 32  # elements of a running sum
@@ -25,7 +25,7 @@ def _reduced_axes(context: Context, node: ir.Node) -> list[int]:
     axes, rank = listed_axes(context.tensors, node, 1), len(shape_of(context.tensor(node, 0)))
     if not axes:
         return [] if node.attributes.get_int("noop_with_empty_axes") else list(range(rank))
-    return sorted({int(np.lib.array_utils.normalize_axis_index(axis, rank)) for axis in axes})
+    return sorted({axis_of(axis, rank) for axis in axes})
 
 
 @converts("ReduceSum", "ReduceMean")
@@ -106,7 +106,7 @@ def _softmax(context: Context, node: ir.Node) -> Value:
     data = context.tensor(node, 0)
     shape, source = shape_of(data), widened(context, data)
     given = node.attributes.get_int("axis", -1 if context.opset >= 13 else 1)
-    axis = int(np.lib.array_utils.normalize_axis_index(given, len(shape)))
+    axis = axis_of(given, len(shape))
     if context.opset < 13:  # It then covered all the axes from this one on.
         source = context.view(source, [*shape[:axis], product(shape[axis:])])
     result = context.emit(relax.op.nn.softmax(source, axis))
@@ -119,7 +119,7 @@ def _running_sum(context: Context, node: ir.Node) -> Value:
     data, given = context.tensor(node, 0), context.constant(node, 1)
     if given is None or given.size != 1:
         raise GqaError("its axis must be one number")
-    axis = int(np.lib.array_utils.normalize_axis_index(given.item(), len(shape_of(data))))
+    axis = axis_of(given.item(), len(shape_of(data)))
     exclusive, reverse = (node.attributes.get_int(n, 0) != 0 for n in ("exclusive", "reverse"))
 
     def running_sum(x: te.Tensor) -> te.Tensor:

@@ -7,25 +7,20 @@ from tvm import relax
 from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import Context, Value
-from gqa_compiler.frontend.conversion.nodes import MICROSOFT, interface_faults, is_needed, wired
-from gqa_compiler.frontend.conversion.registry import converts
+from gqa_compiler.frontend.conversion.nodes import MICROSOFT, wired
+from gqa_compiler.frontend.conversion.registry import converts, takes
 from gqa_compiler.frontend.converters.reshaping import broadcast_shape, expanded
 from gqa_compiler.ir.extents import dtype_of, product, shape_of
+from gqa_compiler.ir.onnx_nodes import is_used
 from gqa_compiler.ir.ops.rms_norm import RmsNorm
+from gqa_compiler.ir.sizes.rules import axis_of
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from gqa_compiler.support.errors import GqaError
 
-_EPSILON = {"epsilon": ir.AttributeType.FLOAT}
 _SUM_OUTPUT = 3
-
-
-def _check_simplified(node: ir.Node) -> list[str]:
-    attributes = _EPSILON | dict.fromkeys(["axis", "stash_type"], ir.AttributeType.INT)
-    return interface_faults(node, attributes, inputs=2, required=[0, 1], outputs=[0])
-
-
-def _check_skip(node: ir.Node) -> list[str]:
-    return interface_faults(node, _EPSILON, inputs=4, required=[0, 1, 2], outputs=[0, _SUM_OUTPUT])
+_FLOAT, _INT = ir.AttributeType.FLOAT, ir.AttributeType.INT
+_check_simplified = takes(2, required=2, epsilon=_FLOAT, axis=_INT, stash_type=_INT)
+_check_skip = takes(4, required=3, outputs=[0, _SUM_OUTPUT], epsilon=_FLOAT)
 
 
 @converts("RMSNormalization")
@@ -34,9 +29,8 @@ def _rms_norm(context: Context, node: ir.Node) -> Value:
     if node.attributes.get_int("stash_type", 1) != ir.DataType.FLOAT:
         raise GqaError("only stash_type=1 (float32) is supported")
     data, weight = context.tensor(node, 0), context.tensor(node, 1)
-    shape, axis = shape_of(data), node.attributes.get_int("axis", -1)
-    if not -len(shape) <= axis < len(shape):
-        raise GqaError(f"axis {axis} is outside a tensor of rank {len(shape)}")
+    shape = shape_of(data)
+    axis = axis_of(node.attributes.get_int("axis", -1), len(shape))
     inner = broadcast_shape(context, shape[axis:], shape_of(weight))
     data = context.conform(data, [*shape[:axis], *inner], "the input")
     epsilon = node.attributes.get_float("epsilon", 1e-5)
@@ -52,7 +46,7 @@ def _skip_rms_norm(context: Context, node: ir.Node) -> list[Value | None]:
     addends.append(context.conform(skip, shape, "skip"))
     if bias is not None:
         addends.append(context.conform(bias, shape[-1:], "the bias"))
-    keeps_sum = is_needed(wired(node.outputs, _SUM_OUTPUT))
+    keeps_sum = is_used(wired(node.outputs, _SUM_OUTPUT))
     result = _emit(context, addends, weight, node.attributes.get_float("epsilon", 1e-12), keeps_sum)
     if not keeps_sum:
         return [result]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
 import onnx_ir as ir
 from tvm import te, tirx
 from tvm.ir import Expr
@@ -14,6 +13,7 @@ from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.gather import checked_indices
 from gqa_compiler.frontend.converters.standard import cast, widened
 from gqa_compiler.ir.extents import Extent, expression, shape_of, truth
+from gqa_compiler.ir.sizes.rules import axis_of
 from gqa_compiler.support.errors import GqaError
 
 MAX_CHOICES = 2048  # along the axis, since each element is compared with all of them
@@ -21,7 +21,7 @@ MAX_CHOICES = 2048  # along the axis, since each element is compared with all of
 
 def _short_axis(node: ir.Node, shape: list[Extent], default: int) -> tuple[int, int]:
     given = node.attributes.get_int("axis", default)
-    axis = int(np.lib.array_utils.normalize_axis_index(given, len(shape)))
+    axis = axis_of(given, len(shape))
     if not isinstance(size := shape[axis], int) or size > MAX_CHOICES:
         raise GqaError(f"its axis must be static, with at most {MAX_CHOICES} elements")
     return axis, size

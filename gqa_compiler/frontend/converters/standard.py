@@ -33,6 +33,7 @@ _BROADCASTING = {
     "Less": relax.op.less, "LessOrEqual": relax.op.less_equal, "Greater": relax.op.greater,
     "GreaterOrEqual": relax.op.greater_equal, "Where": relax.op.where,
 }  # fmt: skip
+_VARIADIC = {"Max": relax.op.maximum, "Min": relax.op.minimum, "Sum": relax.op.add}
 
 
 def _inputs(context: Context, node: ir.Node) -> list[Expr]:
@@ -165,10 +166,9 @@ def _equal(context: Context, node: ir.Node) -> Value:
     return relax.op.equal(*operands)
 
 
-@converts("Max", "Min")
-def _extreme(context: Context, node: ir.Node) -> Value:
-    pick = relax.op.maximum if node.op_type == "Max" else relax.op.minimum
-    return functools.reduce(pick, aligned(context, _inputs(context, node)))
+@converts(*_VARIADIC)
+def _variadic(context: Context, node: ir.Node) -> Value:
+    return functools.reduce(_VARIADIC[node.op_type], aligned(context, _inputs(context, node)))
 
 
 @converts("Pow")
@@ -242,11 +242,6 @@ def broadcast_onto(context: Context, operand: Expr, data: Expr) -> Expr:
         context.facts.check(fits, "the size {} does not broadcast to {}", size, full)
         wanted.append(have if provably_equal(have, 1) else want)
     return expanded(context, operand, wanted)
-
-
-@converts("Sum")
-def _sum(context: Context, node: ir.Node) -> Value:
-    return functools.reduce(relax.op.add, aligned(context, _inputs(context, node)))
 
 
 @converts("Concat")

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from gqa_compiler.ir.onnx_nodes import operand, operator
+from gqa_compiler.ir.onnx_nodes import constant_in, operand, operator
 from gqa_compiler.ir.sizes.axis_names import axis_names
 from gqa_compiler.ir.sizes.contents import (
     FOLLOWED,
@@ -69,12 +69,7 @@ class Tensors:
         return self._axes.get(size, [])
 
     def constant(self, value: ir.Value) -> ir.TensorProtocol | None:
-        if value.is_graph_input() and self._inputs_may_be_fed:
-            return None
-        try:
-            return ir.convenience.get_const_tensor(value)
-        except (TypeError, ValueError):  # a Constant node that is sparse or malformed
-            return None
+        return None if value.is_graph_input() and self._inputs_may_be_fed else constant_in(value)
 
     def array(self, value: ir.Value) -> NDArray[Any] | None:
         if value in self._folded:
