@@ -73,8 +73,8 @@ def search_space(target: str, arch: str, workload: Workload) -> Space | None:
     return next(reversed(_imported(_find(target).backend).spaces(arch, workload)), None)
 
 
-def make_stopwatch(target: str, probe: Probe, cold: bool) -> Stopwatch:
-    return _imported(_find(target).stopwatch)(probe, cold)
+def make_stopwatch(target: str, probe: Probe) -> Stopwatch:
+    return _imported(_find(target).stopwatch)(probe)
 
 
 def load(

@@ -41,7 +41,7 @@ class Space:
     version: int  # raised when the generators or defaults change enough to outdate measurements
     workload: Workload
     defaults: Sequence[tuple[Bucket, Knobs]]  # the first bucket that holds a call serves it
-    generators: Callable[[Bucket], Sequence[Choices]]  # those worth trying in a default bucket
+    generators: Callable[[Bucket, Knobs], Sequence[Choices]]  # for a default bucket and its knobs
     feasible: Callable[[Knobs], bool]  # by arithmetic alone; feasible knobs suit every shape
     prompt_tokens: int = 512  # the most new tokens on which a prompt is timed
 
@@ -85,7 +85,9 @@ class Task:
 
     @property
     def generators(self) -> Sequence[Choices]:
-        return self.space.generators(self.parent)
+        return [
+            _including(x, self.default) for x in self.space.generators(self.parent, self.default)
+        ]
 
     def neighbours(self) -> list[Knobs]:
         """The feasible knobs that are one step from the default in one knob."""
@@ -108,7 +110,7 @@ def lists(choices: Choices, knobs: Knobs) -> bool:
     return choices.keys() == knobs.keys() and all(knobs[name] in choices[name] for name in knobs)
 
 
-def including(choices: Choices, default: Knobs) -> Choices:
+def _including(choices: Choices, default: Knobs) -> Choices:
     """With the default's values among them, if it is this generator's."""
     if default["kernel"] not in choices["kernel"]:
         return choices

@@ -14,7 +14,7 @@ from gqa_compiler.schedules.cpu.linear import LinearKnobs, panel_width
 from gqa_compiler.schedules.cpu.machine import Machine
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.tuning_db.records import Knobs
-from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space, including
+from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space
 
 ATTENTION_VERSION = 2
 MATMUL_VERSION = 1
@@ -32,20 +32,18 @@ def space(workload: Workload, arch: str, machine: Machine) -> Space:
     defaults = [
         (bucket, KNOBS.as_text(knobs)) for bucket, knobs in default_schedule(workload, machine)
     ]
-    generators = partial(_attention, workload, machine, dict(defaults))
+    generators = partial(_attention, workload, machine)
     return Space("cpu", arch, ATTENTION_VERSION, workload, defaults, generators, feasible)
 
 
-def _attention(
-    spec: AttentionSpec, machine: Machine, defaults: dict[Bucket, Knobs], bucket: Bucket
-) -> list[Choices]:
+def _attention(spec: AttentionSpec, machine: Machine, bucket: Bucket, _: Knobs) -> list[Choices]:
     rows = (bucket.tokens or _MANY_ROWS) * spec.group  # of one key/value head
     generators = []
     if rows <= 2 * machine.lanes:
         generators.append(_decode(spec, machine, rows))
     if 2 * rows >= machine.lanes:
         generators.append(_prefill(spec, machine, rows))
-    return [including(choices, defaults[bucket]) for choices in generators]
+    return generators
 
 
 def _decode(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
@@ -78,15 +76,14 @@ def _prefill(spec: AttentionSpec, machine: Machine, rows: int) -> Choices:
     }
 
 
-def _matmul(bucket: Bucket) -> list[Choices]:
-    default = KNOBS.as_text(LinearKnobs())
+def _matmul(bucket: Bucket, default: Knobs) -> list[Choices]:
     # Blocks deeper than the default would cost accuracy.
     varied: dict[str, Sequence[int | str]] = {"depth_block": [64, 128, 256]}
     if bucket.tokens == 1:
         varied["stream_ahead"] = [0, 1024, 2048, 4096, 8192, 16384]
     else:
         varied |= {"register_rows": [4, 5, 6], "task_rows": [48, 96, 192, 384], "unroll": [1, 2, 4]}
-    return [including({name: [value] for name, value in default.items()} | varied, default)]
+    return [{name: [value] for name, value in default.items()} | varied]
 
 
 def _even_shares(total: int, most: int) -> list[int]:

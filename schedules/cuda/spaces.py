@@ -12,7 +12,7 @@ from gqa_compiler.schedules.cuda.attention.warpgroup_layout import WarpgroupKnob
 from gqa_compiler.schedules.cuda.machine import Machine
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.tuning_db.records import Knobs
-from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space, including
+from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space
 
 ATTENTION_VERSION = 1
 
@@ -57,7 +57,7 @@ _WARPGROUP: Choices = {
 
 def space(spec: AttentionSpec, machine: Machine) -> Space:
     schedule = [(b, KNOBS.as_text(knobs)) for b, knobs in defaults.default_schedule(spec, machine)]
-    generators = partial(_generators, spec, machine, dict(schedule))
+    generators = partial(_generators, spec, machine)
     feasible = partial(_feasible, spec, machine)
     return Space(
         "cuda",
@@ -72,18 +72,15 @@ def space(spec: AttentionSpec, machine: Machine) -> Space:
 
 
 def _generators(
-    spec: AttentionSpec, machine: Machine, schedule: dict[Bucket, Knobs], bucket: Bucket
+    spec: AttentionSpec, machine: Machine, bucket: Bucket, default: Knobs
 ) -> list[Choices]:
-    default = schedule[bucket]
     if default["kernel"] == "plain":
-        generators = [_PLAIN]
-    elif default.get("appends"):
-        generators = [_STEP if machine.starts_early else {**_STEP, "prefetch_kib": [0]}]
-    elif not warpgroup_layout.fits_warpgroups(spec, machine):
-        generators = [_PROMPT]
-    else:
-        generators = [_PROMPT, _WARPGROUP] if bucket.tokens else [_WARPGROUP]
-    return [including(choices, default) for choices in generators]
+        return [_PLAIN]
+    if default.get("appends"):
+        return [_STEP if machine.starts_early else {**_STEP, "prefetch_kib": [0]}]
+    if not warpgroup_layout.fits_warpgroups(spec, machine):
+        return [_PROMPT]
+    return [_PROMPT, _WARPGROUP] if bucket.tokens else [_WARPGROUP]
 
 
 def _feasible(spec: AttentionSpec, machine: Machine, text: Knobs) -> bool:

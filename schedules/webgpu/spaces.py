@@ -11,7 +11,7 @@ from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, St
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.tuning_db.records import Knobs
-from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space, including
+from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space
 
 ATTENTION_VERSION = 1
 
@@ -44,15 +44,14 @@ _TILED: Choices = {
 
 def space(spec: AttentionSpec, arch: str) -> Space:
     schedule = [(bucket, KNOBS.as_text(knobs)) for bucket, knobs in defaults.default_schedule(spec)]
-    generators, feasible = partial(_generators, dict(schedule)), partial(_feasible, spec)
+    feasible = partial(_feasible, spec)
     return Space(
-        "webgpu", arch, ATTENTION_VERSION, spec, schedule, generators, feasible, _PROMPT_TOKENS
+        "webgpu", arch, ATTENTION_VERSION, spec, schedule, _generators, feasible, _PROMPT_TOKENS
     )
 
 
-def _generators(schedule: dict[Bucket, Knobs], bucket: Bucket) -> list[Choices]:
-    default = schedule[bucket]
-    return [including(_TILED if default["kernel"] == "tiled" else _STREAMING, default)]
+def _generators(_: Bucket, default: Knobs) -> list[Choices]:
+    return [_TILED if default["kernel"] == "tiled" else _STREAMING]
 
 
 def _feasible(spec: AttentionSpec, text: Knobs) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,12 +21,25 @@ class Probe:
     streamed: tuple[str, ...]  # inputs that the model's other layers push out of the cache
     share_read: float = 1  # of those inputs, in one call
 
+    def copies(
+        self, place: Callable[[Array], Any], total_bytes: float, most: int
+    ) -> list[dict[str, Any]]:
+        """Feeds that take turns, with copies of the streamed inputs up to that many bytes."""
+        # A scalar decides shapes, so the host reads it.
+        first = {name: place(x) if x.ndim else x for name, x in self.feeds.items()}
+        size = sum(self.feeds[name].nbytes for name in self.streamed)
+        count = min(int(total_bytes / size), most) if size else 0
+        return [
+            first,
+            *(first | {n: place(self.feeds[n]) for n in self.streamed} for _ in range(count)),
+        ]
+
 
 class Stopwatch(Protocol):
     """Holds one probe's inputs on the device. It is made once, and times many candidates."""
 
-    def __init__(self, probe: Probe, cold: bool) -> None:
-        """If `cold`, the streamed inputs must be out of the device's cache at each call."""
+    def __init__(self, probe: Probe) -> None:
+        """The streamed inputs must be out of the device's cache at each call."""
 
     def seconds(self, model: Model) -> float:
         """The typical time of one call, over a burst of a few milliseconds."""

@@ -20,8 +20,8 @@ class CpuStopwatch:
     _MAX_BYTES = 1 << 30
     _MAX_COPIES = 4096
 
-    def __init__(self, probe: Probe, cold: bool) -> None:
-        streamed = {name: probe.feeds[name] for name in probe.streamed if cold}
+    def __init__(self, probe: Probe) -> None:
+        streamed = {name: probe.feeds[name] for name in probe.streamed}
         size = max(sum(array.nbytes for array in streamed.values()), 1)
         wanted = int(3 * last_level_cache_bytes() / (size * probe.share_read))
         copies = min(wanted, self._MAX_BYTES // size, self._MAX_COPIES) if streamed else 0

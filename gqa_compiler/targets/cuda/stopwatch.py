@@ -22,8 +22,8 @@ _BURST_SECONDS = 0.001
 class CudaStopwatch:
     """Uses GPU 0, on which a process that has chosen no other loads its models."""
 
-    def __init__(self, probe: Probe, cold: bool) -> None:
-        self._probe, self._cold, self._driver = probe, cold, ctypes.CDLL("libcuda.so.1")
+    def __init__(self, probe: Probe) -> None:
+        self._probe, self._driver = probe, ctypes.CDLL("libcuda.so.1")
         self._call("cuCtxSetCurrent", self._new("cuDevicePrimaryCtxRetain", 0))
         self._stream = self._new("cuStreamCreate", _NON_BLOCKING)
         self._marks = [self._new("cuEventCreate", 0) for _ in range(2)]
@@ -53,13 +53,7 @@ class CudaStopwatch:
             for info, result in zip(model.signature.outputs, results, strict=True)
             if not (probe.inplace and info.name in model.signature.caches)
         ]
-        # A scalar decides shapes, so the host reads it.
-        first = {name: model.upload(x) if x.ndim else x for name, x in probe.feeds.items()}
-        streamed = {name: probe.feeds[name] for name in probe.streamed if self._cold}
-        read = sum(array.nbytes for array in streamed.values()) * probe.share_read
-        copies = min(int(3 * cache_bytes.value / read), _MOST_COPIES) if read else 0
-        feeds = [first]
-        feeds += [first | {n: model.upload(x) for n, x in streamed.items()} for _ in range(copies)]
+        feeds = probe.copies(model.upload, 3 * cache_bytes.value / probe.share_read, _MOST_COPIES)
         self._feeds = list(islice(cycle(feeds), -(-_LEAST_CALLS // len(feeds)) * len(feeds)))
 
     def _capture(self, model: CudaModel) -> c_void_p:

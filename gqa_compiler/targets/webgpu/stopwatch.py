@@ -19,15 +19,18 @@ _MOST_COPIES, _MOST_CALLS = 64, 256
 
 
 class WebGpuStopwatch:
-    def __init__(self, probe: Probe, cold: bool) -> None:
-        self._probe, self._cold = probe, cold
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
         self._feeds: list[dict[str, Any]] = []
         # Each model's dispatches for each copy of the inputs, and the calls that make a burst.
         self._bursts = weakref.WeakKeyDictionary[Model, tuple[list[Any], int]]()
 
     def seconds(self, model: Any) -> float:
         if model not in self._bursts:
-            calls = [self._dispatches(model, feeds) for feeds in self._uploaded(model)]
+            self._feeds = self._feeds or self._probe.copies(
+                model.to_device, _COLD_BYTES, _MOST_COPIES
+            )
+            calls = [self._dispatches(model, feeds) for feeds in self._feeds]
             model.synchronize()
             count = len(calls)
             while count < _MOST_CALLS and count * _timed(model, calls, count) < _BURST_SECONDS:
@@ -41,18 +44,6 @@ class WebGpuStopwatch:
     def _dispatches(self, model: WebGpuModel, feeds: dict[str, Any]) -> list[Any]:
         model.enqueue(feeds, inplace=self._probe.inplace)
         return model.latest_dispatches
-
-    def _uploaded(self, model: WebGpuModel) -> list[dict[str, Any]]:
-        if not self._feeds:
-            probe = self._probe
-            # A scalar decides shapes, so the host reads it.
-            first = {name: model.to_device(x) if x.ndim else x for name, x in probe.feeds.items()}
-            streamed = {name: probe.feeds[name] for name in probe.streamed if self._cold}
-            size = sum(array.nbytes for array in streamed.values())
-            copies = min(_COLD_BYTES // size, _MOST_COPIES) if size else 0
-            others = ({n: model.to_device(x) for n, x in streamed.items()} for _ in range(copies))
-            self._feeds = [first, *(first | other for other in others)]
-        return self._feeds
 
 
 def _timed(model: WebGpuModel, calls: list[Any], count: int) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -90,9 +90,8 @@ def _bench(job: Job, default: Model) -> _Bench:
         _benches.clear()
         probe = probes.probe(job.workload, job.step, default)
         expected = probes.first_output(job.workload, probe, default)
-        _benches[key] = _Bench(
-            probe, expected, make_stopwatch(default.manifest.target, probe, job.cold)
-        )
+        timed = probe if job.cold else replace(probe, streamed=())
+        _benches[key] = _Bench(probe, expected, make_stopwatch(default.manifest.target, timed))
     return _benches[key]
 
 
