@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import itemgetter
 
 from tvm import tirx
@@ -9,11 +10,11 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.ir.ops.input_checks import CheckIndices, CheckPadding
-from gqa_compiler.ir.ops.lookup import QuantizedLookup
+from gqa_compiler.ir.ops.lookup import Lookup, QuantizedLookup
 from gqa_compiler.schedules.common import input_rules
-from gqa_compiler.schedules.common.block_reader import dequantize_word
 from gqa_compiler.schedules.common.emit import (
     Index,
+    Memory,
     choose,
     i64,
     let,
@@ -54,15 +55,19 @@ def check_indices(op: CheckIndices, _: Codegen) -> list[PrimFunc]:
     return one_kernel(op, _THREADS, blocks, body)
 
 
-@kernel_for(QuantizedLookup, "cuda")
-def quantized_lookup(op: QuantizedLookup, _: Codegen) -> list[PrimFunc]:
+def row_kernel(
+    op: Lookup | QuantizedLookup,
+    threads: int,
+    write_row: Callable[[Memory, Expr, Memory], None],
+    **read_as: str,
+) -> list[PrimFunc]:
+    """A block takes one index. `write_row` gets the table, the checked row and the whole output."""
+
     def body(given: Parameters) -> None:
         table, ids, _, output = given.values()
-        row = checked_index(ids[BLOCK[0]], op.rows, input_rules.OUTSIDE_TABLE)
-        with device.strided(THREAD, -(-op.width // op.form.word_steps), _THREADS) as word:
-            dequantize_word(op, table, row, word, output + i64(BLOCK[0]) * op.width)
+        write_row(table, checked_index(ids[BLOCK[0]], op.rows, input_rules.OUTSIDE_TABLE), output)
 
-    return one_kernel(op, _THREADS, itemgetter("count"), body)
+    return one_kernel(op, threads, itemgetter("count"), body, **read_as)
 
 
 @kernel_for(CheckPadding, "cuda", "webgpu")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from operator import itemgetter
 
 import numpy as np
 from tvm import tirx
@@ -13,11 +11,8 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.ir.ops.lookup import Lookup, QuantizedLookup
 from gqa_compiler.schedules.common.emit import Memory, let, when
-from gqa_compiler.schedules.common.input_rules import OUTSIDE_TABLE
 from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
-from gqa_compiler.schedules.common.parameters import Parameters
-from gqa_compiler.schedules.gpu.checked_inputs import checked_index
-from gqa_compiler.schedules.gpu.launch import one_kernel
+from gqa_compiler.schedules.gpu.checked_inputs import row_kernel
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, strided
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.products.matrix import LANES, Matrix, run_steps
@@ -40,7 +35,7 @@ def lookup(op: Lookup | QuantizedLookup, _: Codegen) -> list[PrimFunc]:
         with strided(THREAD, count, _THREADS) as i:
             output[BLOCK[0] * count + i] = table[row * count + i]
 
-    return _kernel(op, unit, unit, copy)
+    return row_kernel(op, _THREADS, copy, table=unit, output=unit)
 
 
 def _from_panels(op: Lookup | QuantizedLookup, dtype: str) -> list[PrimFunc]:
@@ -62,17 +57,4 @@ def _from_panels(op: Lookup | QuantizedLookup, dtype: str) -> list[PrimFunc]:
                 with when(first + i < op.width):
                     device.store(output, BLOCK[0] * op.width + first + i, device.joined(values))
 
-    return _kernel(op, "uint32" if form else dtype, dtype, unpack)
-
-
-def _kernel(
-    op: Lookup | QuantizedLookup,
-    table_dtype: str,
-    dtype: str,
-    write_row: Callable[[Memory, Expr, Memory], None],
-) -> list[PrimFunc]:
-    def body(given: Parameters) -> None:
-        table, ids, _, output = given.values()
-        write_row(table, checked_index(ids[BLOCK[0]], op.rows, OUTSIDE_TABLE), output)
-
-    return one_kernel(op, _THREADS, itemgetter("count"), body, table=table_dtype, output=dtype)
+    return row_kernel(op, _THREADS, unpack, table="uint32" if form else dtype)
