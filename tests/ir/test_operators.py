@@ -49,6 +49,11 @@ def test_an_operand_of_another_type_or_shape_is_refused(x):
         normalized(tensor(*x))
 
 
+def test_operators_whose_names_differ_in_a_digit_stay_apart():
+    first, second = (type(name, (Alias,), {}) for name in ("Int4Probe", "Int8Probe"))
+    assert (first.name, second.name) == ("gqa.int4_probe", "gqa.int8_probe")
+
+
 def test_nested_attributes_come_back_whole():
     form = BlockFormat(4, 32, "float32", zero_points=False)
     up = QuantizedLinear(

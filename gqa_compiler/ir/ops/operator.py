@@ -50,7 +50,7 @@ class Operator:
     name: ClassVar[str]  # such as "gqa.rms_norm"
 
     def __init_subclass__(cls) -> None:
-        cls.name = "gqa." + "_".join(re.findall("[A-Z][a-z]*", cls.__name__)).lower()
+        cls.name = "gqa." + re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
         _KINDS[cls.name] = cls
         tvm_ffi.get_global_func("ir.RegisterOp")(cls.name, cls.__doc__ or "")
         ir.register_op_attr(cls.name, "FPurity", True)
