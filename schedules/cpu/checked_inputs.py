@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
@@ -49,36 +47,25 @@ def check_indices(op: CheckIndices, _: Codegen) -> list[PrimFunc]:
     return [function(kernel_name("check_indices", op), body)]
 
 
-def _looked_up(op: Lookup | QuantizedLookup) -> Iterator[tuple[Memory, Expr, Memory]]:
-    """Declares the parameters. Then, for each index: the table, the row, and where it goes."""
-    table, indices, count, output = Parameters(op).values()
-    _require_inside(indices, count, op.rows, OUTSIDE_TABLE)
-    with host.parallel(count, count * op.width // host.TASK_ELEMENTS) as i:
-        yield table, wrapped(indices[i], op.rows), output + i * op.width
-
-
 @kernel_for(Lookup, "cpu")
-def lookup(op: Lookup, _: Codegen) -> list[PrimFunc]:
+@kernel_for(QuantizedLookup, "cpu")
+def lookup(op: Lookup | QuantizedLookup, _: Codegen) -> list[PrimFunc]:
     def body() -> None:
-        for table, row, target in _looked_up(op):
-            if op.panel:
+        table, indices, count, output = Parameters(op).values()
+        _require_inside(indices, count, op.rows, OUTSIDE_TABLE)
+        with host.parallel(count, count * op.width // host.TASK_ELEMENTS) as i:
+            row, target = wrapped(indices[i], op.rows), output + i * op.width
+            if isinstance(op, QuantizedLookup):
+                with loop(-(-op.width // op.form.word_steps)) as word:
+                    dequantize_word(op, table, row, word, target)
+            elif op.panel:
                 column = table + (row // op.panel * (op.width * op.panel) + row % op.panel)
                 with loop(op.width) as k:
                     target[k] = column[k * op.panel]
             else:
                 host.copy(target, table + row * op.width, op.width)
 
-    return [function(kernel_name("lookup", op), body)]
-
-
-@kernel_for(QuantizedLookup, "cpu")
-def quantized_lookup(op: QuantizedLookup, _: Codegen) -> list[PrimFunc]:
-    def body() -> None:
-        for table, row, target in _looked_up(op):
-            with loop(-(-op.width // op.form.word_steps)) as word:
-                dequantize_word(op, table, row, word, target)
-
-    return [function(kernel_name("quantized_lookup", op), body)]
+    return [function(kernel_name(op.name.removeprefix("gqa."), op), body)]
 
 
 @kernel_for(CheckPadding, "cpu")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Self
 
@@ -95,7 +94,7 @@ def _check_before_attention(rewriter: Rewriter) -> None:
     """Adds the checks' zeros to the lengths, so that no tool prunes them as unused."""
     build, slot = rewriter.build, SLOT["seqlens_k"]
     if results := rewriter.checks.written():
-        zero = functools.reduce(functools.partial(build.op, "Add"), results)
+        zero = build.joined("Add", results)
         for node in list(rewriter.model.graph):
             if operator(node) == GQA and not depends_on([zero], set(node.outputs)):
                 node.replace_input_with(slot, build.op("Add", optional(node, slot), zero))

@@ -87,16 +87,14 @@ class Evaluator:
                 offset = ZERO if optional(node, 1) is None else self.integer(operand(node, 1), ())
                 above = index[-1] - index[-2] - offset
                 kept = self.case.holds(above if node.attributes.get_int("upper", 1) else -above)
-                return self.element(operand(node, 0), index) if kept else self._zero(dtype)
+                return (
+                    self.element(operand(node, 0), index) if kept else terms.constant_term(0, dtype)
+                )
             case "Pad" if node.attributes.get_string("mode", "constant") == "constant":
                 return self._padded(node, index)
             case name if name in terms.FUNCTIONS:
                 return self._elementwise(node, index)
         raise Unproven("the operator is not analysed")
-
-    @staticmethod
-    def _zero(dtype: ir.DataType) -> Term:
-        return terms.constant_term(0, dtype)
 
     @staticmethod
     def _entry(entries: Any, at: Poly) -> Any:
@@ -129,7 +127,11 @@ class Evaluator:
         pairs = zip(inner, self.tensors.shape(source), strict=True)
         if all(self.case.holds(at) and self.case.holds(size - 1 - at) for at, size in pairs):
             return self.element(source, inner)
-        return self._zero(self.tensors.dtype(source)) if fill is None else self.element(fill, ())
+        return (
+            terms.constant_term(0, self.tensors.dtype(source))
+            if fill is None
+            else self.element(fill, ())
+        )
 
     def _elementwise(self, node: ir.Node, index: Dims) -> Term:
         name, result = node.op_type, self.tensors.shape(node.outputs[0])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass, field
 
@@ -74,15 +73,11 @@ def key_offsets(rewriter: Rewriter, scores: Dims, first: ir.Value | Poly) -> ir.
 def hide_unless(rewriter: Rewriter, visible: list[ir.Value], dtype: ir.DataType) -> list[ir.Value]:
     """The bias, if any, that hides a key unless every condition holds."""
     build = rewriter.build
-    if not visible:
-        return []
-    return [
-        build.bias(functools.reduce(functools.partial(build.op, "And"), visible), -math.inf, dtype)
-    ]
+    return [build.bias(build.joined("And", visible), -math.inf, dtype)] if visible else []
 
 
 def total_bias(rewriter: Rewriter, parts: list[ir.Value]) -> ir.Value | None:
-    return functools.reduce(functools.partial(rewriter.build.op, "Add"), parts) if parts else None
+    return rewriter.build.joined("Add", parts) if parts else None
 
 
 def sees_a_key(rewriter: Rewriter, bias: ir.Value) -> ir.Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,19 +55,15 @@ class Builder:
     def op(self, operator: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         values = tuple(self._value(entry) for entry in inputs)
         key = (operator, values, tuple(attributes.items()))
-        return self._once(key, operator, values, attributes)
+        return self._once(key, lambda: self.node(operator, values, 1, attributes))
 
-    def _once(
-        self,
-        key: Hashable,
-        operator: str,
-        inputs: tuple[ir.Value | None, ...],
-        attributes: dict[str, Any],
-    ) -> ir.Value:
-        node = self._made.get(key)
-        if node is None or node.graph is None:
-            node = self._made[key] = self.node(operator, inputs, 1, attributes)
-        return node.outputs[0]
+    def _once(self, key: Hashable, make: Callable[[], ir.Node]) -> ir.Value:
+        if key not in self._made or self._made[key].graph is None:
+            self._made[key] = make()
+        return self._made[key].outputs[0]
+
+    def joined(self, operator: str, parts: Iterable[ir.Value]) -> ir.Value:
+        return functools.reduce(functools.partial(self.op, operator), parts)
 
     def _value(self, entry: Operand) -> ir.Value | None:
         if entry is None or isinstance(entry, ir.Value):
@@ -78,7 +74,7 @@ class Builder:
         with np.errstate(over="ignore"):
             array = np.asarray(data).astype(dtype.numpy())
         key = (dtype, array.shape, array.tobytes())
-        return self._once(key, "Constant", (), {"value": ir.Tensor(array)})
+        return self._once(key, lambda: self.node("Constant", (), 1, {"value": ir.Tensor(array)}))
 
     def weight(self, tensor: ir.LazyTensor) -> ir.Value:
         tensor.name = next(self._names)
@@ -102,8 +98,8 @@ class Builder:
             factors = list(map(value_of, monomial))
             if coefficient != 1 or not factors:
                 factors.append(self.constant(coefficient))
-            parts.append(functools.reduce(functools.partial(self.op, "Mul"), factors))
-        return functools.reduce(functools.partial(self.op, "Add"), parts)
+            parts.append(self.joined("Mul", factors))
+        return self.joined("Add", parts)
 
     def _holder(self, size: Poly) -> tuple[ir.Value, int] | None:
         for value, axis in self._tensors.axes_of_size(size):

@@ -7,8 +7,7 @@ whose index is then out of range, and whose name, which the error quotes, gives 
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -81,9 +80,7 @@ class Checks:
             self.add(build.op("Not", same), "input axes of one name must have one size")
 
     def _write(self, constraint: Constraint) -> None:
-        def joined(operator: str, parts: Iterable[ir.Value]) -> ir.Value:
-            return functools.reduce(functools.partial(self._build.op, operator), parts)
-
+        joined = self._build.joined
         broken = (
             joined("Or", (self._build.op("Less", self._size(part), 0) for part in option))
             for option in constraint.options

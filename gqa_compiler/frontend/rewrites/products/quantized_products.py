@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from gqa_compiler.frontend.rewrites.analysis.views import KERNEL_FLOATS
 from gqa_compiler.frontend.rewrites.editing.rewriter import Rewriter
 from gqa_compiler.ir.onnx_nodes import made_by, operand, operator, optional, used_once
 from gqa_compiler.support.errors import Unproven
@@ -16,7 +17,6 @@ from gqa_compiler.support.errors import Unproven
 QUANTIZED_FORMS = ("DequantizeLinear", "MatMulInteger")
 WHOLE_INPUT = "whole input"  # marks a MatMulNBits whose input holds only values of int8
 _CODE_TYPES = (ir.DataType.INT4, ir.DataType.UINT4, ir.DataType.INT8, ir.DataType.UINT8)
-_SCALE_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _BLOCK = 128  # where a whole column has one scale
 
 Array = NDArray[Any]
@@ -38,7 +38,7 @@ def _dequantized(rewriter: Rewriter, node: ir.Node) -> str | None:
     codes, scales = _matrix(rewriter, operand(source, 0)), _constant(rewriter, operand(source, 1))
     zeros = _zero_points(rewriter, optional(source, 2), codes, scales.shape)
     if (
-        scales.dtype not in _SCALE_TYPES
+        scales.dtype not in KERNEL_FLOATS
         or rewriter.tensors.dtype(source.outputs[0]) != scales.dtype
     ):
         raise Unproven("the scales do not have the type of the result")
