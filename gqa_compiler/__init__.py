@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gqa_compiler.compiler.compile import compile
     from gqa_compiler.generation.generator import TextGenerator
     from gqa_compiler.generation.sampling import Sampling
+    from gqa_compiler.generation.scheduler import QueueFull
     from gqa_compiler.runtime.model import Model
     from gqa_compiler.targets.registry import load
     from gqa_compiler.tuning.tuner import SearchOptions, tune
@@ -20,6 +21,7 @@ __all__ = [
     "GqaError",
     "GqaWarning",
     "Model",
+    "QueueFull",
     "Sampling",
     "SearchOptions",
     "TextGenerator",
@@ -37,6 +39,7 @@ _HOMES = {
     "tune": "tuning.tuner",
     "SearchOptions": "tuning.tuner",
     "Model": "runtime.model",
+    "QueueFull": "generation.scheduler",
     "Sampling": "generation.sampling",
     "TextGenerator": "generation.generator",
 }

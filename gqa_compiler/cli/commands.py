@@ -6,7 +6,7 @@ out of the commands that only run an artifact.
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,7 +16,7 @@ from typer import Argument, Option
 
 import gqa_compiler
 from gqa_compiler.cli import render, terminal
-from gqa_compiler.generation.defaults import MAX_TOKENS, PREFILL_CHUNK
+from gqa_compiler.generation.defaults import CUDA_PREFILL_CHUNK, MAX_TOKENS, PREFILL_CHUNK
 from gqa_compiler.support.errors import GqaError
 
 app = typer.Typer(
@@ -222,10 +222,36 @@ def generate(
         float | None,
         Option(metavar="P", help="Sample from the likeliest tokens that add up to probability P."),
     ] = None,
+    min_p: Annotated[
+        float | None,
+        Option(metavar="P", help="Sample from the tokens at least P times as likely as the best."),
+    ] = None,
+    repetition_penalty: Annotated[
+        float | None,
+        Option(metavar="R", help="Above 1, discourage every token of the prompt and the reply."),
+    ] = None,
+    presence_penalty: Annotated[
+        float | None, Option(metavar="X", help="Subtract X from the logits of the reply's tokens.")
+    ] = None,
+    frequency_penalty: Annotated[
+        float | None, Option(metavar="X", help="Subtract X for each time that the reply has them.")
+    ] = None,
+    model_sampling: Annotated[
+        bool, Option("--model-sampling", help="Start from the settings in the model's own files.")
+    ] = False,
     seed: Annotated[int | None, Option(metavar="N", help="Make sampling repeatable.")] = None,
+    logprobs: Annotated[
+        int | None,
+        Option(metavar="N", help="With --json: log-probabilities, and the N likeliest tokens."),
+    ] = None,
     prefill_chunk: Annotated[
-        int, Option(metavar="N", help="Prompt tokens in one step.")
-    ] = PREFILL_CHUNK,
+        int | None,
+        Option(
+            metavar="N",
+            help=f"Prompt tokens in one step. Default: {PREFILL_CHUNK}; "
+            f"on CUDA, {CUDA_PREFILL_CHUNK}.",
+        ),
+    ] = None,
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
@@ -236,9 +262,24 @@ def generate(
         prompt = read_text(prompt_file)
     elif prompt is None or prompt_file is not None:
         raise GqaError("Give either --prompt or --prompt-file.")
-    sampling = gqa_compiler.Sampling(temperature, top_k, top_p, seed)
+    if logprobs is not None and not as_json:
+        raise GqaError("--logprobs needs --json, which prints them.")
+    options = {
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "repetition_penalty": repetition_penalty,
+        "presence_penalty": presence_penalty,
+        "frequency_penalty": frequency_penalty,
+        "seed": seed,
+    }
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    sampling = gqa_compiler.Sampling(**given)
     model = gqa_compiler.load(folder, threads=threads)
     generator = gqa_compiler.TextGenerator(model, prefill_chunk=prefill_chunk)
+    if model_sampling:
+        sampling = replace(generator.model_sampling, **given)
     with terminal.progress() as progress:
         stream = generator.stream(
             prompt,
@@ -246,6 +287,7 @@ def generate(
             sampling=sampling,
             system=system,
             raw=raw,
+            logprobs=logprobs,
             progress=progress,
         )
         first = next(stream, "")  # reads the prompt

@@ -25,6 +25,8 @@ STOP_REASONS = {
     "end_token": "",
     "max_tokens": " Stopped at --max-tokens.",
     "context_length": " Stopped at the model's context length.",
+    "stop": "",
+    "cancelled": " Cancelled.",
 }
 
 

@@ -66,6 +66,16 @@ class KvCache:
         return list(self._growing)
 
     @property
+    def token_bytes(self) -> int:
+        """What one more token takes, if no window drops an older one."""
+        infos = [*self._shared, *self._growing.values()]
+        return sum(
+            math.prod(shape[:ROWS] + shape[ROWS + 1 :]) * np.dtype(info.dtype).itemsize
+            for info in infos
+            if len(shape := self.pasts[info.name].shape) != STATE_RANK
+        )
+
+    @property
     def fixed_capacity(self) -> int | None:
         """How many tokens fit, if the graph fixes the size of a cache that keeps them all."""
         sizes = [rows for info in self._shared if isinstance(rows := info.shape[ROWS], int)]

@@ -1,20 +1,22 @@
-"""The generation loop: a prompt goes in and text comes out."""
+"""A prompt goes in and text comes out."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from gqa_compiler.generation.chat import Message
-from gqa_compiler.generation.config import ModelConfig
-from gqa_compiler.generation.decoder import Decoder
-from gqa_compiler.generation.defaults import MAX_TOKENS, PREFILL_CHUNK
+from gqa_compiler.generation.config import ModelConfig, model_sampling
+from gqa_compiler.generation.defaults import MAX_TOKENS
+from gqa_compiler.generation.engine import Engine, check_count
+from gqa_compiler.generation.request import Request
 from gqa_compiler.generation.sampling import Sampling
+from gqa_compiler.generation.scheduler import Counters
+from gqa_compiler.generation.sequence import AllowedTokens, SequenceState, StopReason
 from gqa_compiler.generation.stream import Completion, TextStream
 from gqa_compiler.generation.text import TextCodec
 from gqa_compiler.generation.tokenizer import TOKENIZER_FILE
@@ -32,10 +34,16 @@ _JOINED_TABLES = (
 
 
 class TextGenerator:
-    """Generates from a loaded language model, and keeps its cache from one call to the next."""
+    """Generates from a loaded language model. Requests from any thread run in one batch."""
 
     def __init__(
-        self, model: Model | str | os.PathLike[str], *, prefill_chunk: int = PREFILL_CHUNK
+        self,
+        model: Model | str | os.PathLike[str],
+        *,
+        prefill_chunk: int | None = None,
+        max_batch: int | None = None,
+        max_waiting: int | None = None,
+        cache_bytes: int | None = None,
     ) -> None:
         """Takes a loaded model, or an artifact's folder to load."""
         if isinstance(model, str | os.PathLike):
@@ -46,11 +54,43 @@ class TextGenerator:
                 f"type {type(model).__name__}."
             )
         self._model, self._config = model, ModelConfig.of(model)
-        self._decoder = Decoder(model, self._config, prefill_chunk)
+        engine = Engine(
+            model,
+            self._config,
+            prefill_chunk=prefill_chunk,
+            max_batch=max_batch,
+            max_waiting=max_waiting,
+            cache_bytes=cache_bytes,
+        )
+        self._driver = engine.driver
+        self.context_length, self.vocabulary_size = engine.context_length, engine.vocabulary_size
 
     def generate(self, prompt: str | Sequence[Message], **options: Any) -> Completion:
         """The whole reply at once. Takes the options of `stream`."""
         return self.stream(prompt, **options).finish()
+
+    def generate_batch(
+        self,
+        prompts: Iterable[str | Sequence[Message]],
+        *,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> list[Completion]:
+        """A reply to each prompt, in order. Takes the options of `stream`."""
+        if isinstance(prompts, str):
+            raise GqaError("generate_batch takes a list of prompts. For one prompt, use generate.")
+        streams, completions = [], []
+        try:
+            for prompt in prompts:
+                streams.append(self.stream(prompt, **options))
+            for stream in streams:
+                if progress:
+                    progress(f"Generating: {len(completions)} of {len(streams)} replies")
+                completions.append(stream.finish())
+        finally:
+            for stream in streams:
+                stream.cancel()
+        return completions
 
     def stream(
         self,
@@ -60,6 +100,7 @@ class TextGenerator:
         sampling: Sampling = GREEDY,
         system: str | None = None,
         raw: bool = False,
+        logprobs: int | None = None,
         progress: Progress | None = None,
     ) -> TextStream:
         """Replies to a user's text or a list of messages. `raw` skips the chat template."""
@@ -73,39 +114,97 @@ class TextGenerator:
         else:
             # A reply is a text of its own, whereas raw text goes on from its prompt.
             tokens, context = codec.encode_chat(_conversation(prompt, system)), []
-        count = self._token_budget(len(tokens), max_tokens)
-        return TextStream(
-            self._steps(tokens, count, sampling, progress),
-            partial(codec.decode, context=context),
-            prompt_tokens=len(tokens),
-            end_tokens=self._end_tokens,
-            limit="max_tokens" if count == max_tokens else "context_length",
+        request = self.submit(
+            tokens, max_tokens=max_tokens, sampling=sampling, logprobs=logprobs, progress=progress
         )
+        decode = partial(codec.decode, context=context)
+        return TextStream(request, decode, logprobs=logprobs is not None)
 
     def stream_tokens(
         self, tokens: Sequence[int], *, max_tokens: int = MAX_TOKENS, sampling: Sampling = GREEDY
     ) -> Iterator[int]:
         """Continues a sequence of token ids, up to an end token. Needs no tokenizer."""
-        if not all(isinstance(token, int | np.integer) and 0 <= token < 2**31 for token in tokens):
-            raise GqaError("Token ids must be a flat sequence of integers from 0 to 2**31 - 1.")
-        steps = self._steps(tokens, self._token_budget(len(tokens), max_tokens), sampling, None)
-        return takewhile(lambda token: token not in self._end_tokens, steps)
+        return (token.id for token in self.submit(tokens, max_tokens=max_tokens, sampling=sampling))
+
+    def submit(
+        self,
+        tokens: Sequence[int],
+        *,
+        max_tokens: int = MAX_TOKENS,
+        sampling: Sampling = GREEDY,
+        logprobs: int | None = None,
+        allowed: AllowedTokens | None = None,
+        stop: Callable[[int], bool] | None = None,
+        notify: Callable[[], object] | None = None,
+        progress: Progress | None = None,
+    ) -> Request:
+        """Queues token ids without waiting.
+
+        `allowed`, `stop` and `notify` are called by the thread that runs the steps. With `notify`,
+        the request runs whether or not it is read.
+        """
+        if not isinstance(sampling, Sampling):
+            raise GqaError(f"sampling must be a Sampling, not a {type(sampling).__name__}.")
+        check_count("logprobs", logprobs, 0)
+        prompt = self._checked(tokens)
+        count = self._token_budget(len(prompt), max_tokens)
+        limit: StopReason = "max_tokens" if count == max_tokens else "context_length"
+        sequence = SequenceState(
+            prompt, count, sampling, limit, self.end_tokens, logprobs, allowed, stop, notify
+        )
+        return Request(self._driver, sequence, progress)
+
+    def score(self, text: str | Sequence[int], *, progress: Progress | None = None) -> list[float]:
+        """The log-probability of each token but the first, given those before it."""
+        tokens = self._checked(self._codec.encode(text) if isinstance(text, str) else text)
+        if not tokens:
+            raise GqaError("The text is empty: it has no tokens.")
+        if self.context_length is not None and len(tokens) > self.context_length:
+            raise GqaError(
+                f"The text has {len(tokens)} tokens, more than the model's context length of "
+                f"{self.context_length}."
+            )
+        if len(tokens) == 1:
+            return []
+        sequence = SequenceState(
+            tokens[:-1], len(tokens) - 1, GREEDY, logprobs=0, scored=tokens[1:]
+        )
+        scored = Request(self._driver, sequence, progress).wait()
+        return [token.logprob for token in scored if token.logprob is not None]
+
+    def counters(self) -> Counters:
+        return self._driver.counters()
+
+    @cached_property
+    def model_sampling(self) -> Sampling:
+        """What the model's own files recommend."""
+        return model_sampling(self._model)
+
+    @cached_property
+    def end_tokens(self) -> frozenset[int]:
+        named = self._codec.end_token if TOKENIZER_FILE in self._model.companions else None
+        return self._config.end_tokens if named is None else self._config.end_tokens | {named}
 
     @cached_property
     def _codec(self) -> TextCodec:
         return TextCodec(self._model.folder, self._model.companions)
 
-    @cached_property
-    def _end_tokens(self) -> frozenset[int]:
-        named = self._codec.end_token if TOKENIZER_FILE in self._model.companions else None
-        return self._config.end_tokens if named is None else self._config.end_tokens | {named}
+    def _checked(self, tokens: Sequence[int]) -> list[int]:
+        ids = tokens.tolist() if isinstance(tokens, np.ndarray) else list(tokens)
+        kinds = set(map(type, ids))
+        if not all(issubclass(kind, int | np.integer) for kind in kinds):
+            raise GqaError("Token ids must be a flat sequence of integers.")
+        size = self.vocabulary_size or 2**31
+        if ids and not 0 <= min(ids) <= max(ids) < size:
+            outside = min(ids) if min(ids) < 0 else max(ids)
+            raise GqaError(f"Token ids must be integers from 0 to {size - 1}, not {outside}.")
+        return ids if kinds == {int} else list(map(int, ids))
 
     def _token_budget(self, prompt_tokens: int, max_tokens: int) -> int:
-        if max_tokens < 1:
-            raise GqaError(f"The number of tokens to generate must be 1 or more, not {max_tokens}.")
+        check_count("The number of tokens to generate", max_tokens or 0, 1)
         if prompt_tokens == 0:
             raise GqaError("The prompt is empty: it has no tokens.")
-        context = self._decoder.context_length
+        context = self.context_length
         if context is None:
             return max_tokens
         if prompt_tokens >= context:
@@ -115,17 +214,6 @@ class TextGenerator:
                 f"the model's context length of {context}.{advice}"
             )
         return min(max_tokens, context - prompt_tokens)
-
-    def _steps(
-        self, prompt: Sequence[int], count: int, sampling: Sampling, progress: Progress | None
-    ) -> Iterator[int]:
-        self._decoder.reserve(len(prompt) + count)
-        rng = np.random.default_rng(sampling.seed)
-        tokens = np.array(prompt, np.int64)
-        for _ in range(count):
-            token = sampling.choose(self._decoder.next_logits(tokens, progress), rng)
-            yield token
-            tokens, progress = np.concatenate((tokens, (token,))), None
 
 
 def _conversation(prompt: str | Sequence[Message], system: str | None) -> list[Message]:

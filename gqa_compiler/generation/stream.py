@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
-StopReason = Literal["end_token", "max_tokens", "context_length"]
+from gqa_compiler.generation.request import Request
+from gqa_compiler.generation.sequence import StopReason, Token
 
 
 @dataclass(frozen=True)
@@ -19,56 +18,52 @@ class Completion:
     prefill_seconds: float  # until the first token was chosen
     decode_seconds: float  # choosing all later tokens
     decode_steps: int
+    cached_tokens: int = 0  # of the prompt
+    logprobs: list[Token] | None = None  # one for each of `tokens`, if asked for
 
 
 class TextStream(Iterator[str]):
-    """Yields the reply piece by piece. The model runs only when a piece is asked for."""
+    """Yields the reply piece by piece. Dropping it cancels the request."""
 
     def __init__(
-        self,
-        steps: Iterator[int],
-        decode: Callable[[Iterator[int]], Iterator[str]],
-        *,
-        prompt_tokens: int,
-        end_tokens: frozenset[int],
-        limit: StopReason,
+        self, request: Request, decode: Callable[[Iterator[int]], Iterator[str]], *, logprobs: bool
     ) -> None:
-        self._prompt_tokens = prompt_tokens
-        self._stop_reason = limit  # unless an end token comes before `steps` run out
-        self._tokens: list[int] = []
-        self._seconds: list[float] = []
+        self._request, self._logprobs = request, logprobs
+        self._decode, self._is_interrupted = decode, False
         self._text: list[str] = []
-        self._pieces = decode(self._record(steps, end_tokens))
-        self._complete = False
+        self._pieces = decode(token.id for token in request)
 
     def __next__(self) -> str:
-        self._text.append(next(self._pieces))
+        try:
+            self._text.append(next(self._pieces))
+        except StopIteration:
+            raise
+        except BaseException:
+            self._request.cancel()
+            self._is_interrupted = True
+            raise
         return self._text[-1]
+
+    def cancel(self) -> None:
+        self._request.cancel()
 
     def finish(self) -> Completion:
         """Generates what is left, and returns the whole reply."""
+        request = self._request
+        reply = request.wait()
+        tokens = [token.id for token in reply]
+        if self._is_interrupted:  # which ends `_pieces`
+            self._text = list(self._decode(iter(tokens)))
         self._text.extend(self._pieces)
-        if not self._complete:
-            raise RuntimeError("This stream was cut short by an error.")
-        prefill, *decode = self._seconds
+        assert request.stop_reason is not None
         return Completion(
             "".join(self._text),
-            self._tokens,
-            self._prompt_tokens,
-            self._stop_reason,
-            prefill,
-            sum(decode),
-            len(decode),
+            tokens,
+            request.prompt_tokens,
+            request.stop_reason,
+            request.prefill_seconds,
+            request.decode_seconds,
+            request.decode_steps,
+            request.cached_tokens,
+            reply if self._logprobs else None,
         )
-
-    def _record(self, steps: Iterator[int], end_tokens: frozenset[int]) -> Iterator[int]:
-        started = time.perf_counter()
-        for token in steps:
-            self._seconds.append(time.perf_counter() - started)
-            if token in end_tokens:
-                self._stop_reason = "end_token"
-                break
-            self._tokens.append(token)
-            yield token
-            started = time.perf_counter()
-        self._complete = True

@@ -70,21 +70,34 @@ def usable_cores() -> int:
     return math.ceil(min(len(os.sched_getaffinity(0)), cpu_quota()))
 
 
+def usable_memory(root: Path = Path("/")) -> int:
+    """In bytes: the machine's, or a container's limit if that is lower."""
+    lowest = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for folder, is_version_1 in _control_groups(root, "memory"):
+        file = folder / ("memory.limit_in_bytes" if is_version_1 else "memory.max")
+        with suppress(OSError, ValueError):  # no such group here, or "max"
+            lowest = min(lowest, int(file.read_text()))
+    return lowest
+
+
 def cpu_quota(root: Path = Path("/")) -> float:
     """In cores: the lowest limit of this process's control group and those above it."""
     lowest = math.inf
+    for folder, is_version_1 in _control_groups(root, "cpu"):
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if is_version_1 else ["cpu.max"]
+        lowest = min(lowest, _limit([folder / name for name in files]))
+    return lowest
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
     with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
-                continue
             # Version 2 names no controllers. A container may see its own group as the top.
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            own = PurePosixPath(group.lstrip("/"))
-            for level in (own, *own.parents):
-                folder = root / "sys/fs/cgroup" / controllers / level
-                lowest = min(lowest, _limit([folder / name for name in files]))
-    return lowest
+            if not controllers or controller in controllers.split(","):
+                own = PurePosixPath(group.lstrip("/"))
+                for level in (own, *own.parents):
+                    yield root / "sys/fs/cgroup" / controllers / level, bool(controllers)
 
 
 def _limit(files: list[Path]) -> float:

@@ -15,9 +15,9 @@ from gqa_compiler.frontend.loader.source import load_model
 from gqa_compiler.frontend.rotary_switch import rotary_limit, rotary_switch
 from gqa_compiler.generation.cache import KvCache
 from gqa_compiler.generation.config import ModelConfig
-from gqa_compiler.generation.decoder import Decoder
 from gqa_compiler.generation.text import TextCodec
 from tests.helpers import children
+from tests.helpers.generation import next_logprobs, without_step
 from tests.helpers.text_files import (
     CONTEXT,
     END,
@@ -59,9 +59,13 @@ class ScriptedModel:
         )
         self.manifest = SimpleNamespace(
             attention=[SimpleNamespace(spec=AttentionSpec(1, 1, 1))],
+            target="cpu",
             rotary_switch=None,
             rotary_limit=None,
         )
+
+    def entry(self, name):
+        return None
 
     def run(self, names, feeds, *, inplace, last_token):
         assert (inplace, last_token) == (self.in_place, False)
@@ -184,18 +188,19 @@ def test_streams_of_one_generator_can_alternate(folder):
     left, right = generator.stream_tokens([1, 2]), generator.stream_tokens([3])
     next(left), next(right), next(left), next(right)
     assert model.seen == [[1, 2], [3], [1, 2, 7], [3, 7]]
+    assert model.fed == [2, 1, 1, 1]
 
 
 def test_a_cache_that_does_not_fit_enlarges_no_layer(llama, monkeypatch):
     def only_once(self, info, length):
-        monkeypatch.setattr(KvCache, "_allocate", lambda *_: allocate(self, info, 10**18))
+        monkeypatch.setattr(KvCache, "_allocate", lambda *x: allocate(*x[:2], x[2] and 10**18))
         return allocate(self, info, length)
 
-    generator, allocate = TextGenerator(llama[1]), KvCache._allocate
+    generator, allocate = TextGenerator(without_step(llama[1])), KvCache._allocate
     expected = list(generator.stream_tokens([5, 6], max_tokens=3))
     monkeypatch.setattr(KvCache, "_allocate", only_once)
     with pytest.raises(GqaError, match="memory"):
-        next(generator.stream_tokens([5, 6], max_tokens=50))
+        list(generator.stream_tokens([5, 6], max_tokens=50))
     assert list(generator.stream_tokens([5, 6], max_tokens=3)) == expected
 
 
@@ -285,17 +290,10 @@ def test_the_rotary_switch_is_read_from_the_graph(nodes, switch):
 def test_phi3_generates_across_its_switch_as_if_nothing_were_cached(build, exports):
     model = gqa_compiler.load(build(exports / "phi3-fp32-cpu"))
     assert model.manifest.rotary_switch == 32
-    tokens = np.arange(3, 39)
-
-    def decoder(chunk):
-        made = Decoder(model, ModelConfig.of(model), chunk)
-        made.reserve(len(tokens))
-        return made
-
-    stepping = decoder(8)
+    tokens, stepping = np.arange(3, 39), TextGenerator(model, prefill_chunk=8)
     for length in range(31, 36):
-        whole = decoder(64).next_logits(tokens[:length])
-        np.testing.assert_allclose(stepping.next_logits(tokens[:length]), whole, atol=1e-4)
+        whole = next_logprobs(TextGenerator(model), tokens[:length])
+        np.testing.assert_allclose(next_logprobs(stepping, tokens[:length]), whole, atol=1e-4)
 
 
 def test_tables_that_only_a_provider_switches_end_the_context(folder):
@@ -371,8 +369,7 @@ def test_token_ids_need_no_tokenizer(tmp_path):
         generator.generate("x")
     with pytest.raises(GqaError, match="integers"):
         generator.stream_tokens([1.5])
-    with pytest.raises(GqaError, match="Not enough memory"):
-        next(generator.stream_tokens([1], max_tokens=10**18))
+    assert next(generator.stream_tokens([1], max_tokens=10**18)) == 7
 
 
 # Templates and settings files.

@@ -12,8 +12,7 @@ from gqa_compiler import GqaError, Sampling, TextGenerator
 from gqa_compiler.artifact import companions
 from gqa_compiler.artifact.manifest import Signature
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.generation.config import ModelConfig
-from gqa_compiler.generation.decoder import Decoder
+from tests.helpers.generation import log_softmax, next_logprobs
 from tests.helpers.text_files import (
     VOCAB,
     ids,
@@ -103,8 +102,14 @@ class OrtModel:
         )
         spec = AttentionSpec(1, 1, 32, window=window, window_cache=window > 0)
         self.manifest = SimpleNamespace(
-            attention=[SimpleNamespace(spec=spec)], rotary_switch=None, rotary_limit=None
+            attention=[SimpleNamespace(spec=spec)],
+            target="cpu",
+            rotary_switch=None,
+            rotary_limit=None,
         )
+
+    def entry(self, name):
+        return None
 
     def run(self, names, feeds, *, inplace, last_token):
         all_names = [info.name for info in self.signature.outputs]
@@ -127,9 +132,10 @@ class OrtModel:
 def test_every_kind_of_cache_is_fed_correctly(ort, exports, monkeypatch, name, in_place, window):
     monkeypatch.setattr("gqa_compiler.generation.cache.WINDOW_SLACK", 3)  # so that rows shift
     model = OrtModel(ort, exports / name, in_place, window)
-    decoder = Decoder(model, ModelConfig.of(model), chunk=5)
+    generator = TextGenerator(model, prefill_chunk=5)
     tokens = np.random.default_rng(0).integers(3, 56, 40)
     for length in (7, 6, 18, 19, 20, 40, 23):
-        decoder.reserve(length)
         expected = uncached_logits(model.session, tokens[:length].tolist(), window)
-        np.testing.assert_allclose(decoder.next_logits(tokens[:length]), expected, atol=1e-4)
+        np.testing.assert_allclose(
+            next_logprobs(generator, tokens[:length]), log_softmax(expected), atol=1e-4
+        )

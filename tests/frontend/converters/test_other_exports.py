@@ -6,10 +6,9 @@ import pytest
 import gqa_compiler
 from gqa_compiler.compiler.analysis import analyze
 from gqa_compiler.demo.tiny_llama import tiny_llama
-from gqa_compiler.generation.config import ModelConfig
-from gqa_compiler.generation.decoder import Decoder
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.verify.run import verify
+from tests.helpers.generation import next_logprobs
 from tests.helpers.text_models import assert_same, normal, parse, session
 
 pytestmark = pytest.mark.any_target
@@ -104,16 +103,10 @@ def hybrid(build):
 
 def test_generation_carries_the_state_of_a_convolution(hybrid):
     model, tokens = gqa_compiler.load(hybrid[1]), np.arange(5, 25)
-
-    def decoder(chunk):
-        made = Decoder(model, ModelConfig.of(model), chunk)
-        made.reserve(len(tokens))
-        return made
-
-    chunked = decoder(4)
+    chunked = gqa_compiler.TextGenerator(model, prefill_chunk=4)
     for count in (9, 10, 20, 13):  # the last goes back, which a state cannot
-        whole = decoder(64).next_logits(tokens[:count])
-        assert_same([chunked.next_logits(tokens[:count])], [whole], 1e-4)
+        whole = next_logprobs(gqa_compiler.TextGenerator(model), tokens[:count])
+        assert_same([next_logprobs(chunked, tokens[:count])], [whole], 1e-4)
 
 
 def test_verify_follows_the_state_of_a_convolution(hybrid):

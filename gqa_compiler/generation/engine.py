@@ -1,0 +1,75 @@
+"""Puts a scheduler together for a model."""
+
+from __future__ import annotations
+
+from numbers import Integral
+
+from gqa_compiler.generation import defaults
+from gqa_compiler.generation.config import ModelConfig
+from gqa_compiler.generation.decoder import Decoder
+from gqa_compiler.generation.driver import Driver
+from gqa_compiler.generation.executor import Executor
+from gqa_compiler.generation.run_executor import RunExecutor
+from gqa_compiler.generation.sampler import HostSampler, Sampler
+from gqa_compiler.generation.scheduler import Limits, Scheduler
+from gqa_compiler.runtime.model import Model
+from gqa_compiler.support import system
+from gqa_compiler.support.errors import GqaError
+
+
+class Engine:
+    def __init__(
+        self,
+        model: Model,
+        config: ModelConfig,
+        *,
+        prefill_chunk: int | None,
+        max_batch: int | None,
+        max_waiting: int | None,
+        cache_bytes: int | None,
+    ) -> None:
+        check_count("The prefill chunk", prefill_chunk, 1)
+        check_count("max_batch", max_batch, 1)
+        check_count("max_waiting", max_waiting, 0)
+        check_count("cache_bytes", cache_bytes, 1)
+        lengths = (
+            config.context_length,
+            config.rotary_limit,
+            Decoder(model, config).cache.fixed_capacity,
+        )
+        self.context_length = min(filter(None, lengths), default=None)
+        self.vocabulary_size = _vocabulary_size(model, config)
+
+        on_cuda = model.manifest.target == "cuda"
+        chunk = prefill_chunk or (
+            defaults.CUDA_PREFILL_CHUNK if on_cuda else defaults.PREFILL_CHUNK
+        )
+        budget = cache_bytes or system.usable_memory() // 2
+        limits = Limits(
+            chunk,
+            # Elsewhere a whole chunk takes as long as a hundred tokens of everyone else.
+            chunk if prefill_chunk or on_cuda else chunk // 4,
+            max_batch or (defaults.CUDA_MAX_BATCH if on_cuda else defaults.MAX_BATCH),
+            max_waiting,
+            budget,
+            self.vocabulary_size,
+            runs_ahead=False,
+        )
+
+        def start() -> tuple[Executor, Sampler]:
+            executor = RunExecutor(model, config, chunk, budget)
+            return executor, HostSampler(executor.read)
+
+        self.driver = Driver(Scheduler(start, limits))
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    """None passes, since it asks for the default."""
+    if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+        raise GqaError(f"{name} must be a whole number, {least} or more, not {value!r:.40}.")
+
+
+def _vocabulary_size(model: Model, config: ModelConfig) -> int | None:
+    name = config.names["outputs.logits"]
+    shape = next(info.shape for info in model.signature.outputs if info.name == name)
+    return shape[-1] if shape and isinstance(shape[-1], int) else None

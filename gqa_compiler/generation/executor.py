@@ -1,0 +1,54 @@
+"""What the scheduler needs from a model and its cache."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from gqa_compiler.generation.sequence import SequenceState, Work
+
+BLOCK_TOKENS = 16
+
+
+class BlockCounts(NamedTuple):
+    blocks: int
+    free_blocks: int
+    cached_blocks: int
+
+
+class Executor(ABC):
+    """One thread calls it at a time. After any error it is dropped, so it need not recover."""
+
+    @abstractmethod
+    def admit(self, sequence: SequenceState) -> bool:
+        """Sets `computed` to what is already cached. False, and holds nothing, if it lacks room."""
+
+    def will_cache(self, sequence: SequenceState, batch: list[Work]) -> bool:
+        """Whether a sequence that waits could share more of its prompt after this batch."""
+        return False
+
+    @abstractmethod
+    def extend(self, sequence: SequenceState, count: int) -> int:
+        """Makes room for `count` more tokens. Returns how many to run, or 0 if it lacks room.
+
+        A graph that cannot be run so may set `computed` back, and return another count.
+        """
+
+    @abstractmethod
+    def release(self, sequence: SequenceState) -> None:
+        """Frees the sequence's cache, which later ones may find until the room is needed."""
+
+    @abstractmethod
+    def launch(self, batch: list[Work], tokens: Any = None) -> Any:
+        """Starts a step, and returns its logits where the device has them.
+
+        `tokens` is the sampler's output for the step before, if the host has not read it yet.
+        """
+
+    @abstractmethod
+    def read(self, logits: Any) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def block_counts(self) -> BlockCounts: ...
