@@ -201,6 +201,7 @@ def test_a_cache_that_does_not_fit_enlarges_no_layer(llama, monkeypatch):
     monkeypatch.setattr(KvCache, "_allocate", only_once)
     with pytest.raises(GqaError, match="memory"):
         list(generator.stream_tokens([5, 6], max_tokens=50))
+    monkeypatch.undo()
     assert list(generator.stream_tokens([5, 6], max_tokens=3)) == expected
 
 

@@ -25,8 +25,9 @@ def open_session(ort, source):
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     genai = source / "genai_config.json"
-    if genai.exists() and (decoder := json.loads(genai.read_text())["model"].get("decoder")):
-        options.add_free_dimension_override_by_name("kv_cache_dim", decoder["head_size"])
+    decoder = json.loads(genai.read_text())["model"].get("decoder") if genai.exists() else None
+    head_size = decoder["head_size"] if decoder else 32  # tiny_llama's
+    options.add_free_dimension_override_by_name("kv_cache_dim", head_size)
     return ort.InferenceSession(source / "model.onnx", options)
 
 
