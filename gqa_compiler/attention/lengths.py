@@ -61,7 +61,8 @@ class TokenHead:
 
 def is_borrowed(spec: AttentionSpec, sizes: Sizes) -> Expr:
     """Whether the call only reads a cache that another node filled."""
-    return tirx.const(False) if spec.packed else tirx.EQ(sizes["key_rows"], sizes["key_rows"] * 0)
+    rows = sizes.get("key_rows")
+    return tirx.const(False) if rows is None else tirx.EQ(rows, rows * 0)
 
 
 def stored_before(spec: AttentionSpec, sizes: Sizes, entry: BatchEntry) -> Expr:

@@ -1,4 +1,4 @@
-"""Writes a spec as an ONNX model that holds one GroupQueryAttention node."""
+"""Writes a spec as an ONNX model that holds one GroupQueryAttention or PagedAttention node."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from gqa_compiler.attention.spec import INPUTS, AttentionSpec
+from gqa_compiler.attention.spec import AttentionSpec
 
 # Ours, not ONNX Runtime's: set on nodes that absorbed a RotaryEmbedding with its position_ids.
 EXACT_POSITIONS = "gqac_exact_positions"
+HEADS_FIRST = "gqac_heads_first"  # also ours: the order of the axes of a pool
 QK_OUTPUT_MODES: tuple[Literal["none", "scores", "weights"], ...] = ("none", "scores", "weights")
 
 
@@ -29,14 +30,18 @@ def attributes(spec: AttentionSpec) -> dict[str, int | float | str]:
         "smooth_softmax": int(spec.sink == "zero"),
         "qk_output": QK_OUTPUT_MODES.index(spec.qk_output),
         EXACT_POSITIONS: int(spec.positions == "exact"),
+        HEADS_FIRST: int(spec.pool == "heads_first"),
     }
     result: dict[str, int | float | str] = {"num_heads": spec.heads, "kv_num_heads": spec.kv_heads}
     result |= {name: value for name, value in optional.items() if value}
     if not spec.causal:
-        result["causal"] = 0
+        result["is_causal" if spec.paged else "causal"] = 0
     if spec.quantized:
         result |= {"k_quant_type": granularity, "v_quant_type": granularity}
-        result["kv_cache_bit_width"] = 4 if spec.quantization == "int4" else 8
+        if not spec.paged:
+            result["kv_cache_bit_width"] = spec.cache_bits
+        elif spec.quantization == "int4":
+            result |= {"k_cache_dtype": "int4", "v_cache_dtype": "int4"}
     if spec.q_norm_epsilon is not None and spec.k_norm_epsilon is not None:
         result |= {"q_norm_epsilon": spec.q_norm_epsilon, "k_norm_epsilon": spec.k_norm_epsilon}
     return result
@@ -56,11 +61,11 @@ def attention_model(spec: AttentionSpec) -> onnx.ModelProto:
         ]
 
     wired = spec.input_types
-    inputs = [name if name in wired else "" for name in INPUTS]
+    inputs = [name if name in wired else "" for name in spec.input_names]
     while not inputs[-1]:
         inputs.pop()
     node = helper.make_node(
-        "GroupQueryAttention", inputs, list(spec.output_types), "attention", domain="com.microsoft"
+        spec.op_type, inputs, list(spec.output_types), "attention", domain="com.microsoft"
     )
     node.attribute.extend(helper.make_attribute(*item) for item in attributes(spec).items())
     graph = helper.make_graph([node], "attention", declare(wired), declare(spec.output_types))

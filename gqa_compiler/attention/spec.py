@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from gqa_compiler.support.dtypes import FLOAT_TYPES
@@ -21,6 +21,14 @@ INPUTS = (
     "q_norm_weight", "k_norm_weight", "query_seqlens",
 )  # fmt: skip
 OUTPUTS = ("output", "present_key", "present_value", "output_qk")
+# PagedAttention's. Its key_cache and value_cache go by the names of their counterparts above.
+# The last is ours, for the step of a model that computes its own positions.
+PAGED_INPUTS = (
+    "query", "key", "value", "past_key", "past_value", "cumulative_sequence_length", "past_seqlens",
+    "block_table", "cos_cache", "sin_cache", "slot_mapping", "head_sink", "q_norm_weight",
+    "k_norm_weight", "k_scale", "v_scale", "attention_metadata", "position_ids",
+)  # fmt: skip
+SMALLEST_BLOCK = 16  # rows
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,9 @@ class AttentionSpec:
     q_norm_epsilon: float | None = None  # None: Q and K are not normalised
     k_norm_epsilon: float | None = None
     query_lengths: bool = False  # the query_seqlens input is wired
+    # With paged attention, tokens are packed, and the cache is a pool of blocks. This is the order
+    # of the axes within a block. ONNX Runtime's is "rows_first".
+    pool: Literal["none", "rows_first", "heads_first"] = "none"
 
     def __post_init__(self) -> None:
         if faults := [message for holds, message in self._rules() if not holds]:
@@ -70,7 +81,7 @@ class AttentionSpec:
             (math.isfinite(self.scale), f"scale is {self.scale}"),
             (0 <= self.softcap < math.inf, f"softcap is {self.softcap}"),
             (self.window >= 0, f"the window is {self.window}"),
-            (self.causal or not self.window, "local_window_size needs causal=1"),
+            (self.causal or self.paged or not self.window, "local_window_size needs causal=1"),
             (
                 not self.window_cache or (self.window > 0 and self.has_past),
                 "sliding_window_cache needs local_window_size, past_key and past_value",
@@ -87,7 +98,36 @@ class AttentionSpec:
             (self.quantization != "int4" or size % 2 == 0, "a 4-bit cache needs an even head size"),
             (len(epsilons) != 1, "q_norm_weight and k_norm_weight go together"),
             (all(0 <= e < math.inf for e in epsilons), f"the norm epsilons are {epsilons}"),
+            *(
+                (not (self.paged and used), f"paged attention cannot have {feature}")
+                for feature, used in [
+                    ("position_ids that count from the first", self.positions == "given"),
+                    ("attention_bias", self.bias),
+                    ("output_qk", self.qk_output != "none"),
+                    ("sliding_window_cache", self.window_cache),
+                    ("query_seqlens", self.query_lengths),
+                    ("a node without a cache", not self.has_past),
+                ]
+            ),
         ]
+
+    @property
+    def paged(self) -> bool:
+        return self.pool != "none"
+
+    @property
+    def op_type(self) -> str:
+        return "PagedAttention" if self.paged else "GroupQueryAttention"
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """All that the operator has."""
+        return PAGED_INPUTS if self.paged else INPUTS
+
+    @property
+    def contiguous(self) -> AttentionSpec:
+        """The twin without a pool. Its tuned knobs serve both."""
+        return replace(self, pool="none", causal=self.causal or self.window > 0)
 
     @property
     def group(self) -> int:
@@ -144,10 +184,11 @@ class AttentionSpec:
             (self.quantized, "float32", ["k_scale", "v_scale"]),
             (self.normalized, self.dtype, ["q_norm_weight", "k_norm_weight"]),
             (self.query_lengths, "int32", ["query_seqlens"]),
+            (self.paged, "int32", ["cumulative_sequence_length", "past_seqlens", "block_table"]),
         ]:
             if wired:
                 types |= dict.fromkeys(names, dtype)
-        return {name: types[name] for name in INPUTS if name in types}
+        return {name: types[name] for name in self.input_names if name in types}
 
     @property
     def output_types(self) -> dict[str, str]:
@@ -160,20 +201,26 @@ class AttentionSpec:
     def input_shapes(self) -> dict[str, tuple[int | str, ...]]:
         """The shape of each input; names stand for run-time sizes."""
         size, kv_width = self.head_size, self.kv_heads * self.head_size
-        cache = ("batch", self.kv_heads, "past_rows", self.cache_width)
+        cache: tuple[int | str, ...] = {
+            "none": ("batch", self.kv_heads, "past_rows", self.cache_width),
+            "rows_first": ("blocks", "block_size", self.kv_heads, self.cache_width),
+            "heads_first": ("blocks", self.kv_heads, "block_size", self.cache_width),
+        }[self.pool]
+        queries = ("tokens",) if self.paged else ("batch", "sequence")
+        keys = queries if self.paged else ("batch", "key_rows")
         table = ("table_rows", self.rotary_size // 2)
         scale = (kv_width if self.per_channel else 1,)
         shapes: dict[str, tuple[int | str, ...]] = {
-            "query": ("batch", "sequence", self.query_width),
-            "key": ("batch", "key_rows", kv_width),
-            "value": ("batch", "key_rows", kv_width),
+            "query": (*queries, self.query_width),
+            "key": (*keys, kv_width),
+            "value": (*keys, kv_width),
             "past_key": cache,
             "past_value": cache,
             "seqlens_k": ("batch",),
             "total_sequence_length": (),
             "cos_cache": table,
             "sin_cache": table,
-            "position_ids": ("position_batch", "position_columns"),
+            "position_ids": queries if self.paged else ("position_batch", "position_columns"),
             "attention_bias": ("bias_batch", "bias_heads", "bias_rows", "bias_columns"),
             "head_sink": (self.heads,),
             "k_scale": scale,
@@ -181,6 +228,9 @@ class AttentionSpec:
             "q_norm_weight": (size,),
             "k_norm_weight": (size,),
             "query_seqlens": ("batch",),
+            "cumulative_sequence_length": ("boundaries",),
+            "past_seqlens": ("batch",),
+            "block_table": ("batch", "max_blocks"),
         }
         return {name: shapes[name] for name in self.input_types}
 
@@ -193,12 +243,17 @@ class AttentionSpec:
     def size_names(self) -> list[str]:
         """The run-time sizes that a kernel gets after its input tensors."""
         dims = [dim for shape in self.input_shapes.values() for dim in shape]
-        return [*dict.fromkeys(dim for dim in dims if isinstance(dim, str)), "total"]
+        names = list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
+        return names if self.paged else [*names, "total"]
 
     def output_shapes(
         self, sizes: Mapping[str, Any], maximum: Callable[[Any, Any], Any]
     ) -> dict[str, tuple[Any, ...]]:
         """From sizes of any kind, by their `size_names`."""
+        if self.paged:
+            pool = tuple(sizes[n] if isinstance(n, str) else n for n in self.input_shapes["past_key"])
+            packed = sizes["tokens"], self.heads * self.head_size
+            return dict(zip(self.output_types, (packed, pool, pool), strict=True))
         batch, sequence, total = sizes["batch"], sizes["sequence"], sizes["total"]
         rows = sizes.get("past_rows", 0)
         rows = rows if self.window_cache else maximum(rows, total)

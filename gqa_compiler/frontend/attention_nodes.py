@@ -73,7 +73,8 @@ def _form(node: ir.Node, tensors: Tensors) -> NodeForm:
         role: _operand(role, _dtype(value, tensors) or float_type, _dims(role, value, tensors))
         for role, value in inputs.items()
     }
-    spec, given = read_spec(node, operands), attribute_values(node, DEFAULTS)
+    given = attribute_values(node, DEFAULTS)
+    spec = read_spec(node, given, operands)
     if "output_qk" in outputs:
         # Even if this graph ignores it: the library cannot see who reads a node's outputs.
         spec = replace(spec, qk_output=QK_OUTPUT_MODES[given["qk_output"]])

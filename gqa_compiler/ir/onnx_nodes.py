@@ -7,6 +7,7 @@ import onnx_ir as ir
 from gqa_compiler.support.errors import Unproven
 
 GQA = "com.microsoft.GroupQueryAttention"
+PAGED = "com.microsoft.PagedAttention"
 
 
 def operator(node: ir.Node) -> str:

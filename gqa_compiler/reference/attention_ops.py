@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, QK_OUTPUT_MODES
-from gqa_compiler.attention.spec import CODE_TYPES, INPUTS, AttentionSpec
-from gqa_compiler.reference import oracle
+from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, HEADS_FIRST, QK_OUTPUT_MODES
+from gqa_compiler.attention.spec import CODE_TYPES, INPUTS, PAGED_INPUTS, AttentionSpec
+from gqa_compiler.reference import oracle, paged
 from gqa_compiler.reference.cache_format import CACHES, Array, Tensors
 
 
@@ -19,7 +19,15 @@ def group_query_attention(*inputs: Array | None, **attributes: Any) -> tuple[Arr
     return tuple(x if name in CACHES else x.astype(spec.dtype) for name, x in outputs.items())
 
 
-def _spec(feeds: Tensors, attributes: dict[str, Any]) -> AttentionSpec:
+def paged_attention(*inputs: Array | None, **attributes: Any) -> tuple[Array, ...]:
+    feeds = {name: x for name, x in zip(PAGED_INPUTS, inputs, strict=False) if x is not None}
+    pool = "heads_first" if attributes.get(HEADS_FIRST) else "rows_first"
+    spec = _spec(feeds, attributes | {"causal": attributes.get("is_causal", 1)}, pool)
+    output, *pools = paged.attend(spec, feeds).values()
+    return output.astype(spec.dtype), *pools
+
+
+def _spec(feeds: Tensors, attributes: dict[str, Any], pool: Any = "none") -> AttentionSpec:
     """Read from the arrays of one call, so that a slip in the importer is not repeated here."""
     get, packed = attributes.get, "key" not in feeds
     heads, kv_heads = attributes["num_heads"], attributes["kv_num_heads"]
@@ -33,7 +41,7 @@ def _spec(feeds: Tensors, attributes: dict[str, Any]) -> AttentionSpec:
     return AttentionSpec(
         heads,
         kv_heads,
-        head_size=feeds["query"].shape[2] // (heads + 2 * kv_heads * packed),
+        head_size=feeds["query"].shape[-1] // (heads + 2 * kv_heads * packed),
         dtype=feeds["query"].dtype.name,
         packed=packed,
         has_past="past_key" in feeds,
@@ -57,6 +65,7 @@ def _spec(feeds: Tensors, attributes: dict[str, Any]) -> AttentionSpec:
         q_norm_epsilon=q_epsilon,
         k_norm_epsilon=k_epsilon,
         query_lengths="query_seqlens" in feeds,
+        pool=pool,
     )
 
 

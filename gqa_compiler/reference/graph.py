@@ -34,6 +34,7 @@ OPERATORS: dict[str, dict[str, Operator]] = {
         "GroupQueryAttention": attention_ops.group_query_attention,
         "MatMulNBits": dense_ops.matmul_n_bits,
         "MoE": expert_ops.mixture_of_experts,
+        "PagedAttention": attention_ops.paged_attention,
         "QMoE": expert_ops.quantized_experts,
         "MultiHeadAttention": attention_ops.multi_head_attention,
         "QuickGelu": dense_ops.quick_gelu,

@@ -10,6 +10,7 @@ from typing import Any
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.feeds import Shape
+from gqa_compiler.reference.paged_feeds import PagedShape
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 
 COMMON_HEAD_SIZES = (16, 32, 64, 96, 128, 256)
@@ -62,9 +63,27 @@ def random_spec(seed: int) -> AttentionSpec:
     )
 
 
+def random_paged_spec(seed: int) -> AttentionSpec:
+    spec, rng = random_spec(seed), Random(f"paged {seed}")
+    return replace(
+        spec,
+        pool="heads_first" if rng.random() < 0.4 else "rows_first",
+        causal=spec.causal and (not spec.window or rng.random() < 0.8),
+        positions="exact" if spec.positions == "exact" else "implicit",
+        has_past=True,
+        window_cache=False,
+        bias=False,
+        qk_output="none",
+        query_lengths=False,
+    )
+
+
 def random_cases(spec: AttentionSpec, count: int, seed: int = 0) -> Iterator[Case]:
     rng = Random(f"cases {seed}")
     for _ in range(count):
+        if spec.paged:
+            yield Case(spec, random_paged_shape(spec, rng), rng.randrange(2**32), rng.random() < 0.7)
+            continue
         shape = random_shape(spec, rng)
         fits = spec.has_past and (spec.window_cache or shape.total <= shape.past_rows)
         inplace, masked = fits and rng.random() < 0.6, spec.bias and rng.random() < 0.4
@@ -92,6 +111,26 @@ def random_shape(spec: AttentionSpec, rng: Random) -> Shape:
         bound=rng.choice([None, None, max(*shape.tokens, shape.sequence), capacity]),
         borrowed=not spec.packed and rng.random() < 0.15,
     )
+
+
+def random_paged_shape(spec: AttentionSpec, rng: Random) -> PagedShape:
+    while True:
+        batch, kinds = rng.choice([1, 1, 2, 3, 5, 9]), [(1, 2), (0, 3), *NEW_TOKENS]
+        kinds = kinds[: rng.choice([1, 2, len(kinds), len(kinds)])]
+        new = [rng.randrange(*rng.choice(kinds)) for _ in range(batch)]
+        past = [rng.randrange(*rng.choice(PAST_TOKENS)) for _ in range(batch)]
+        scores = sum(n * (n + before) for n, before in zip(new, past, strict=True)) * spec.heads
+        cached = sum(new + past) * spec.kv_heads * spec.head_size
+        if scores <= MAX_SCORES and cached <= MAX_CACHE_ELEMENTS:
+            return PagedShape(
+                tuple(new),
+                tuple(past),
+                block_size=rng.choice([16, 16, 32, 64, 256]),
+                spare_columns=rng.choice([0, 1, 200]),
+                shares=rng.choice(["nothing", "past", "present"]),
+                ring=rng.random() < 0.4,
+                holes=rng.choice([0, 0, 0.3]),
+            )
 
 
 def _random_lengths(spec: AttentionSpec, rng: Random) -> Shape:

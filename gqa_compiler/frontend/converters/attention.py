@@ -51,10 +51,12 @@ _PAIRS = [("key", "value"), ("past_key", "past_value"), ("q_norm_weight", "k_nor
 def _check(node: ir.Node) -> list[str]:
     types = attribute_types(DEFAULTS)
     faults = interface_faults(node, types, len(INPUTS), [0, 5, 6], range(len(OUTPUTS)))
-    given, has = (
-        attribute_values(node, DEFAULTS),
-        {name for i, name in enumerate(INPUTS) if wired(node.inputs, i)},
-    )
+    return faults + feature_faults(node, attribute_values(node, DEFAULTS), INPUTS)
+
+
+def feature_faults(node: ir.Node, given: dict[str, Any], inputs: Sequence[str]) -> list[str]:
+    """Here and below, `given` has a value for each of GroupQueryAttention's attributes."""
+    has = {name for i, name in enumerate(inputs) if wired(node.inputs, i)}
     quantized = given["k_quant_type"] != "NONE"
     rules = [
         *(
@@ -86,18 +88,17 @@ def _check(node: ir.Node) -> list[str]:
             "output_qk needs qk_output",
         ),
     ]
-    return faults + [message for holds, message in rules if not holds]
+    return [message for holds, message in rules if not holds]
 
 
-def _head_size(node: ir.Node, tensors: dict[str, Expr]) -> int:
+def _head_size(node: ir.Node, given: dict[str, Any], tensors: dict[str, Expr]) -> int:
     """From the first static width. A builder leaves the cache's symbolic."""
-    given = attribute_values(node, DEFAULTS)
     heads, kv_heads = given["num_heads"], given["kv_num_heads"]
     per_code = 2 if given["kv_cache_bit_width"] == 4 else 1
     shapes: dict[str, Sequence[Any]] = {name: shape_of(tensor) for name, tensor in tensors.items()}
     shapes |= {name: list(v.shape or []) for name, v in zip(OUTPUTS, node.outputs, strict=False)}
-    if len(shapes["query"]) != 3:
-        raise GqaError(f"query has rank {len(shapes['query'])}, not 3")
+    if len(shapes["query"]) != (rank := 2 if "block_table" in tensors else 3):
+        raise GqaError(f"query has rank {len(shapes['query'])}, not {rank}")
     # The heads in a tensor's last axis, and the channels in one of its elements.
     layouts = {
         "query": (heads + (0 if "key" in tensors else 2 * kv_heads), 1),
@@ -135,11 +136,12 @@ def _quantization(given: dict[str, Any], tensors: dict[str, Expr]) -> Any:
     return "fp8" if is_fp8 else "int8"
 
 
-def read_spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
-    given = attribute_values(node, DEFAULTS)
+def read_spec(
+    node: ir.Node, given: dict[str, Any], tensors: dict[str, Expr], pool: Any = "none"
+) -> AttentionSpec:
     rotates, normalized = given["do_rotary"] == 1, "q_norm_weight" in tensors
     has_positions = rotates and "position_ids" in tensors
-    records, head_size = is_used(wired(node.outputs, 3)), _head_size(node, tensors)
+    records, head_size = is_used(wired(node.outputs, 3)), _head_size(node, given, tensors)
 
     def epsilon(name: str) -> float | None:
         return given[name if name in node.attributes else "qk_norm_epsilon"] if normalized else None
@@ -171,13 +173,15 @@ def read_spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
         q_norm_epsilon=epsilon("q_norm_epsilon"),
         k_norm_epsilon=epsilon("k_norm_epsilon"),
         query_lengths="query_seqlens" in tensors,
+        pool=pool,
     )
 
 
-def _bind_sizes(
-    context: Context, spec: AttentionSpec, tensors: dict[str, Expr]
+def bind_sizes(
+    context: Context, node: ir.Node, spec: AttentionSpec, tensors: dict[str, Expr]
 ) -> dict[str, Extent]:
-    """Checks each input against the spec, and reads off the run-time sizes."""
+    """Lists the node, checks each input against the spec, and reads off the run-time sizes."""
+    context.attention.setdefault(spec, []).append(node.name or node.outputs[0].name or "")
     sizes: dict[str, Extent] = {}
     faults = []
     for name, dtype in spec.tensor_types.items():
@@ -220,20 +224,19 @@ def _attention(context: Context, node: ir.Node) -> list[Value]:
     wires = {name: wired(node.inputs, i) for i, name in enumerate(INPUTS)}
     del wires["total_sequence_length"]
     tensors = {name: context.tensor_of(wire) for name, wire in wires.items() if wire is not None}
-    spec = read_spec(node, tensors)
-    context.attention.setdefault(spec, []).append(node.name or node.outputs[0].name or "")
-    sizes = _bind_sizes(context, spec, tensors)
+    spec = read_spec(node, attribute_values(node, DEFAULTS), tensors)
+    sizes = bind_sizes(context, node, spec, tensors)
     total, sequence = _total(context, node, spec), sizes["sequence"]
     tensors["seqlens_k"] = checked_lengths(context, node, sizes["batch"], sequence)
     op = Attention(spec)
     result = context.emit(op(*(tensors[name] for name in spec.tensor_types), total=total))
     if spec.has_past:
         spare_rows = result.ty.fields[1].shape.values[2] - sizes["past_rows"] - sequence
-        _pair_caches(context, node, may_share=not context.facts.proves(*context.sizes(spare_rows)))
+        pair_caches(context, node, may_share=not context.facts.proves(*context.sizes(spare_rows)))
     return [relax.TupleGetItem(result, i) for i in range(len(op.outputs))]
 
 
-def _pair_caches(context: Context, node: ir.Node, may_share: bool) -> None:
+def pair_caches(context: Context, node: ir.Node, may_share: bool) -> None:
     """A present can overwrite its past if that is an input which nothing else reads."""
     for past, present in zip(node.inputs[3:5], node.outputs[1:3], strict=False):
         if past is None or not present.is_graph_output():

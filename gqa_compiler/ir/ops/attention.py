@@ -1,4 +1,4 @@
-"""Grouped-query attention. gqa_compiler/attention/ has its operands and its formulas."""
+"""Grouped-query attention, paged or not. gqa_compiler/attention/ has operands and formulas."""
 
 from __future__ import annotations
 
@@ -25,10 +25,11 @@ class Attention(Operator):
     @property
     def inputs(self) -> Inputs:
         shapes = self.spec.input_shapes
-        return {
+        tensors: Inputs = {
             name: Tensor(dtype, None if name in FLATTENED else shapes[name])
             for name, dtype in self.spec.tensor_types.items()
-        } | {"total": SIZE}
+        }
+        return tensors if self.spec.paged else tensors | {"total": SIZE}
 
     @property
     def outputs(self) -> dict[str, Tensor]:
@@ -39,4 +40,4 @@ class Attention(Operator):
 
     @property
     def workloads(self) -> Counter[Workload]:
-        return Counter([self.spec])
+        return Counter([self.spec.contiguous])

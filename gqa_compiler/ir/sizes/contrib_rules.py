@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from gqa_compiler.ir.onnx_nodes import GQA, operand, optional
+from gqa_compiler.ir.onnx_nodes import GQA, PAGED, operand, optional
 from gqa_compiler.ir.sizes.polynomial import ONE, ZERO, Dims, Poly, product
 from gqa_compiler.ir.sizes.rules import Rule, static
 from gqa_compiler.ir.sizes.tensors import Tensors
@@ -40,12 +40,24 @@ def _multi_head(tensors: Tensors, node: ir.Node) -> list[Dims]:
     return [(batch, rows, value[1] * value[3] if len(value) == 4 else product(value[2:]))]
 
 
-def _group_query(tensors: Tensors, node: ir.Node) -> list[Dims]:
-    batch, rows, width = tensors.shape(operand(node, 0), 3)
+def _heads(node: ir.Node, query_width: Poly) -> tuple[int, int, int]:
+    """Of queries, of keys, and their size."""
     heads, kv_heads = (node.attributes.get_int(n, 0) for n in ("num_heads", "kv_num_heads"))
     if min(heads, kv_heads) < 1:
         raise Unproven("the head counts are missing")
-    size = static(width) // (heads + 2 * kv_heads * (optional(node, 1) is None))
+    size = static(query_width) // (heads + 2 * kv_heads * (optional(node, 1) is None))
+    return heads, kv_heads, size
+
+
+def _paged(tensors: Tensors, node: ir.Node) -> list[Dims]:
+    tokens, width = tensors.shape(operand(node, 0), 2)
+    heads, _, size = _heads(node, width)
+    return [(tokens, Poly.of(heads * size)), *(tensors.shape(operand(node, i)) for i in (3, 4))]
+
+
+def _group_query(tensors: Tensors, node: ir.Node) -> list[Dims]:
+    batch, rows, width = tensors.shape(operand(node, 0), 3)
+    heads, kv_heads, size = _heads(node, width)
     output = (batch, rows, Poly.of(heads * size))
     if node.attributes.keys() & {"sliding_window_cache", "kv_cache_bit_width"}:
         return [output]
@@ -66,6 +78,7 @@ CONTRIB_RULES: dict[str, Rule] = {
     "SimplifiedLayerNormalization": _like_input,
     "com.microsoft.GatherBlockQuantized": _quantized_gather,
     GQA: _group_query,
+    PAGED: _paged,
     "com.microsoft.MatMulBnb4": _quantized_matmul,
     "com.microsoft.MatMulNBits": _quantized_matmul,
     "com.microsoft.MultiHeadAttention": _multi_head,

@@ -15,6 +15,7 @@ from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo, MatMulInfo
 from gqa_compiler.artifact.weights_file import Shard
 from gqa_compiler.ir.ops.operator import Operator, Panels
 from gqa_compiler.ir.plan import Plan
+from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.workloads import MatMul, Workload
 from gqa_compiler.passes.lower_to_kernels import GenericKernel
 from gqa_compiler.schedules.common.kernel_table import KERNELS, Schedule
@@ -77,6 +78,7 @@ class Backend(ABC):
 
     def choices(self, workload: Workload) -> list[list[BucketInfo]]:
         """The buckets of each machine, and where their knobs came from."""
+        workload = workload.contiguous if isinstance(workload, AttentionSpec) else workload
         if workload not in self._chosen:
             self._chosen[workload] = list(map(self._choose, self.spaces(self.arch, workload)))
         return self._chosen[workload]

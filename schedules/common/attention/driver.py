@@ -7,11 +7,11 @@ from abc import ABC, abstractmethod
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention import rotary
+from gqa_compiler.attention import paging, rotary
 from gqa_compiler.attention.lengths import call_faults
 from gqa_compiler.schedules.common.attention.kv_cache import KvCache
-from gqa_compiler.schedules.common.attention.operands import SUBJECT, Operands
-from gqa_compiler.schedules.common.emit import choose, i64, let, when
+from gqa_compiler.schedules.common.attention.operands import Operands
+from gqa_compiler.schedules.common.emit import Memory, choose, i64, let, when
 from gqa_compiler.schedules.common.services import heap, require
 
 
@@ -25,7 +25,8 @@ class Driver(ABC):
             operands.arguments,
         )
         self.batch, self.sequence = operands.batch, operands.sequence
-        rows = let(spec.output_shapes(sizes, tirx.max)["present_key"][2])
+        present = spec.output_shapes(sizes, tirx.max)["present_key"]
+        rows = let(sizes.get("block_size", present[2]))
         self.present = KvCache(
             operands, tensors["present_key"], tensors["present_value"], rows, i64(0)
         )
@@ -46,12 +47,19 @@ class Driver(ABC):
         """Copies the rows that the target keeps. In a separate buffer, the others become zero."""
 
     @abstractmethod
+    def copy_pool(self, target: Memory, source: Memory, count: Expr) -> None:
+        """Of this many elements, to another buffer."""
+
+    @abstractmethod
     def attend(self, cache: KvCache) -> None:
         """Appends to the cache, and writes the outputs."""
 
     def run(self) -> None:
         spec = self.spec
-        require(call_faults(spec, self.sizes) + rotary.shape_faults(spec, self.sizes), SUBJECT)
+        if spec.paged:
+            self._run_paged()
+            return
+        require(call_faults(spec, self.sizes) + rotary.shape_faults(spec, self.sizes), spec.op_type)
         self.begin()
         working = self._working_cache() if spec.window_cache else self.present
         self.carry(working, self.past, appended=False)
@@ -59,6 +67,16 @@ class Driver(ABC):
         if spec.window_cache:
             with when(working.before_append > 0):
                 self.carry(self.present, working, appended=True)
+
+    def _run_paged(self) -> None:
+        require(paging.call_faults(self.sizes), self.spec.op_type)
+        self.begin()
+        matrices, rows, width = self.present.shape
+        for target, source in zip(self.present.sides, self.past.sides, strict=True):
+            with when(target.number != source.number):
+                self.copy_pool(target, source, let(matrices * rows * width))
+        with when(self.sizes["tokens"] > 0):
+            self.attend(self.present)
 
     def _working_cache(self) -> KvCache:
         """The present, or a longer copy in scratch memory from which nothing is evicted."""

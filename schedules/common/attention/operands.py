@@ -10,6 +10,7 @@ from gqa_compiler.attention import mask, quantization, rotary, score
 from gqa_compiler.attention.arithmetic import Arithmetic, retyped
 from gqa_compiler.attention.lengths import BatchEntry, TokenHead, is_borrowed
 from gqa_compiler.attention.mask import Interval
+from gqa_compiler.attention.paging import PackedEntry
 from gqa_compiler.attention.softmax import Softmax, State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.ops.attention import Attention
@@ -17,8 +18,9 @@ from gqa_compiler.schedules.common.emit import Index, Memory, i64, let
 from gqa_compiler.schedules.common.floats import widen
 from gqa_compiler.schedules.common.parameters import Parameters
 
-SUBJECT = "GroupQueryAttention"
 _LENGTHS = "seqlens_k", "query_seqlens"
+
+Reader = Callable[[Memory], Expr]  # of one element
 
 
 def new_heads(spec: AttentionSpec, name: str) -> tuple[str, int, int]:
@@ -39,7 +41,10 @@ class Operands:
         self.spec, self.arguments = spec, list(declared.values())
         self.tensors = {name: x for name, x in declared.items() if isinstance(x, Memory)}
         self.sizes: dict[str, Expr] = {name: declared[name] for name in spec.size_names}
-        self.batch, self.sequence = self.sizes["batch"], self.sizes["sequence"]
+        self.batch, self.sequence = (
+            self.sizes["batch"],
+            self.sizes["tokens" if spec.paged else "sequence"],  # the most that an entry can have
+        )
         self.is_borrowed = is_borrowed(spec, self.sizes)
 
     @property
@@ -50,15 +55,34 @@ class Operands:
         """One float, in the form that the target's softmax computes with."""
         return let(widen(memory[0], memory.dtype))
 
-    def entry(self, index: Expr, read: Callable[[Memory], Expr] | None = None) -> BatchEntry:
+    def packed_lengths(self, index: Expr, read: Reader | None = None) -> list[Expr]:
+        """The rows at which an entry of paged attention starts and stops, and its past."""
+        starts = self.tensors["cumulative_sequence_length"] + index
+        places = starts, starts + 1, self.tensors["past_seqlens"] + index
+        return [let((read(x) if read else x[0]).astype(str(index.ty.dtype))) for x in places]
+
+    def entry(self, index: Expr, read: Reader | None = None) -> BatchEntry:
+        if self.spec.paged:
+            return PackedEntry.between(index, *self.packed_lengths(index, read))
         lengths = [self.tensors[n] + index for n in _LENGTHS if n in self.tensors]
         given = (let(i64(read(x) if read else x[0])) for x in lengths)
         return BatchEntry.of(index, self.sizes["sequence"], *given)
 
+    def token_row(self, entry: BatchEntry, token: Expr) -> Expr:
+        """Among all the rows of the query or the output."""
+        if isinstance(entry, PackedEntry):
+            return i64(entry.start + token)
+        return i64(entry.index) * self.sizes["sequence"] + token
+
+    def token_stop(self, entry: BatchEntry) -> Expr:
+        """The output's rows are written for the entry's tokens before this one, padding too."""
+        return entry.taken.stop if isinstance(entry, PackedEntry) else self.sequence
+
     def table_row(self, new: TokenHead) -> Expr:
-        return rotary.table_row(
-            self.spec, self.sizes, lambda i: self.tensors["position_ids"][i], new
-        )
+        ids = self.tensors.get("position_ids")
+        if ids and self.spec.paged:
+            return ids[self.token_row(new.entry, new.real_token)]
+        return rotary.table_row(self.spec, self.sizes, lambda i: ids and ids[i], new)
 
     def angles(self, new: TokenHead) -> list[Memory]:
         """The token's row of each rotary table."""
@@ -68,7 +92,7 @@ class Operands:
     def new_head(self, name: str, new: TokenHead) -> Memory:
         """Of the query, the key or the value, as given."""
         holder, width, first = new_heads(self.spec, name)
-        token = i64(new.entry.index) * self.sizes["sequence"] + new.real_token
+        token = self.token_row(new.entry, new.real_token)
         return self.tensors[holder] + (token * width + (first + new.head) * self.spec.head_size)
 
     def norm(self, name: str) -> tuple[Memory, float] | None:
@@ -119,8 +143,7 @@ class Operands:
         return self.dequantizing("v_scale", kv_head, place, [x * factor for x in state.sums])
 
     def output_row(self, query: TokenHead) -> Expr:
-        tokens = i64(query.entry.index) * self.sizes["sequence"] + query.token
-        return tokens * self.spec.heads + query.head
+        return self.token_row(query.entry, query.token) * self.spec.heads + query.head
 
     def qk_row(self, query: TokenHead, memory: Memory | None = None) -> Memory:
         """The query's row of output_qk, or of other memory with its shape."""

@@ -34,8 +34,10 @@ class QueryBlock(Generic[_Operands]):
     ) -> None:
         self.operands, self.entry, self.kv_head, self.first = operands, entry, kv_head, first
         spec = self.spec = operands.spec
-        self.rows = let(tirx.min(operands.sequence * spec.group - first, rows))  # in the tensor
-        ends = [first // spec.group, tirx.min((first + rows - 1) // spec.group + 1, entry.new)]
+        stop = operands.token_stop(entry)
+        self.rows = let(tirx.min(stop * spec.group - first, rows))  # in the tensor
+        real = stop if spec.paged else entry.new
+        ends = [first // spec.group, tirx.min((first + rows - 1) // spec.group + 1, real)]
         queries = Interval(*(let(entry.past + token) for token in ends))
         seen = mask.visible_to_any(spec, queries, entry.total)
         ends = [tirx.Select(queries.size <= 0, n * 0, n) for n in (seen.start, seen.stop)]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from tvm import tirx
+from tvm.ir import Expr
+from tvm.tirx.script import builder as T
 
-from gqa_compiler.attention.lengths import TokenHead
+from gqa_compiler.attention.lengths import BatchEntry, TokenHead
 from gqa_compiler.schedules.common.attention.kv_cache import KvCache
-from gqa_compiler.schedules.common.emit import i64, let, loop, when
+from gqa_compiler.schedules.common.emit import Memory, Variable, i64, let, loop, when
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.operands import CpuOperands
 
@@ -25,6 +27,13 @@ def carry_over(target: KvCache, source: KvCache, *, appended: bool) -> None:
                 host.clear(new + used * width, (rows - used) * width)
 
 
+def copy(target: Memory, source: Memory, count: Expr) -> None:
+    step = 16 * host.TASK_ELEMENTS
+    with host.parallel(tirx.ceildiv(count, step)) as task:
+        first = let(task * step)
+        host.copy(target + first, source + first, tirx.min(count - first, step))
+
+
 def announce_shifts(present: KvCache, past: KvCache) -> None:
     """Call just before a window cache's present is written, in case that is also its past."""
     operands, (_, rows, width) = present.operands, past.shape
@@ -39,12 +48,27 @@ def announce_shifts(present: KvCache, past: KvCache) -> None:
 
 
 def append(operands: CpuOperands, cache: KvCache) -> None:
-    spec, tokens = operands.spec, let(operands.batch * operands.sequence)
+    spec = operands.spec
+    tokens = let(operands.sizes.get("tokens", operands.batch * operands.sequence))
     tasks = tokens * (2 * spec.kv_heads * spec.head_size) // host.TASK_ELEMENTS
     with when(~operands.is_borrowed), host.parallel(tokens, tasks) as task:
-        entry, token = operands.entry(let(task // operands.sequence)), let(task % operands.sequence)
+        entry, token = _owner(operands, task)
         with when(token < entry.new), loop(spec.kv_heads) as head:
-            new = TokenHead(entry, token, head)
-            rows = cache.head(entry, head).at(new.position)
-            for name, row in zip(("key", "value"), rows, strict=True):
-                operands.write_cache(row, name, new)
+            new, cached = TokenHead(entry, token, head), cache.head(entry, head)
+            with when(cached.has(new.position)):
+                for name, row in zip(("key", "value"), cached.at(new.position), strict=True):
+                    operands.write_cache(row, name, new)
+
+
+def _owner(operands: CpuOperands, row: Expr) -> tuple[BatchEntry, Expr]:
+    """The entry and the token of one of the query's rows."""
+    if not operands.spec.paged:
+        return operands.entry(let(row // operands.sequence)), let(row % operands.sequence)
+    starts = operands.tensors["cumulative_sequence_length"]
+    low, high = Variable(0), Variable(operands.batch)
+    with T.While(high.get() - low.get() > 1):
+        middle = let((low.get() + high.get()) // 2)
+        is_before = let(i64(starts[middle]) <= row)
+        low.set(tirx.Select(is_before, middle, low.get()))
+        high.set(tirx.Select(is_before, high.get(), middle))
+    return operands.entry(let(low.get())), let(row - i64(starts[low.get()]))

@@ -18,6 +18,7 @@ from gqa_compiler.attention.softmax import State
 from gqa_compiler.schedules.common.emit import Index, Memory, Variable, blocks, let, loop, when
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.tasks import Result, Task
+from gqa_compiler.schedules.cpu.attention.tile_rows import TileRows, tile_rows
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
 
 
@@ -43,7 +44,7 @@ class DecodeKnobs:
 
 class _Kernel:
     def __init__(self, task: Task, knobs: DecodeKnobs) -> None:
-        self.task, self.block, self.knobs, self.stride = task, task.block, knobs, task.cached.stride
+        self.task, self.block, self.knobs = task, task.block, knobs
         self.operands = task.block.operands
         self.spec, self.simd = self.operands.spec, self.operands.simd
         self.rows, self.padded = knobs.block_rows, self.operands.padded
@@ -63,7 +64,8 @@ class _Kernel:
                 self.sums[row * self.padded + i * lanes] = simd.zero
             self.row_max[row * lanes], self.row_sum[row * lanes] = empty.row_max, empty.row_sum
         with self.task.cached.tiles(self.block.keys, self.knobs.key_tile) as tile:
-            count, (keys, values) = let(tile.size), self.task.cached.at(tile.start)
+            count, ahead = let(tile.size), lanes + self.knobs.prefetch
+            keys, values = tile_rows(self.spec, self.task.cached, tile, self.knobs.key_tile, ahead)
             steps = let(tirx.ceildiv(count, lanes))
             self._dot_products(keys, count, steps)
             if not score.Trace(self.spec).is_only_scale:
@@ -83,18 +85,17 @@ class _Kernel:
         row_max, row_sum = (simd.load(x, row * simd.lanes) for x in (self.row_max, self.row_sum))
         return State(row_max, simd.across(row_sum, tirx.Add), sums)
 
-    def _prefetch(self, rows: Memory, offset: Index, channels: range) -> None:
+    def _prefetch(self, rows: TileRows, offset: Index, channels: range) -> None:
         """Asks for the lines, some keys ahead, that start within these channels after `offset`.
 
         Keys and values are fetched at the pace at which they are used, which keeps memory busy.
         """
         spec, knobs = self.spec, self.knobs
-        line = CACHE_LINE // rows.itemsize * spec.packing
+        line = CACHE_LINE // rows.memory.itemsize * spec.packing
         for channel in (c for c in channels if knobs.prefetch and c % line == 0):
-            ahead = offset + channel + knobs.prefetch * spec.head_size
-            host.prefetch(rows, ahead // spec.packing, level=knobs.prefetch_level)
+            rows.prefetch(offset + channel + knobs.prefetch * spec.head_size, knobs.prefetch_level)
 
-    def _dot_products(self, keys: Memory, count: Expr, steps: Expr) -> None:
+    def _dot_products(self, keys: TileRows, count: Expr, steps: Expr) -> None:
         spec, simd, lanes = self.spec, self.simd, self.simd.lanes
         together = self.knobs.qk_keys
         groups = lanes // together
@@ -104,7 +105,7 @@ class _Kernel:
                 first = let(step * lanes + group * together)
                 # Lanes past the end repeat the last key, and are masked later.
                 lines = [
-                    keys + tirx.min(first + i, count - 1) * self.stride for i in range(together)
+                    keys[let(tirx.min(first + i, count - 1))] for i in range(together)
                 ]
                 sums = {
                     cell: Variable(simd.zero) for cell in product(range(self.rows), range(together))
@@ -191,16 +192,15 @@ class _Kernel:
         for row, total in enumerate(totals):
             self.row_sum[row * lanes] = total.get()
 
-    def _add_values(self, values: Memory, count: Expr) -> None:
+    def _add_values(self, values: TileRows, count: Expr) -> None:
         run = self.knobs.pv_keys
         with loop(tirx.ceildiv(count, run)) as i:
             first = let(i * run)
-            line = values + first * self.stride
-            self._add_run(line, self.scores + first, let(tirx.min(count - first, run)))
+            self._add_run(values + first, self.scores + first, let(tirx.min(count - first, run)))
             for row in range(self.rows):
                 self.rescales[row * self.simd.lanes] = self.simd.splat(1.0)
 
-    def _add_run(self, values: Memory, weights: Memory, count: Expr) -> None:
+    def _add_run(self, values: TileRows, weights: Memory, count: Expr) -> None:
         spec, simd = self.spec, self.simd
         for start, size in blocks(spec.head_size, self.knobs.pv_vectors * simd.lanes):
             spans, done = simd.spans(size), let(start * count)
@@ -208,7 +208,7 @@ class _Kernel:
             sums = {(row, at): Variable(simd.zero) for row in range(self.rows) for at, _ in spans}
             with loop(count) as key:
                 self._prefetch(values, done + key * size, range(size))
-                line = values + key * self.stride
+                line = values[key]
                 vectors = {
                     at: let(self.operands.read_cache(line, start + at, live)) for at, live in spans
                 }

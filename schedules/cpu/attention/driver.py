@@ -10,13 +10,12 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
-from gqa_compiler.attention import mask, rotary
+from gqa_compiler.attention import mask, paging, rotary
 from gqa_compiler.attention.lengths import BatchEntry, TokenHead, entry_faults
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.ops.attention import Attention
 from gqa_compiler.schedules.common.attention.driver import Driver
-from gqa_compiler.schedules.common.attention.kv_cache import KvCache
-from gqa_compiler.schedules.common.attention.operands import SUBJECT
+from gqa_compiler.schedules.common.attention.kv_cache import BlockTable, KvCache
 from gqa_compiler.schedules.common.buckets import first_bucket
 from gqa_compiler.schedules.common.emit import (
     Memory,
@@ -52,8 +51,9 @@ def attention(
     names = {knobs: kernel_name("attend", spec, machine, knobs) for _, knobs in schedule}
     choices = [(bucket, names[knobs]) for bucket, knobs in schedule]
     name = kernel_name("attention", spec, machine, choices)
+    driver = _PagedDriver if spec.paged else _Driver
     return [
-        function(name, lambda: _Driver(CpuOperands(spec, machine), choices).run()),
+        function(name, lambda: driver(CpuOperands(spec, machine), choices).run()),
         *(function(name, partial(_tiled, spec, machine, knobs)) for knobs, name in names.items()),
     ]
 
@@ -72,12 +72,15 @@ class _Driver(Driver):
     def begin(self) -> None:
         with loop(self.batch) as index:
             entry = self._operands.entry(index)
-            host.require(entry_faults(self.spec, self.sizes, entry), SUBJECT)
+            host.require(entry_faults(self.spec, self.sizes, entry), self.spec.op_type)
             self._longest.set(tirx.max(self._longest.get(), entry.total))
-            if self.spec.rotary_size:
-                with loop(entry.new) as token:
-                    row = let(self._operands.table_row(TokenHead(entry, token, i64(0))))
-                    host.require([rotary.row_fault(self.sizes, entry, row)], SUBJECT)
+            self._check_positions(entry)
+
+    def _check_positions(self, entry: BatchEntry) -> None:
+        if self.spec.rotary_size:
+            with loop(entry.new) as token:
+                row = let(self._operands.table_row(TokenHead(entry, token, i64(0))))
+                host.require([rotary.row_fault(self.sizes, entry, row)], self.spec.op_type)
 
     def _any_entry(self, holds: Callable[[BatchEntry], Expr]) -> Expr:
         found = Variable(tirx.const(False))
@@ -98,6 +101,9 @@ class _Driver(Driver):
         with when(tirx.any(*moves)):
             cache_update.carry_over(target, source, appended=appended)
 
+    def copy_pool(self, target: Memory, source: Memory, count: Expr) -> None:
+        cache_update.copy(target, source, count)
+
     def attend(self, cache: KvCache) -> None:
         spec, arguments = self.spec, [*self.arguments, *cache.arguments]
         cache_update.append(self._operands, cache)
@@ -110,3 +116,42 @@ class _Driver(Driver):
         first_bucket(self._choices, shape, lambda name: call(name, *passed))
         if spec.qk_output != "none":
             write_qk_output(self._operands, recorded)
+
+
+class _PagedDriver(_Driver):
+    """Each entry goes to the kernel of its own bucket."""
+
+    def begin(self) -> None:
+        spec, operands = self.spec, self._operands
+        with loop(self.batch) as index:
+            lengths = operands.packed_lengths(index)
+            host.require(paging.entry_faults(spec, self.sizes, index, *lengths), spec.op_type)
+            entry = operands.entry(index)
+            table = BlockTable(operands, entry)
+            used = table.columns(paging.used_positions(spec, entry))
+            with loop(used.size) as column:
+                host.require([table.fault(used.start + column)], spec.op_type)
+            self._check_positions(entry)
+
+    def attend(self, cache: KvCache) -> None:
+        cache_update.append(self._operands, cache)
+        names, entries = dict.fromkeys(name for _, name in self._choices), host.heap(self.batch, "int64")
+        arguments = [*self.arguments, *cache.arguments, entries]
+        passed = [x.address if isinstance(x, Memory) else x for x in arguments]
+        for name in names:
+            count = self._list_entries(name, entries)
+            with when(count > 0):
+                call(name, *passed, count)
+
+    def _list_entries(self, kernel: str, entries: Memory) -> Expr:
+        count = Variable(0)
+        with loop(self.batch) as index:
+            entry = self._operands.entry(index)
+            entries[count.get()] = index
+            with when(entry.new > 0):
+                first_bucket(
+                    self._choices,
+                    (entry.new, entry.total, self.batch),
+                    lambda name: count.set(count.get() + int(name == kernel)),
+                )
+        return let(count.get())

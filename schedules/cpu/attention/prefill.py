@@ -30,6 +30,7 @@ from gqa_compiler.schedules.common.emit import (
 )
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.tasks import Result, Task
+from gqa_compiler.schedules.cpu.attention.tile_rows import TileRows, tile_rows
 from gqa_compiler.schedules.cpu.machine import Machine
 
 
@@ -53,7 +54,7 @@ class _Kernel:
     """Scratch arrays are transposed: a line holds one key or channel for all the rows."""
 
     def __init__(self, task: Task, knobs: PrefillKnobs) -> None:
-        self.task, self.block, self.knobs, self.stride = task, task.block, knobs, task.cached.stride
+        self.task, self.block, self.knobs = task, task.block, knobs
         self.operands = task.block.operands
         self.spec, self.simd = self.operands.spec, self.operands.simd
         machine = self.operands.machine
@@ -65,12 +66,14 @@ class _Kernel:
         self.row_max, self.row_sum, self.rescales = (host.stack(self.rows) for _ in range(3))
         self.starts, self.stops = (host.stack(self.rows, "int32") for _ in range(2))
         self.bias_offsets = host.stack(self.rows, "int64")
+        self.reads_in_place = self.spec.cache_dtype == "float32" and not self.spec.paged
         self.hook = score.Trace(self.spec)
 
     def run(self) -> Result:
         self._start()
         with self.task.cached.tiles(self.block.keys, self.tile_size) as tile:
-            count, (keys, values) = let(tile.size), self.task.cached.at(tile.start)
+            count, size = let(tile.size), self.tile_size
+            keys, values = tile_rows(self.spec, self.task.cached, tile, size, ahead=size)
             self._dot_products(keys, count, upcoming=values)
             self._make_logits(tile)
             if self.task.recorded:
@@ -81,7 +84,7 @@ class _Kernel:
             with when(tirx.Not(self.block.unmasked.covers(tile))):
                 self._mask(tile, count)
             self._weigh(count)
-            self._add_values(values, count, upcoming=keys + count * self.stride)
+            self._add_values(values, count, upcoming=keys + count)
         self._transpose(self.queries, self.sums, self.padded, self.rows)
         return self._state
 
@@ -116,22 +119,22 @@ class _Kernel:
         for column in self.columns:
             self.row_max[column], self.row_sum[column] = empty.row_max, empty.row_sum
 
-    def _widen(self, target: Memory, cached: Memory, lines: Index, count: Expr) -> None:
+    def _widen(self, target: Memory, cached: TileRows, lines: Index, count: Expr) -> None:
         """Lines from count on repeat the last one, so nothing is read past the cache's end."""
         with loop(lines) as line:
-            row = cached + tirx.min(line, count - 1) * self.stride
+            row = cached[let(tirx.min(line, count - 1))]
             for channel, live in self.simd.spans(self.spec.head_size):
                 target[line * self.padded + channel] = self.operands.read_cache(row, channel, live)
 
     def _multiply(
-        self, scalars: list[Memory], stride: int, lines: Memory, depth: Index, upcoming: Memory
+        self, scalars: list[Memory], stride: int, lines: Memory, depth: Index, upcoming: TileRows, done: Index
     ) -> dict[tuple[int, int], Variable]:
-        """Sums scalars[i][k x stride] x lines[k] over k, and meanwhile prefetches as much."""
+        """Sums scalars[i][k x stride] x lines[k] over k, and prefetches as much after `done`."""
         simd = self.simd
         sums = {cell: Variable(simd.zero) for cell in product(range(len(scalars)), self.columns)}
 
         def step(k: Expr) -> None:
-            host.prefetch(upcoming, k * len(scalars) // self.spec.packing, level=2)
+            upcoming.prefetch(done + k * len(scalars), level=2)
             vectors = {c: let(simd.load(lines, k * self.rows + c)) for c in self.columns}
             for i, scalar in enumerate(scalars):
                 factor = let(simd.splat(scalar[k * stride]))
@@ -141,19 +144,18 @@ class _Kernel:
         unrolled(depth, self.knobs.unroll, step)
         return sums
 
-    def _dot_products(self, cached: Memory, count: Expr, upcoming: Memory) -> None:
+    def _dot_products(self, cached: TileRows, count: Expr, upcoming: TileRows) -> None:
         spec, per_step = self.spec, self.knobs.qk_keys
         copied = host.stack(per_step * self.padded)
-        in_place = spec.cache_dtype == "float32" and self.stride == self.padded
+        in_place = self.reads_in_place and spec.head_size == self.padded
         with loop(tirx.ceildiv(count, per_step)) as step:
             first = let(step * per_step)
-            source, left = cached + first * self.stride, let(count - first)
-            keys = source.unless(left < per_step, copied) if in_place else copied
+            source, left = cached + first, let(count - first)
+            keys = source[0].unless(left < per_step, copied) if in_place else copied
             with when(left < per_step if in_place else tirx.const(True)):
                 self._widen(keys, source, per_step, left)
             scalars = [keys + i * self.padded for i in range(per_step)]
-            ahead = upcoming + first * self.stride
-            sums = self._multiply(scalars, 1, self.queries, spec.head_size, ahead)
+            sums = self._multiply(scalars, 1, self.queries, spec.head_size, upcoming + first, 0)
             for (i, column), total in sums.items():
                 self.scores[(first + i) * self.rows + column] = total.get()
 
@@ -244,18 +246,16 @@ class _Kernel:
         for column, total in totals.items():
             self.row_sum[column] = simd.load(self.row_sum, column) + total.get()
 
-    def _add_values(self, cached: Memory, count: Expr, upcoming: Memory) -> None:
+    def _add_values(self, cached: TileRows, count: Expr, upcoming: TileRows) -> None:
         spec, simd = self.spec, self.simd
-        values, stride = cached, self.stride
-        if spec.cache_dtype != "float32":
+        values, stride = cached[0], spec.cache_width
+        if not self.reads_in_place:
             values, stride = host.stack(self.tile_size * self.padded), self.padded
             self._widen(values, cached, count, count)
         for first, channels in blocks(spec.head_size, self.knobs.pv_channels):
             scalars = [values + (first + i) for i in range(channels)]
-            ahead = upcoming + first * count // spec.packing
-            for (i, column), added in self._multiply(
-                scalars, stride, self.scores, count, ahead
-            ).items():
+            sums = self._multiply(scalars, stride, self.scores, count, upcoming, let(first * count))
+            for (i, column), added in sums.items():
                 at = (first + i) * self.rows + column
                 kept, rescale = simd.load(self.sums, at), simd.load(self.rescales, column)
                 self.sums[at] = simd.fma(kept, rescale, added.get())

@@ -31,6 +31,7 @@ from gqa_compiler.schedules.common.emit import (
 )
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.operands import CpuOperands
+from gqa_compiler.schedules.cpu.attention.work import PackedWork, Work
 
 _SMALLEST_SPLIT = 64  # keys
 _TASK_PRODUCTS = 1 << 15  # rows x keys x channels that are worth a task
@@ -60,18 +61,15 @@ def _opaque(index: Expr) -> Expr:
 def attend(
     operands: CpuOperands, rows: int, tasks_per_thread: int, run: Callable[[Task], Result]
 ) -> None:
-    """Declares the cache, and with qk_output the memory for the logits."""
+    """Declares the cache, then with qk_output the memory for the logits, or what `PackedWork` does."""
     spec, simd, cache = operands.spec, operands.simd, KvCache.parameter(operands)
     recorded = Memory.parameter("recorded", "float32") if spec.qk_output != "none" else None
-    blocks = let(tirx.ceildiv(operands.sequence * spec.group, rows))
-    splits, threaded = _choose_splits(operands, rows, blocks, tasks_per_thread)
-    results = _Results(operands, splits)
-    count = let(operands.batch * spec.kv_heads * blocks * splits)
+    work = (PackedWork if spec.paged else Work)(operands, rows)
+    splits, threaded = _choose_splits(operands, rows, work, tasks_per_thread)
+    results, count = _Results(operands, work, splits), let(work.items * splits)
     with host.parallel(count, choose(threaded, count, 1)) as index:
-        item, split = let(index // splits), let(index % splits)
-        # Later blocks see more keys. They come first, so that short ones even out the end.
-        head, first = let(item // blocks), _opaque((blocks - 1 - item % blocks) * rows)
-        entry, kv_head = operands.entry(let(head // spec.kv_heads)), let(head % spec.kv_heads)
+        (entry, kv_head, first), split = work.place(let(index // splits)), let(index % splits)
+        first = _opaque(first)
 
         def share(keys: Interval) -> Interval:
             size = tirx.ceildiv(keys.size, splits * simd.lanes) * simd.lanes
@@ -91,13 +89,12 @@ def attend(
 
 
 def _choose_splits(
-    operands: CpuOperands, rows: int, blocks: Expr, tasks_per_thread: int
+    operands: CpuOperands, rows: int, work: Work, tasks_per_thread: int
 ) -> tuple[Expr, Expr]:
     """How many ranges the keys are cut into, and whether there is work for several threads."""
     spec, threads = operands.spec, host.thread_count()
     longest, keys = Variable(1), Variable(0)
-    with loop(operands.batch) as index:
-        entry = operands.entry(index)
+    with work.entries() as (entry, blocks):
         seen = mask.visible_to_any(spec, Interval(entry.past, entry.total), entry.total)
         visible = choose(entry.new > 0, seen.size, 0)
         longest.set(tirx.max(longest.get(), visible))
@@ -110,7 +107,7 @@ def _choose_splits(
         most = let(tirx.ceildiv(longest.get(), _SMALLEST_SPLIT))
         splits.set(tirx.min(tirx.ceildiv(longest.get() * wanted, keys.get()), most))
         # A few tasks only balance if every thread gets as many.
-        tasks = operands.batch * spec.kv_heads * blocks * splits.get()
+        tasks = work.items * splits.get()
         with T.While(tirx.all(tasks % threads != 0, tasks < 8 * threads, splits.get() < most)):
             splits.set(splits.get() + 1)
     return let(splits.get()), threaded
@@ -119,17 +116,17 @@ def _choose_splits(
 class _Results:
     """With several splits, each leaves a slot for a row: its sums, then a vector with the rest."""
 
-    def __init__(self, operands: CpuOperands, splits: Expr) -> None:
+    def __init__(self, operands: CpuOperands, work: Work, splits: Expr) -> None:
         self._operands, self._splits, self._end = operands, splits, operands.padded
         self._size = operands.padded + operands.simd.lanes
-        self._rows = let(operands.batch * operands.sequence * operands.spec.heads)
+        self._work, self._rows = work, work.results
         self._slots = host.heap(choose(splits > 1, self._rows * splits * self._size, 0))
 
     def write(self, query: TokenHead, split: Expr, state: State) -> None:
         row, simd = _opaque(self._operands.output_row(query)), self._operands.simd
 
         def keep() -> None:
-            slot = self._slots + (row * self._splits + split) * self._size
+            slot = self._slots + (self._work.result(query) * self._splits + split) * self._size
             slot[self._end], slot[self._end + 1] = map(simd.first, (state.row_max, state.row_sum))
             for i, value in enumerate(state.sums):
                 slot[i * simd.lanes] = value
@@ -147,4 +144,4 @@ class _Results:
             merged = RunningState(self._operands.softmax, self._read(row, 0))
             with loop(self._splits - 1) as split:
                 merged.merge(self._read(row, split + 1))
-            self._operands.write_output(row, merged.get())
+            self._operands.write_output(self._work.output_row(row), merged.get())

@@ -14,6 +14,7 @@ from gqa_compiler.attention.arithmetic import constant_like
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.common.attention.kv_cache import KvCache
 from gqa_compiler.schedules.common.emit import (
+    Memory,
     Variable,
     choose,
     i64,
@@ -26,6 +27,22 @@ from gqa_compiler.schedules.common.emit import (
 from gqa_compiler.schedules.gpu.attention import spoiled
 from gqa_compiler.schedules.gpu.attention.operands import GpuOperands
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, await_inputs, kernel
+
+COPY_THREADS, COPY_WORDS = 128, 4  # of a block, and of a thread
+
+
+@cache
+def copy_words() -> PrimFunc:
+    """Takes a target, a source and their words, which are whole shares of threads."""
+
+    def body() -> None:
+        target, source = (Memory.parameter(name, "uint32") for name in ("target", "source"))
+        words, first = size_parameter("words"), let((i64(BLOCK[0]) * COPY_THREADS + THREAD) * COPY_WORDS)
+        await_inputs()
+        with when(first < words):
+            target[first] = source.read(first, COPY_WORDS)
+
+    return kernel("copy_words", COPY_THREADS, body)
 
 
 def cells_per_row(spec: AttentionSpec) -> int:

@@ -12,7 +12,7 @@ from tvm.ir import Expr
 from gqa_compiler.attention import rotary
 from gqa_compiler.attention.lengths import BatchEntry, TokenHead, entry_faults
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.common.attention.operands import SUBJECT, Operands
+from gqa_compiler.schedules.common.attention.operands import Operands
 from gqa_compiler.schedules.common.emit import Memory, let, when
 from gqa_compiler.schedules.gpu.threads import f32, i32, report
 from gqa_compiler.support.faults import Fault
@@ -31,7 +31,7 @@ class GpuOperands(Operands):
         wrong = let(tirx.any(*(fault.condition for fault in faults)))
         if self._reports and not silent:
             with when(wrong):
-                report(faults, SUBJECT)
+                report(faults, self.spec.op_type)
         return wrong
 
     def entry(self, index: Expr, read: Callable[[Memory], Expr] | None = None) -> BatchEntry:

@@ -15,7 +15,6 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.lengths import BatchEntry
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.common.attention.operands import SUBJECT
 from gqa_compiler.schedules.common.emit import Memory, i64, kernel_name, size_parameter, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD
@@ -58,4 +57,4 @@ def report_mark(spec: AttentionSpec, entry: BatchEntry, first_row: Memory) -> No
     """The row is that of any head of the past, as `word_type`."""
     with when(tirx.all(THREAD == 0, entry.past > 0)):
         is_marked = tirx.all(*(first_row[i] == word for i, word in enumerate(_words(spec))))
-        threads.report([Fault(is_marked, _MESSAGE, (entry.index,))], SUBJECT)
+        threads.report([Fault(is_marked, _MESSAGE, (entry.index,))], spec.op_type)
