@@ -29,6 +29,9 @@ PAGED_INPUTS = (
     "k_norm_weight", "k_scale", "v_scale", "attention_metadata", "position_ids",
 )  # fmt: skip
 SMALLEST_BLOCK = 16  # rows
+# With paged attention, tokens are packed, and the cache is a pool of blocks. This is the order of
+# the axes within a block. ONNX Runtime's is "rows_first".
+Pool = Literal["none", "rows_first", "heads_first"]
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,7 @@ class AttentionSpec:
     q_norm_epsilon: float | None = None  # None: Q and K are not normalised
     k_norm_epsilon: float | None = None
     query_lengths: bool = False  # the query_seqlens input is wired
-    # With paged attention, tokens are packed, and the cache is a pool of blocks. This is the order
-    # of the axes within a block. ONNX Runtime's is "rows_first".
-    pool: Literal["none", "rows_first", "heads_first"] = "none"
+    pool: Pool = "none"
 
     def __post_init__(self) -> None:
         if faults := [message for holds, message in self._rules() if not holds]:
@@ -251,7 +252,9 @@ class AttentionSpec:
     ) -> dict[str, tuple[Any, ...]]:
         """From sizes of any kind, by their `size_names`."""
         if self.paged:
-            pool = tuple(sizes[n] if isinstance(n, str) else n for n in self.input_shapes["past_key"])
+            pool = tuple(
+                sizes[n] if isinstance(n, str) else n for n in self.input_shapes["past_key"]
+            )
             packed = sizes["tokens"], self.heads * self.head_size
             return dict(zip(self.output_types, (packed, pool, pool), strict=True))
         batch, sequence, total = sizes["batch"], sizes["sequence"], sizes["total"]

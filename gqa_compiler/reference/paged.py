@@ -68,7 +68,9 @@ def _sequences(spec: AttentionSpec, feeds: Tensors) -> Iterator[_Sequence]:
             positions = np.arange(past + stop - start)
             blocks, age = table[positions // size], positions[past:, None] - positions
             visible = (blocks >= 0) & (age < (spec.window or np.inf))
-            yield _Sequence(spec, feeds, slice(start, stop), past, blocks, positions % size, visible)
+            yield _Sequence(
+                spec, feeds, slice(start, stop), past, blocks, positions % size, visible
+            )
 
 
 def attend(spec: AttentionSpec, feeds: Tensors) -> dict[str, Array]:

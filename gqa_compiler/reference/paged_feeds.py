@@ -36,7 +36,10 @@ def make_paged_feeds(spec: AttentionSpec, shape: PagedShape, seed: int = 0) -> d
     feeds |= {n: feeds[n][0] for n in ("query", "key", "value", "position_ids") if n in feeds}
     is_held, is_new = np.zeros((2, table.max(initial=0) + 2, size), bool)
     for blocks, past, new in zip(table, shape.past, shape.new, strict=True):
-        for marks, first, stop in [(is_held, _oldest(spec, past), past), (is_new, past, past + new)]:
+        for marks, first, stop in [
+            (is_held, _oldest(spec, past), past),
+            (is_new, past, past + new),
+        ]:
             positions = np.arange(first, stop)
             positions = positions[blocks[positions // size] >= 0]
             marks[blocks[positions // size], positions % size] = True

@@ -82,7 +82,9 @@ def random_cases(spec: AttentionSpec, count: int, seed: int = 0) -> Iterator[Cas
     rng = Random(f"cases {seed}")
     for _ in range(count):
         if spec.paged:
-            yield Case(spec, random_paged_shape(spec, rng), rng.randrange(2**32), rng.random() < 0.7)
+            yield Case(
+                spec, random_paged_shape(spec, rng), rng.randrange(2**32), rng.random() < 0.7
+            )
             continue
         shape = random_shape(spec, rng)
         fits = spec.has_past and (spec.window_cache or shape.total <= shape.past_rows)

@@ -10,7 +10,7 @@ from tvm import relax
 from tvm.ir import Expr
 
 from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, QK_OUTPUT_MODES
-from gqa_compiler.attention.spec import CODE_TYPES, INPUTS, OUTPUTS, AttentionSpec
+from gqa_compiler.attention.spec import CODE_TYPES, INPUTS, OUTPUTS, AttentionSpec, Pool
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.nodes import (
     MICROSOFT,
@@ -137,7 +137,7 @@ def _quantization(given: dict[str, Any], tensors: dict[str, Expr]) -> Any:
 
 
 def read_spec(
-    node: ir.Node, given: dict[str, Any], tensors: dict[str, Expr], pool: Any = "none"
+    node: ir.Node, given: dict[str, Any], tensors: dict[str, Expr], pool: Pool = "none"
 ) -> AttentionSpec:
     rotates, normalized = given["do_rotary"] == 1, "q_norm_weight" in tensors
     has_positions = rotates and "position_ids" in tensors

@@ -9,7 +9,7 @@ from tvm import relax
 from tvm.ir import Expr
 
 from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, HEADS_FIRST
-from gqa_compiler.attention.spec import CODE_TYPES, PAGED_INPUTS, AttentionSpec
+from gqa_compiler.attention.spec import CODE_TYPES, PAGED_INPUTS, AttentionSpec, Pool
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.nodes import (
     MICROSOFT,
@@ -35,7 +35,10 @@ _REQUIRED = (0, 3, 4, 5, 6, 7)
 
 def _as_contiguous(given: dict[str, Any]) -> dict[str, Any]:
     quantized, is_int4 = given["k_quant_type"] != "NONE", given["k_cache_dtype"] == "int4"
-    renamed = {"causal": given["is_causal"], "kv_cache_bit_width": quantized * (4 if is_int4 else 8)}
+    renamed = {
+        "causal": given["is_causal"],
+        "kv_cache_bit_width": quantized * (4 if is_int4 else 8),
+    }
     return attention.DEFAULTS | given | renamed
 
 
@@ -51,7 +54,10 @@ def _check(node: ir.Node) -> list[str]:
             "slot_mapping is not supported: new tokens go where block_table puts their positions",
         ),
         (given["rotary_offset"] == 0, f"rotary_offset={given['rotary_offset']} is not supported"),
-        (given["k_cache_dtype"] == given["v_cache_dtype"], "k_cache_dtype and v_cache_dtype differ"),
+        (
+            given["k_cache_dtype"] == given["v_cache_dtype"],
+            "k_cache_dtype and v_cache_dtype differ",
+        ),
     ]
     faults += [message for holds, message in rules if not holds]
     return faults + attention.feature_faults(node, _as_contiguous(given), PAGED_INPUTS)
@@ -59,7 +65,7 @@ def _check(node: ir.Node) -> list[str]:
 
 def read_spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
     given = attribute_values(node, DEFAULTS)
-    pool = "heads_first" if given[HEADS_FIRST] else "rows_first"
+    pool: Pool = "heads_first" if given[HEADS_FIRST] else "rows_first"
     spec = attention.read_spec(node, _as_contiguous(given), tensors, pool)
     if (size := given["v_head_size"]) not in (0, spec.head_size):
         raise GqaError(f"v_head_size={size} is not supported with a head size of {spec.head_size}")

@@ -13,9 +13,9 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo, MatMulInfo
 from gqa_compiler.artifact.weights_file import Shard
+from gqa_compiler.attention.spec import AttentionSpec, Pool
 from gqa_compiler.ir.ops.operator import Operator, Panels
 from gqa_compiler.ir.plan import Plan
-from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.workloads import MatMul, Workload
 from gqa_compiler.passes.lower_to_kernels import GenericKernel
 from gqa_compiler.schedules.common.kernel_table import KERNELS, Schedule
@@ -40,6 +40,7 @@ class Backend(ABC):
     most_shard_bytes: ClassVar[int | None] = None  # in one file of weights
     multiplies_halves: ClassVar[bool] = False  # a product's input must have its weights' 16 bits
     serves_ort: ClassVar[bool] = False  # its attention kernels can replace ONNX Runtime's
+    step_pool: ClassVar[Pool] = "none"  # the layout of the pools of the step for generation
 
     arch: str
     machines: Sequence[Any]

@@ -27,6 +27,7 @@ GLUE = Path(__file__).with_name("glue")
 class CpuBackend(Backend):
     name, kernel_packages, knobs = "cpu", ("cpu",), spaces.KNOBS
     serves_ort = True
+    step_pool = "heads_first"
     generic_kernel = staticmethod(generic_kernel)
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:

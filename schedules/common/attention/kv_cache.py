@@ -18,7 +18,15 @@ from gqa_compiler.attention import paging
 from gqa_compiler.attention.lengths import BatchEntry, oldest_position, stored_before
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.schedules.common.attention.operands import Operands
-from gqa_compiler.schedules.common.emit import Index, Memory, Variable, i64, let, size_parameter, when
+from gqa_compiler.schedules.common.emit import (
+    Index,
+    Memory,
+    Variable,
+    i64,
+    let,
+    size_parameter,
+    when,
+)
 from gqa_compiler.support.faults import Fault
 
 

@@ -104,9 +104,7 @@ class _Kernel:
             with loop(groups) as group:
                 first = let(step * lanes + group * together)
                 # Lanes past the end repeat the last key, and are masked later.
-                lines = [
-                    keys[let(tirx.min(first + i, count - 1))] for i in range(together)
-                ]
+                lines = [keys[let(tirx.min(first + i, count - 1))] for i in range(together)]
                 sums = {
                     cell: Variable(simd.zero) for cell in product(range(self.rows), range(together))
                 }

@@ -135,7 +135,10 @@ class _PagedDriver(_Driver):
 
     def attend(self, cache: KvCache) -> None:
         cache_update.append(self._operands, cache)
-        names, entries = dict.fromkeys(name for _, name in self._choices), host.heap(self.batch, "int64")
+        names, entries = (
+            dict.fromkeys(name for _, name in self._choices),
+            host.heap(self.batch, "int64"),
+        )
         arguments = [*self.arguments, *cache.arguments, entries]
         passed = [x.address if isinstance(x, Memory) else x for x in arguments]
         for name in names:

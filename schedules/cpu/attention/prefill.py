@@ -127,7 +127,13 @@ class _Kernel:
                 target[line * self.padded + channel] = self.operands.read_cache(row, channel, live)
 
     def _multiply(
-        self, scalars: list[Memory], stride: int, lines: Memory, depth: Index, upcoming: TileRows, done: Index
+        self,
+        scalars: list[Memory],
+        stride: int,
+        lines: Memory,
+        depth: Index,
+        upcoming: TileRows,
+        done: Index,
     ) -> dict[tuple[int, int], Variable]:
         """Sums scalars[i][k x stride] x lines[k] over k, and prefetches as much after `done`."""
         simd = self.simd

@@ -61,7 +61,7 @@ def _opaque(index: Expr) -> Expr:
 def attend(
     operands: CpuOperands, rows: int, tasks_per_thread: int, run: Callable[[Task], Result]
 ) -> None:
-    """Declares the cache, then with qk_output the memory for the logits, or what `PackedWork` does."""
+    """Declares the cache, then any memory for the logits, then what its `Work` does."""
     spec, simd, cache = operands.spec, operands.simd, KvCache.parameter(operands)
     recorded = Memory.parameter("recorded", "float32") if spec.qk_output != "none" else None
     work = (PackedWork if spec.paged else Work)(operands, rows)

@@ -37,7 +37,10 @@ def copy_words() -> PrimFunc:
 
     def body() -> None:
         target, source = (Memory.parameter(name, "uint32") for name in ("target", "source"))
-        words, first = size_parameter("words"), let((i64(BLOCK[0]) * COPY_THREADS + THREAD) * COPY_WORDS)
+        words, first = (
+            size_parameter("words"),
+            let((i64(BLOCK[0]) * COPY_THREADS + THREAD) * COPY_WORDS),
+        )
         await_inputs()
         with when(first < words):
             target[first] = source.read(first, COPY_WORDS)
