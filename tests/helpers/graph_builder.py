@@ -24,14 +24,26 @@ MOST_ELEMENTS = 2000
 SUMS = {
     "Conv", "CausalConvWithState", "CumSum", "Gemm", "MatMul", "ReduceMean", "ReduceSum", "Sum",
     "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization",
-    "SkipLayerNormalization", "SkipSimplifiedLayerNormalization",
+    "SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "Einsum", "LpNormalization",
+    "Mean", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceProd", "ReduceSumSquare",
 }  # fmt: skip
 # Approximations whose error does not shrink with their result. A gate's grows with its input.
 GATES = {"BiasGelu", "FastGelu", "Gelu", "QuickGelu", "Swish", "CausalConvWithState"}
+GATES |= {"HardSwish", "Mish"}
 ABSOLUTE = GATES | {"Cos", "Erf", "Log", "Sigmoid", "Sin", "Softmax", "Tanh"}
-ROUNDED = SUMS | ABSOLUTE | {"Div", "Exp", "Pow", "Reciprocal", "Sqrt"}
+ABSOLUTE |= {
+    "Elu",
+    "HardSigmoid",
+    "LogSoftmax",
+    "ReduceLogSum",
+    "ReduceLogSumExp",
+    "Selu",
+    "Softplus",
+}
+ROUNDED = SUMS | ABSOLUTE | {"Div", "Exp", "Pow", "Reciprocal", "Softsign", "Sqrt"}
 # A few samples cannot show how far these move.
 NEED_EXACT_OPERANDS = {"DynamicQuantizeLinear", "Equal", "Mod", "NonZero", "TopK"}
+NEED_EXACT_OPERANDS |= {"ArgMax", "ArgMin", "OneHot", "Round", "Sign"}
 # ONNX Runtime passes float32 between these, so a float16 may overflow on the way.
 STAY_WIDE = {"Add", "Div", "Exp", "Log", "Mul", "Pow", "ReduceMean", "ReduceSum", "Sqrt", "Sub"}
 ULPS = 8

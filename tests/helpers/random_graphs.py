@@ -95,7 +95,8 @@ def has_computed_zero(x):
 
 @recipe(
     "Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Identity", "IsNaN", "Log", "Neg", "Not",
-    "Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", MS + "Gelu",
+    "Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", MS + "Gelu", "Dropout", "HardSwish",
+    "Mish", "Round", "Sign", "Size", "Softplus", "Softsign",
 )  # fmt: skip
 def _unary(g, operator, x):
     require(operator != "Reciprocal" or not has_computed_zero(x))
@@ -110,7 +111,7 @@ def _binary(g, operator, x):
     g.add(operator, *[x, partner(g, x)][:: g.pick([1, -1])])
 
 
-@recipe("Max", "Min", "Sum")
+@recipe("Max", "Mean", "Min", "Sum")
 def _variadic(g, operator, x):
     g.add(operator, x, *(partner(g, x) for _ in range(g.pick([0, 1, 1, 2]))))
 
@@ -190,7 +191,60 @@ def _biased(g, operator, x):
     g.add(operator, x, None if is_plain else g.operand(x.dtype, x.axes[-1:]))
 
 
-@recipe("Softmax")
+@recipe("Elu", "HardSigmoid", "LeakyRelu", "Selu")
+def _activation(g, operator, x):
+    names = onnx.defs.get_schema(operator).attributes
+    g.add(operator, x, **{name: g.pick([None, 0.5, 1.5]) for name in sorted(names)})
+
+
+@recipe("PRelu")
+def _sloped(g, operator, x):
+    slope = g.operand(x.dtype, broadcastable(g, x.axes, False))
+    g.add(operator, x, slope)
+
+
+@recipe("IsInf")
+def _is_infinite(g, operator, x):
+    g.add(operator, x, detect_negative=g.pick([None, 0]), detect_positive=g.pick([None, 0]))
+
+
+@recipe("ArgMax", "ArgMin")
+def _position(g, operator, x):
+    axis = any_axis(g, x) % len(x.axes)
+    require(min(x.axes[axis]))
+    options = {"keepdims": g.pick([0, 1]), "select_last_index": g.pick([None, 1])}
+    g.add(operator, x, axis=axis, by_reference=x.has(np.isnan), **options)
+
+
+@recipe("LpNormalization")
+def _unit_vectors(g, operator, x):
+    require(all(map(min, x.axes)))
+    g.add(operator, x, axis=any_axis(g, x), p=g.pick([None, 1, 2]))
+
+
+@recipe("OneHot")
+def _one_hot(g, operator, x):
+    require(x.within(2**31 - 1) and not x.has(lambda values: ~np.isfinite(values)))
+    require(not is_float(x.dtype) or not x.has(lambda values: values != np.floor(values)))
+    depth = with_axes(g, "Squeeze", g.sizes([g.pick([*static(1, 5), (3, 2, 7)])]), [0])
+    axis = int(g.rng.integers(-len(x.axes) - 1, len(x.axes) + 1))
+    g.add(operator, x, depth, g.operand(g.pick(g.types), static(2)), axis=axis)
+
+
+@recipe("Einsum")
+def _einsum(g, operator, x):
+    require(len(x.axes) <= 4 and all(map(min, x.axes)))
+    sizes = dict(zip("abcd", x.axes, strict=False))
+    own, shared = "".join(sizes), [label for label in sizes if g.chance()]
+    sizes["Z"] = g.pick([*static(1, 3), (4, 2, 6)])
+    labels = "".join(g.rng.permutation([*shared, "Z"]))
+    other = g.operand(x.dtype, [sizes[label] for label in labels])
+    kept = "".join(label for label in g.rng.permutation(list(sizes)) if g.chance(0.6))
+    equation = f"{own},{labels}" + f"->{kept}" * g.chance(0.8)
+    g.add(operator, x, other, equation=equation, by_reference=True)
+
+
+@recipe("LogSoftmax", "Softmax")
 def _softmax(g, operator, x):
     g.add(operator, x, axis=any_axis(g, x))
 
@@ -209,6 +263,16 @@ def _reduction(g, operator, x):
     if axes and x.has(lambda values: values.size == 0):
         axes = [axis % len(x.axes) for axis in axes]
     with_axes(g, operator, x, axes, by_reference=by_reference, **options)
+
+
+@recipe("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceProd", "ReduceSumSquare")
+def _composite_reduction(g, operator, x):
+    axes = [axis % len(x.axes) for axis in some_axes(g, len(x.axes))] if g.chance(0.8) else None
+    # A product may overflow on the way in one order and not in another.
+    require(operator != "ReduceProd" or (x.within(4) and all(y.size < 30 for y in x.values)))
+    # ONNX Runtime skips infinities and NaN in its search for the largest.
+    require(operator != "ReduceLogSumExp" or not x.has(lambda values: ~np.isfinite(values)))
+    with_axes(g, operator, x, axes, keepdims=g.pick([0, 1]))
 
 
 @recipe("CumSum")

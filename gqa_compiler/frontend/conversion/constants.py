@@ -16,6 +16,7 @@ from gqa_compiler.frontend.conversion.declarations import numpy_name
 from gqa_compiler.frontend.conversion.folding import FORMULAS
 from gqa_compiler.frontend.conversion.registry import CONVERTERS, converts, schema_opset
 from gqa_compiler.ir.sizes.contents import PREDICATES
+from gqa_compiler.ir.sizes.polynomial import product
 from gqa_compiler.ir.weights import Array
 from gqa_compiler.support.errors import GqaError
 
@@ -28,9 +29,12 @@ _FIRST_IN_REFERENCE = {"DequantizeLinear": 19, "QuantizeLinear": 19}
 # The reference rounds these otherwise than our kernels. Range's converter folds a short one.
 _LEFT_TO_CONVERTERS = {
     "DynamicQuantizeLinear", "Erf", "Gelu", "LayerNormalization", "Range", "RMSNormalization",
-    "Softmax",
+    "Softmax", "Dropout", "Einsum", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "LogSoftmax",
+    "LpNormalization", "Mean", "Mish", "OneHot", "PRelu", "ReduceL1", "ReduceL2", "ReduceLogSum",
+    "ReduceLogSumExp", "ReduceSumSquare", "Selu", "Softplus", "Softsign",
 }  # fmt: skip
-_IN_FLOAT32 = {"CumSum", "Gemm", "MatMul", "Sigmoid", "Sum", "Swish"}  # if given 16-bit floats
+# Given 16-bit floats, these compute in float32.
+_IN_FLOAT32 = {"CumSum", "Gemm", "MatMul", "ReduceProd", "Sigmoid", "Sum", "Swish"}
 _MAY_OVERFLOW = {
     "Add", "CumSum", "Div", "Exp", "Gemm", "MatMul", "Mul", "Pow", "Reciprocal", "ReduceSum", "Sub",
     "Sum",
@@ -72,7 +76,7 @@ def fold_sizes(context: Context, node: ir.Node) -> Value | None:
     is_known = all(isinstance(value, np.ndarray | Sizes) for value in inputs)
     if not is_known or not any(isinstance(value, Sizes) for value in inputs):
         return None
-    if node.op_type in ("ConstantOfShape", "Shape") or len(node.outputs) > 1:
+    if node.op_type in ("ConstantOfShape", "Shape", "Size") or len(node.outputs) > 1:
         return None
     typed = int(node.op_type in ("CastLike", "Where"))  # the input that has the output's type
     dtype = "bool" if node.op_type in PREDICATES else context.dtype(node, typed)
@@ -112,6 +116,11 @@ def _output_elements(node: onnx.NodeProto, inputs: dict[str, Array], opset: int)
 @converts("Shape")
 def _shape(context: Context, node: ir.Node) -> Value:
     return Sizes(context.tensors.shape_read_by(node), "int64").simplest()
+
+
+@converts("Size")
+def _size(context: Context, node: ir.Node) -> Value:
+    return Sizes(np.array(product(context.tensors.shape(node.inputs[0]))), "int64").simplest()
 
 
 @converts("Constant")

@@ -1,15 +1,17 @@
-"""GatherElements and GatherND. As with Gather, an index that is out of range stops the run."""
+"""GatherElements, GatherND and OneHot. As with Gather, reading out of range stops the run."""
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
-from tvm import te
+from tvm import te, tirx
 from tvm.ir import Expr
 
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.gather import checked_indices
-from gqa_compiler.ir.extents import shape_of
+from gqa_compiler.frontend.converters.standard import cast
+from gqa_compiler.ir.extents import expression, shape_of
 from gqa_compiler.ir.sizes.rules import axis_of
 from gqa_compiler.support.errors import GqaError
 
@@ -55,3 +57,25 @@ def _gather_nd(context: Context, node: ir.Node) -> Value:
 
     shape = [*outer, *held[shared + depth :]]
     return context.compute(shape, element, data, *map(coordinate, range(depth)))
+
+
+@converts("OneHot")
+def _one_hot(context: Context, node: ir.Node) -> Value:
+    indices, given = cast(context, context.tensor(node, 0), "int64"), context.value(node, 1)
+    values = context.conform(context.tensor(node, 2), [2], "values")
+    if isinstance(given, np.ndarray):
+        depths = list(map(int, given.flat))
+    else:
+        depths = context.extents(context.sizes_in(node, 1, "its depth"))
+    if len(depths) != 1:
+        raise GqaError("its depth must be one number")
+    depth, shape = depths[0], shape_of(indices)
+    context.require_at_most(1, depth, "its depth must be at least {}, not {}")
+    axis = axis_of(node.attributes.get_int("axis", -1), len(shape) + 1)
+
+    def element(picks: te.Tensor, pair: te.Tensor, *index: Expr) -> Expr:
+        pick, place = picks(*index[:axis], *index[axis + 1 :]), index[axis]
+        is_hot = tirx.any(tirx.EQ(pick, place), tirx.EQ(pick, place - expression(depth)))
+        return tirx.Select(is_hot, pair(1), pair(0))
+
+    return context.compute([*shape[:axis], depth, *shape[axis:]], element, indices, values)

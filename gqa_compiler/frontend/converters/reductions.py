@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +13,7 @@ from tvm.ir import Expr
 from gqa_compiler.frontend.conversion.context import Context, Sizes, Value
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.standard import cast, widened
-from gqa_compiler.ir.extents import dtype_of, expression, product, shape_of
+from gqa_compiler.ir.extents import MAX_SIZE, dtype_of, expression, product, shape_of
 from gqa_compiler.ir.sizes.polynomial import ONE
 from gqa_compiler.ir.sizes.rules import axis_of, listed_axes
 from gqa_compiler.support.errors import GqaError
@@ -21,7 +21,7 @@ from gqa_compiler.support.errors import GqaError
 _CHUNK = 32  # elements of a running sum
 
 
-def _reduced_axes(context: Context, node: ir.Node) -> list[int]:
+def reduced_axes(context: Context, node: ir.Node) -> list[int]:
     axes, rank = listed_axes(context.tensors, node, 1), len(shape_of(context.tensor(node, 0)))
     if not axes:
         return [] if node.attributes.get_int("noop_with_empty_axes") else list(range(rank))
@@ -30,7 +30,7 @@ def _reduced_axes(context: Context, node: ir.Node) -> list[int]:
 
 @converts("ReduceSum", "ReduceMean")
 def _sum(context: Context, node: ir.Node) -> Value:
-    data, axes = context.tensor(node, 0), _reduced_axes(context, node)
+    data, axes = context.tensor(node, 0), reduced_axes(context, node)
     if not axes:
         return data
     keeps = bool(node.attributes.get_int("keepdims", 1))
@@ -66,27 +66,16 @@ def mean(context: Context, data: Expr, axes: list[int], keeps_axes: bool) -> Exp
     return context.compute(shape_of(whole), towards_zero, whole, context.emit(op.mod(rest, count)))
 
 
-@converts("ReduceMax", "ReduceMin")
-def _extreme(context: Context, node: ir.Node) -> Value:
-    """TVM's own start from the largest finite number, so they never give an infinity."""
-    data, reduced = context.tensor(node, 0), _reduced_axes(context, node)
-    if not reduced:
+def _folded(
+    context: Context, data: Expr, axes: list[int], combine: Callable[..., Expr], start: Expr
+) -> Expr:
+    """Leaves the axes in, with a size of 1."""
+    if not axes:
         return data
-    shape, source = shape_of(data), widened(context, data)
-    if dtype_of(data) == "bool":
-        source = cast(context, data, "uint8")
-    is_max, dtype = node.op_type == "ReduceMax", dtype_of(source)
-    if "float" in dtype:
-        start = tirx.const(-math.inf if is_max else math.inf, dtype)
-    elif dtype_of(data) == "bool":
-        start = tirx.const(int(not is_max), dtype)
-    else:
-        start = tirx.min_value(dtype) if is_max else tirx.max_value(dtype)
-    pick = tirx.Max if is_max else tirx.Min
-    reducer = te.comm_reducer(lambda a, b: pick(a, b), lambda _: start)
+    shape, reducer = shape_of(data), te.comm_reducer(lambda a, b: combine(a, b), lambda _: start)
 
-    def extreme(x: te.Tensor) -> te.Tensor:
-        across = {axis: te.reduce_axis((0, x.shape[axis]), f"k{axis}") for axis in reduced}
+    def folded(x: te.Tensor) -> te.Tensor:
+        across = {axis: te.reduce_axis((0, x.shape[axis]), f"k{axis}") for axis in axes}
 
         def element(*kept: Expr) -> Expr:
             rest = iter(kept)
@@ -95,22 +84,82 @@ def _extreme(context: Context, node: ir.Node) -> Value:
 
         return te.compute([n for axis, n in enumerate(x.shape) if axis not in across], element)
 
-    result = cast(context, context.builder.emit_te(extreme, source), dtype_of(data))
-    if not node.attributes.get_int("keepdims", 1):
+    result = context.builder.emit_te(folded, data)
+    return context.view(result, [1 if axis in axes else n for axis, n in enumerate(shape)])
+
+
+def with_kept_axes(context: Context, node: ir.Node, result: Expr, axes: list[int]) -> Expr:
+    """Drops the reduced axes unless the node keeps them."""
+    if node.attributes.get_int("keepdims", 1):
         return result
-    return context.view(result, [1 if axis in reduced else n for axis, n in enumerate(shape)])
+    return context.view(result, [n for axis, n in enumerate(shape_of(result)) if axis not in axes])
+
+
+def extreme(context: Context, data: Expr, axes: list[int], *, largest: bool) -> Expr:
+    """TVM's own start from the largest finite number, so they never give an infinity."""
+    is_bool = dtype_of(data) == "bool"
+    source = cast(context, data, "uint8") if is_bool else data
+    if "float" in (dtype := dtype_of(source)):
+        start = tirx.const(-math.inf if largest else math.inf, dtype)
+    elif is_bool:
+        start = tirx.const(int(not largest), dtype)
+    else:
+        start = tirx.min_value(dtype) if largest else tirx.max_value(dtype)
+    return _folded(context, source, axes, tirx.Max if largest else tirx.Min, start)
+
+
+@converts("ReduceMax", "ReduceMin", "ReduceProd")
+def _extreme_or_product(context: Context, node: ir.Node) -> Value:
+    data, axes = context.tensor(node, 0), reduced_axes(context, node)
+    if not axes:
+        return data
+    source = widened(context, data)
+    if node.op_type == "ReduceProd":
+        result = _folded(context, source, axes, tirx.Mul, tirx.const(1, dtype_of(source)))
+    else:
+        result = extreme(context, source, axes, largest=node.op_type == "ReduceMax")
+    return with_kept_axes(context, node, cast(context, result, dtype_of(data)), axes)
+
+
+@converts("ArgMax", "ArgMin")
+def _position_of_extreme(context: Context, node: ir.Node) -> Value:
+    """As in NumPy, a NaN is both the largest and the smallest."""
+    data = widened(context, context.tensor(node, 0))
+    shape, axis = shape_of(data), normalized_axis(node, data, 0)
+    context.require_at_most(1, shape[axis], "its axis needs at least {} element, and has {}")
+    takes_last = bool(node.attributes.get_int("select_last_index", 0))
+
+    def candidate(source: te.Tensor, best: te.Tensor, *index: Expr) -> Expr:
+        x, position = source(*index), index[axis].astype("int32")
+        is_best = tirx.EQ(x, best(*index[:axis], 0, *index[axis + 1 :]))
+        is_best = tirx.any(is_best, tirx.isnan(x)) if "float" in dtype_of(data) else is_best
+        return tirx.Select(is_best, position, tirx.const(0 if takes_last else MAX_SIZE, "int32"))
+
+    best = extreme(context, data, [axis], largest=node.op_type == "ArgMax")
+    candidates = context.compute(shape, candidate, data, best)
+    result = cast(context, extreme(context, candidates, [axis], largest=takes_last), "int64")
+    return with_kept_axes(context, node, result, [axis])
+
+
+def normalized_axis(node: ir.Node, data: Expr, default: int) -> int:
+    return axis_of(node.attributes.get_int("axis", default), len(shape_of(data)))
+
+
+def along_softmax_axis(
+    context: Context, node: ir.Node, operation: Callable[[Expr, int], Expr]
+) -> Expr:
+    data = context.tensor(node, 0)
+    shape, source = shape_of(data), widened(context, data)
+    axis = normalized_axis(node, data, -1 if context.opset >= 13 else 1)
+    if context.opset < 13:  # It then covered all the axes from this one on.
+        source = context.view(source, [*shape[:axis], product(shape[axis:])])
+    result = context.emit(operation(source, axis))
+    return context.view(cast(context, result, dtype_of(data)), shape)
 
 
 @converts("Softmax")
 def _softmax(context: Context, node: ir.Node) -> Value:
-    data = context.tensor(node, 0)
-    shape, source = shape_of(data), widened(context, data)
-    given = node.attributes.get_int("axis", -1 if context.opset >= 13 else 1)
-    axis = axis_of(given, len(shape))
-    if context.opset < 13:  # It then covered all the axes from this one on.
-        source = context.view(source, [*shape[:axis], product(shape[axis:])])
-    result = context.emit(relax.op.nn.softmax(source, axis))
-    return context.view(cast(context, result, dtype_of(data)), shape)
+    return along_softmax_axis(context, node, relax.op.nn.softmax)
 
 
 @converts("CumSum")

@@ -244,6 +244,23 @@ def broadcast_onto(context: Context, operand: Expr, data: Expr) -> Expr:
     return expanded(context, operand, wanted)
 
 
+@converts("Mean")
+def _mean(context: Context, node: ir.Node) -> Value:
+    terms = aligned(context, [widened(context, tensor) for tensor in _inputs(context, node)])
+    total = functools.reduce(relax.op.add, terms)
+    count = relax.const(len(terms), dtype_of(terms[0]))
+    return cast(context, context.emit(relax.op.divide(total, count)), context.dtype(node, 0))
+
+
+@converts("Dropout")
+def _dropout(context: Context, node: ir.Node) -> Value:
+    if (training := context.constant(node, 2)) is not None and training.any():
+        raise GqaError("training_mode is not supported")
+    data = context.tensor(node, 0)
+    everything = expanded(context, relax.const(True), shape_of(data))
+    return [data, everything if context.opset >= 10 else None]
+
+
 @converts("Concat")
 def _concat(context: Context, node: ir.Node) -> Value:
     tensors, shape = _inputs(context, node), context.output_shape(node)

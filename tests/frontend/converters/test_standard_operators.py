@@ -21,7 +21,14 @@ OPERATORS = {name for (_, name), converter in CONVERTERS.items() if converter.ch
 CASES_PER_BUILD = 80
 BFLOAT16_RTOL = 2**-6  # what ONNX's own test runner allows for this type
 # From this input on, the node tests feed what a real model holds as constants.
-FIRST_CONSTANT = {"NonZero": 0, "TopK": 1, "Range": 0, "ConstantOfShape": 0} | dict.fromkeys(
+FIRST_CONSTANT = {
+    "NonZero": 0,
+    "TopK": 1,
+    "OneHot": 1,
+    "Dropout": 1,
+    "Range": 0,
+    "ConstantOfShape": 0,
+} | dict.fromkeys(
     ["Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Tile", "Expand", "CumSum", "Pad"]
     + [name for name in OPERATORS if name.startswith("Reduce")],
     1,
@@ -32,6 +39,8 @@ REFUSALS = (
     "not a tensor",
     "constant mode",
     "the reduction",
+    "training_mode",
+    "its input must be floating-point",
 )
 
 
