@@ -20,6 +20,12 @@ from gqa_compiler.support.errors import GqaError, file_errors, refuse_lfs_pointe
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 2
 PRODUCER = "gqa_compiler"
+STEP, SAMPLE = "step", "sample"  # the entry points of a language model
+# The columns of the input "settings" of "sample".
+SAMPLE_SETTINGS = (
+    "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty",
+    "frequency_penalty",
+)  # fmt: skip
 ORT_LIBRARY = "libgqa_ort.so"
 # The name of a shard, or of the one file that format 1 has.
 WEIGHTS_NAME = re.compile(r"weights(-[0-9a-f]{16})?\.bin")

@@ -7,7 +7,7 @@ from pathlib import Path
 from tvm import IRModule
 
 from gqa_compiler.artifact import companions
-from gqa_compiler.artifact.manifest import AttentionInfo, Manifest
+from gqa_compiler.artifact.manifest import AttentionInfo, EntryPoint, Manifest
 from gqa_compiler.artifact.weights_file import WeightsFile, file_list
 from gqa_compiler.ir.module import info_of
 from gqa_compiler.ir.plan import make_plans
@@ -42,6 +42,11 @@ def export(backend: Backend, folder: Path, planned: Planned) -> Manifest:
         backend.matmuls(),
         libraries=libraries,
         weights=[shard.name for shard in planned.shards],
+        entry_points=[
+            EntryPoint(plan.name, number, plan.signature())
+            for number, plan in enumerate(plans)
+            if number > len(attention)
+        ],
         attention_only=facts.attention_only,
         rotary_switch=facts.rotary_switch,
         rotary_limit=facts.rotary_limit,

@@ -30,6 +30,7 @@ from gqa_compiler.frontend.rewrites.products.quantized_products import (
 from gqa_compiler.frontend.rewrites.rotary_and_norms.expand_rotary import expand_rotary
 from gqa_compiler.frontend.rewrites.rotary_and_norms.fold_norm import fold_norm
 from gqa_compiler.frontend.rewrites.rotary_and_norms.fold_rotary import fold_rotary
+from gqa_compiler.passes.add_sampler import add_sampler
 from gqa_compiler.passes.annotate_patterns import annotate_patterns
 from gqa_compiler.passes.check_kernel_types import check_kernel_types
 from gqa_compiler.passes.fuse_epilogues import fuse_epilogues
@@ -86,6 +87,7 @@ def code_generation(backend: Backend, folder: Path) -> list[Phase]:
     """From that module to an artifact in an empty folder."""
     return [
         Phase("add_attention_entries", add_attention_entries, "Generating kernels"),
+        relax_phase(add_sampler()),
         *[relax_phase(narrow_product_inputs())] * backend.multiplies_halves,
         relax_phase(pack_weights(backend.panels)),
         # Ordinary operators become TVM's loops, and are fused.

@@ -75,6 +75,9 @@ class Dataflow:
         """Our operator that produces a variable, if one does."""
         return op_of(self.values.get(variable))
 
+    def output(self, name: str) -> Expr:
+        return self.outputs[[info.name for info in self.interface.outputs].index(name)]
+
     def emit(self, value: Expr) -> Var:
         """Adds a binding before the one that is being rewritten."""
         value = self._builder.normalize(value)

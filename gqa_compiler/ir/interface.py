@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tvm import tirx
 from tvm.ir import Expr, Var
+from tvm.sym import Analyzer
 
 from gqa_compiler.artifact.manifest import TensorInfo
-from gqa_compiler.ir.extents import MAX_SIZE
+from gqa_compiler.ir.decoder import IDS, LOGITS
+from gqa_compiler.ir.extents import MAX_SIZE, expression
 from gqa_compiler.support.faults import Fault
 
 
@@ -42,3 +45,18 @@ class Interface:
     caches: dict[str, str] = field(default_factory=dict)  # as in Signature
     growing: list[str] = field(default_factory=list)
     last_token: Var | None = None  # 1 asks for the last position's logits only
+
+    @property
+    def is_language_model(self) -> bool:
+        inputs, outputs = ({info.name for info in side} for side in (self.inputs, self.outputs))
+        return IDS in inputs and LOGITS in outputs
+
+    def first_broken(self, sizes: Mapping[Var, int]) -> Requirement | None:
+        """The first requirement that does not follow from these values of the symbols."""
+        analyzer = Analyzer()
+        for symbol, size in [*sizes.items(), *self.formulas.items()]:
+            analyzer.bind(symbol, analyzer.simplify(expression(size)))
+        broken = (
+            x for x in self.requirements if not analyzer.can_prove(tirx.Not(x.fault.condition))
+        )
+        return next(broken, None)

@@ -12,10 +12,9 @@ from gqa_compiler.ir.dataflow import (
     Rewrite,
     dataflow_pass,
 )
+from gqa_compiler.ir.decoder import LOGITS
 from gqa_compiler.ir.extents import expression, shape_of
 from gqa_compiler.ir.ops.linear import Product
-
-LOGITS = "logits"
 
 
 @dataflow_pass
@@ -23,7 +22,7 @@ def select_last_token(flow: Dataflow) -> Rewrite | None:
     names = [info.name for info in flow.interface.outputs]
     if LOGITS not in names:
         return None
-    logits = flow.outputs[names.index(LOGITS)]
+    logits = flow.output(LOGITS)
     linear = flow.op(logits)
     if not isinstance(linear, Product) or len(shape_of(logits)) != 3:
         return None

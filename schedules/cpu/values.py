@@ -5,7 +5,7 @@ from __future__ import annotations
 from tvm import ir, tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention.arithmetic import constant_like
+from gqa_compiler.attention.arithmetic import constant_like, retyped
 from gqa_compiler.ir import values
 
 
@@ -21,8 +21,9 @@ def _apply(name: str, *operands: Expr) -> Expr:
         return result
     # TVM promises LLVM that these never overflow. At twice the width that is true, and LLVM
     # narrows them again without the promise.
-    wide = (tirx.Cast(f"int{2 * bits}", tirx.Cast(f"int{bits}", x)) for x in operands)
-    return tirx.Cast(dtype, values.plain(name, *wide))
+    double, signed, own = (retyped(result, x) for x in (f"int{2 * bits}", f"int{bits}", dtype))
+    wide = (tirx.Cast(double, tirx.Cast(signed, x)) for x in operands)
+    return tirx.Cast(own, values.plain(name, *wide))
 
 
 def _rounded(product: Expr) -> Expr:

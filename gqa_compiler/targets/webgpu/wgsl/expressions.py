@@ -187,6 +187,8 @@ class Expressions:
                 return self.text(condition)
             case "gqa_has_failed", _:
                 return "atomicLoad(&fault_record[0])"
+            case "gqa_uniform", [value, thread]:
+                return self._applied("made_uniform", value, thread)
             case "__syncthreads_or", [flag]:
                 return self._applied("any_in_workgroup", flag)
         raise GqaError(f"The WebGPU target has no function {name}. Use --target cpu.")

@@ -34,6 +34,12 @@ fn any_in_workgroup(flag: i32) -> i32 {
   workgroupBarrier();
   return atomicLoad(&raised);
 }"""
+# Only a value that was loaded so may decide whether a barrier is reached.
+_UNIFORM = """var<workgroup> agreed: i32;
+fn made_uniform(value: i32, thread: i32) -> i32 {
+  if thread == 0 { agreed = value; }
+  return workgroupUniformLoad(&agreed);
+}"""
 _ENTRY = """@compute @workgroup_size({threads})
 fn main(
   @builtin(local_invocation_index) local: u32,
@@ -180,6 +186,7 @@ class _Module:
             *dialect.functions.values(),
             *[_REPORT] * bool(self._faults),
             *[_ANY_IN_WORKGROUP] * ("any_in_workgroup(" in body),
+            *[_UNIFORM] * ("made_uniform(" in body),
             f"{_ENTRY.format(threads=int(self._kernel.attrs['threads']))}\n{body}\n}}",
         ]
         return "\n\n".join(parts) + "\n"
@@ -222,6 +229,9 @@ class _Module:
                 i = x.names[statement.loop_var] = x.fresh("i")
                 first, stop = map(x.text, (statement.min, statement.min + statement.extent))
                 with self._block(f"for (var {i} = {first}; {i} < {stop}; {i}++)"):
+                    self._statement(statement.body)
+            case tirx.While():
+                with self._block(f"while {bare(x.text(statement.condition))}"):
                     self._statement(statement.body)
             case tirx.Evaluate():
                 if isinstance(statement.value, ir.Call):

@@ -1,0 +1,23 @@
+"""The names by which a language model is called, and what the frontend has proved of one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+IDS, MASK, POSITIONS, LOGITS = "input_ids", "attention_mask", "position_ids", "logits"
+
+# The step's own inputs, as the genai builder's paged export names them.
+STARTS, PASTS = "cumulative_sequence_lengths", "past_sequence_lengths"
+TABLE, WANTED = "block_table", "logits_indices"
+WINDOW_TABLE, METADATA = "block_table_windowed", "attention_metadata"  # only that export has these
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Outside attention, a token's values depend only on its id and its position."""
+
+    presents: Mapping[str, str] = field(default_factory=dict)  # by the pasts that they continue
+    counters: frozenset[str] = frozenset()  # nodes whose output is each token's position
+    pruner: str | None = None  # the node that keeps only the last token for the logits
+    paged: bool = False  # the graph takes packed tokens already

@@ -1,0 +1,52 @@
+"""Finds the score that leaves the k highest above it, and any that equal the lowest of them."""
+
+from __future__ import annotations
+
+from tvm import tirx
+from tvm.ir import Expr
+
+from gqa_compiler.schedules.common.emit import Variable, let, when
+from gqa_compiler.schedules.common.sampling.row import DEPTH, EXCLUDED, INVALID, Row, fold, select
+
+_FEW = 4  # so many scores too many are dropped one by one
+
+
+def raise_to_top_k(row: Row, floor: Variable, peak: Expr, wanted: Expr) -> None:
+    """The k highest columns hold k scores and seldom more, and are found without visiting any."""
+    for visits in (False, True):
+        _bisect(row, floor, peak, wanted, visits)
+
+
+def _bisect(row: Row, floor: Variable, peak: Expr, wanted: Expr, visits: bool) -> None:
+    """The k-th score lies from `low` to `high`, and `low` is the first score above the floor."""
+    k = row.settings["top_k"]
+    pivot, low, high, kept = map(Variable, (floor.get(), floor.get(), peak, k))
+    with row.team.repeat(wanted) as go_on:
+        count, above, below = _split(row, let(pivot.get()), visits)
+        for variable, value in [(floor, pivot.get()), (low, above), (kept, count)]:
+            variable.set(select(count >= k, value, variable.get()))
+        high.set(select(count >= k, high.get(), below))
+        middle = let(low.get() * 0.5 + high.get() * 0.5)
+        halves = tirx.all(kept.get() > k + _FEW, middle > low.get(), middle < high.get())
+        pivot.set(select(halves, middle, low.get()))
+        go_on(tirx.all(kept.get() > k, low.get() < high.get()))
+
+
+def _split(row: Row, pivot: Expr, visits: bool) -> list[Expr]:
+    """How many scores are above the pivot, the lowest of those, and the highest of the others."""
+    team = row.team
+    count, above, below = (Variable(team.splat(x)) for x in (0.0, INVALID, EXCLUDED))
+
+    def add(scores: Expr, may_count: bool = True) -> None:
+        if may_count:
+            fold(count, tirx.Add, select(scores > pivot, team.splat(1.0), 0.0))
+            fold(above, tirx.Min, select(scores > pivot, scores, INVALID))
+        fold(below, tirx.Max, select(scores > pivot, EXCLUDED, scores))
+
+    with team.share(row.grid.columns // team.lanes) as item:
+        top = row.summary("top", item * team.lanes)
+        add(top, not visits)
+        if visits:
+            with when(team.highest(top) > pivot), team.loop(DEPTH) as level:
+                add(row.in_column(item * team.lanes, level))
+    return team.combined((count.get(), tirx.Add), (above.get(), tirx.Min), (below.get(), tirx.Max))
