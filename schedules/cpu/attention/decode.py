@@ -69,8 +69,8 @@ class _Kernel:
             steps = let(tirx.ceildiv(count, lanes))
             self._dot_products(keys, count, steps)
             if not score.Trace(self.spec).is_only_scale:
-                with loop(self.rows) as row, loop(steps) as step:
-                    self._make_logits(row, tile, let(step * lanes))
+                with loop(self.rows) as row:
+                    self._make_logits(row, tile, steps)
             if self.task.recorded:
                 self.task.record(tile, self.scores, self.knobs.key_tile)
             whole = tirx.all(self.block.unmasked.covers(tile), count % lanes == 0)
@@ -139,19 +139,20 @@ class _Kernel:
         opaque_zero = self.operands.batch >> 62
         return blocks(head, size, opaque_zero if head // size > 1 else 0)
 
-    def _make_logits(self, row: Expr, tile: Interval, at: Expr) -> None:
-        simd, query = self.simd, self.block.query(row)
+    def _make_logits(self, row: Expr, tile: Interval, steps: Expr) -> None:
+        operands, simd, query = self.operands, self.simd, self.block.query(row)
+        scores, count = self.scores + row * self.knobs.key_tile, let(tile.size)
+        if score.Trace(self.spec).reads_bias:
+            biases = operands.bias_row(query) + tile.start
 
         def bias() -> Expr:
-            own = self.operands.bias_row(query) + tile.start
-            host.prefetch(own, at + self.knobs.key_tile)
-            return simd.load_some(own, at, tile.size - at)
+            host.prefetch(biases, at + self.knobs.key_tile)
+            return simd.load_some(biases, at, count - at)
 
-        scores, keys = (
-            self.scores + (row * self.knobs.key_tile + at),
-            simd.positions(tile.start + at),
-        )
-        scores[0] = self.operands.logit(simd.load(scores), query.head, query.position, keys, bias)
+        with loop(steps) as step:
+            at = let(step * simd.lanes)
+            places = query.head, query.position, simd.positions(tile.start + at)
+            scores[at] = operands.logit(simd.load(scores, at), *places, bias)
 
     def _mask(self, tile: Interval, steps: Expr) -> None:
         simd = self.simd
