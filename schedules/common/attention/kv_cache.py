@@ -116,10 +116,10 @@ class CachedHead:
     @contextmanager
     def tiles(self, keys: Interval, most: int) -> Iterator[Interval]:
         """Loops over parts of up to this many positions, all of which have rows."""
-        count = let(tirx.max(keys.size + (most - 1), 0) // most)
+        count = let(tirx.ceildiv(keys.size, most))
         with T.serial(count * 0, count, unroll=False) as index:
-            start = let(keys.start + index * most)
-            yield Interval(start, start + let(tirx.min(keys.stop - start, most)))
+            # With a shorter formula, LLVM spills the sums of some of the CPU's decode kernels.
+            yield keys.part(index, most).named(let)
 
 
 class BlockTable:
