@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -27,6 +29,8 @@ SAMPLE_SETTINGS = (
     "frequency_penalty",
 )  # fmt: skip
 ORT_LIBRARY = "libgqa_ort.so"
+CACHE_FLAG = "use_cache_branch"  # the input of a merged decoder that picks a branch
+WITH_DEFAULTS_FED = "with_defaults_fed"  # the entry point that also takes Manifest.defaults
 # The name of a shard, or of the one file that format 1 has.
 WEIGHTS_NAME = re.compile(r"weights(-[0-9a-f]{16})?\.bin")
 MAX_BYTES = 64 << 20  # a model of 100 layers takes about 0.2 MB
@@ -119,6 +123,21 @@ class EntryPoint:
 
 
 @dataclass(frozen=True)
+class Default:
+    """The value of an input that need not be fed."""
+
+    shape: list[int]
+    data: str  # in Base64, without the zeros at its end
+
+    @staticmethod
+    def of(shape: list[int], content: bytes) -> Default:
+        return Default(shape, base64.b64encode(content.rstrip(b"\0")).decode())
+
+    def content(self, item_bytes: int) -> bytes:
+        return base64.b64decode(self.data).ljust(math.prod(self.shape) * item_bytes, b"\0")
+
+
+@dataclass(frozen=True)
 class Manifest:
     compiler_version: str
     target: str
@@ -141,6 +160,9 @@ class Manifest:
     rotary_limit: int | None = field(default=None, kw_only=True)
     variant: str | None = field(default=None, kw_only=True)  # of the source, if it had several
     precision: str | None = field(default=None, kw_only=True)  # if a checkpoint was exported
+    defaults: dict[str, Default] = field(default_factory=dict, kw_only=True)
+    # Of a merged decoder: the inputs that it ignores when CACHE_FLAG is false.
+    switched_pasts: list[str] | None = field(default=None, kw_only=True)
 
     # Why a language model has no entry point "step", and so generates more slowly.
     no_step: str | None = field(default=None, kw_only=True)

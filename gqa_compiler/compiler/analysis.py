@@ -15,7 +15,7 @@ from gqa_compiler.model_files.obtain import ModelLike
 
 
 def analyze(model: ModelLike) -> ModelReport:
-    source = pipeline.LOAD.run(model)
+    source = PhaseRunner()([pipeline.LOAD, pipeline.ASSEMBLE], model)
     graph = source.model.graph
     operators = Counter(map(operator, graph))
     rewritten = PhaseRunner()(pipeline.REWRITES, source)

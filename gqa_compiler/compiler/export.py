@@ -52,6 +52,8 @@ def export(backend: Backend, folder: Path, planned: Planned) -> Manifest:
         rotary_limit=facts.rotary_limit,
         variant=facts.files.variant if facts.files else None,
         precision=facts.files.precision if facts.files else None,
+        defaults=dict(facts.defaults),
+        switched_pasts=facts.switched_pasts,
     )
     manifest.write(folder)
     return manifest

@@ -9,6 +9,7 @@ from tvm.relax import transform
 
 from gqa_compiler.compiler.export import export, plan_memory
 from gqa_compiler.compiler.phase import Phase, relax_phase, rewrite_phase
+from gqa_compiler.frontend.loader.assembly import assemble
 from gqa_compiler.frontend.loader.source import load_model
 from gqa_compiler.frontend.phases import (
     add_attention_entries,
@@ -45,6 +46,7 @@ from gqa_compiler.passes.widen_halves import widen_halves
 from gqa_compiler.targets.common.backend import Backend
 
 LOAD = Phase("load", load_model, "Reading the model")
+ASSEMBLE = Phase("assemble", assemble)
 
 # ONNX to ONNX: other spellings become the operators that have kernels of our own.
 REWRITES = [
@@ -80,7 +82,7 @@ def frontend(backend: Backend, *, attention_only: bool = False) -> list[Phase]:
     if attention_only:
         only = partial(import_attention_nodes, for_ort=backend.serves_ort)
         return [LOAD, Phase("import_attention_nodes", only)]
-    return [LOAD, *REWRITES, IMPORT, *OPTIMIZATIONS]
+    return [LOAD, ASSEMBLE, *REWRITES, IMPORT, *OPTIMIZATIONS]
 
 
 def code_generation(backend: Backend, folder: Path) -> list[Phase]:

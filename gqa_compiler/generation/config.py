@@ -18,6 +18,7 @@ DEFAULT_NAMES = {
     "inputs.input_ids": "input_ids",
     "inputs.attention_mask": "attention_mask",
     "inputs.position_ids": "position_ids",
+    "inputs.num_logits_to_keep": "num_logits_to_keep",
     "inputs.past_key_names": "past_key_values.%d.key",
     "inputs.past_value_names": "past_key_values.%d.value",
     "inputs.past_conv_names": "past_conv.%d",

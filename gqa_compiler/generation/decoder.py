@@ -24,8 +24,10 @@ class Decoder:
         self._ids, self._mask, self._positions = (
             config.names[f"inputs.{key}"] for key in ("input_ids", "attention_mask", "position_ids")
         )
+        self._kept = config.names["inputs.num_logits_to_keep"]
         self._logits = config.names["outputs.logits"]
         self._types = {info.name: info.dtype for info in model.signature.inputs}
+        self._kept_shape = [1 for t in model.signature.inputs if t.name == self._kept and t.shape]
         self._check_interface()
         self._outputs = [self._logits, *self.cache.presents]
         shape = next(info.shape for info in model.signature.outputs if info.name == self._logits)
@@ -74,6 +76,8 @@ class Decoder:
             feeds[self._mask] = np.ones((1, end), types[self._mask])
         if self._positions in types:
             feeds[self._positions] = np.arange(start, end, dtype=types[self._positions])[None]
+        if self._kept in types:
+            feeds[self._kept] = np.full(self._kept_shape, max(rows, 1), types[self._kept])
         logits, *presents = self._model.run(
             self._outputs,
             feeds,
@@ -96,7 +100,7 @@ class Decoder:
                 f"{self._model.folder} is not a language model: generation needs an input "
                 f"{self._ids!r} and an output {self._logits!r}."
             )
-        known = {self._ids, self._mask, self._positions, *self.cache.pasts}
+        known = {self._ids, self._mask, self._positions, self._kept, *self.cache.pasts}
         if unknown := [name for name in self._types if name not in known]:
             raise GqaError(f"Generation has no values for the model's inputs {unknown}.")
         if self.cache.in_place and self._types.keys().isdisjoint({self._mask, self._positions}):

@@ -10,6 +10,7 @@ from tvm import IRModule
 from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
+from gqa_compiler.artifact.manifest import Default
 from gqa_compiler.attention.node_form import NodeForm
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.interface import Interface
@@ -30,6 +31,8 @@ class ModelFacts:
     rewrites: Sequence[str] = ()
     rotary_switch: int | None = None
     rotary_limit: int | None = None
+    defaults: Mapping[str, Default] = field(default_factory=dict)
+    switched_pasts: list[str] | None = None
     attention_only: bool = False
     ort_forms: Sequence[NodeForm] = ()  # the nodes that the library for ONNX Runtime takes
 

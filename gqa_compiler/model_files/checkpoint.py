@@ -60,7 +60,7 @@ def export(repository: Repository, precision: str, target: str, say: Progress) -
     names = [name for name in settings if name in repository.names] + _weights(repository, files)
     repository.fetch(names)
     sources = {name: path.resolve() for name in names if (path := files.companion(name))}
-    options = ["--precision", precision, "--execution_provider", _provider(target, precision)]
+    options = builder_options(precision, target)
 
     def build(output: Path, scratch: Path) -> None:
         say(f"Exporting {label} to ONNX as {precision}, with the onnxruntime-genai builder")
@@ -106,6 +106,12 @@ def _weights(repository: Repository, files: ModelFiles) -> list[str]:
     return [_INDEX, *shards]
 
 
+def builder_options(precision: str, target: str) -> list[str]:
+    options = ["--precision", precision, "--execution_provider", _provider(target, precision)]
+    extra = ["hf_remote=false", "hf_token=false", "exclude_mtp=true", "qmoe_weights_prepacked=0"]
+    return [*options, "--extra_options", *extra]
+
+
 def _provider(target: str, precision: str) -> str:
     """The target's own, unless the builder writes no GQA for it at this precision."""
     if precision == "fp32":
@@ -117,8 +123,7 @@ def _run_builder(label: str, options: list[str], checkpoint: Path, output: Path)
     # -P keeps the working folder off the path. Offline, a config cannot name kernels to download.
     command = [sys.executable, "-P", "-m", "onnxruntime_genai.models.builder", *options]
     command += ["--input", str(checkpoint), "--output", str(output)]
-    command += ["--cache_dir", str(checkpoint / "cache"), "--extra_options"]
-    command += ["hf_remote=false", "hf_token=false", "exclude_mtp=true", "qmoe_weights_prepacked=0"]
+    command += ["--cache_dir", str(checkpoint / "cache")]
     result = subprocess.run(
         command,
         env=os.environ | {"HF_HUB_OFFLINE": "1", "TQDM_DISABLE": "1"},

@@ -10,9 +10,9 @@ from typing import Any
 import onnx_ir as ir
 
 from gqa_compiler.artifact.manifest import ORT_LIBRARY, Signature, TensorInfo
-from gqa_compiler.frontend.loader.source import load_model
 from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.ort_peer import OrtPeer
+from gqa_compiler.peer.source_model import read_source
 from gqa_compiler.reference.cache_format import Tensors
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 from gqa_compiler.runtime.model import Model
@@ -43,7 +43,7 @@ class HostedModel(Model):
             raise GqaError(
                 f"{folder} holds only attention, and nothing that runs the rest of a model."
             )
-        manifest = replace(manifest, signature=_signature(load_model(source).model))
+        manifest = replace(manifest, signature=_signature(read_source(source)))
         super().__init__(folder, manifest, compiled.threads)
         self.session = OrtPeer(source, self.threads, library=folder / ORT_LIBRARY)
 

@@ -26,6 +26,7 @@ class LanguageFeeds:
         self._cache.reserve(length)
         self._inputs = {info.name: info for info in model.signature.inputs}
         self._ids, self._mask, self._positions = _token_inputs(config)
+        self._kept = self._inputs.get(config.names["inputs.num_logits_to_keep"])
         self.logits = config.names["outputs.logits"]
 
     @staticmethod
@@ -37,7 +38,8 @@ class LanguageFeeds:
         )
         if _token_inputs(config)[0] not in inputs or config.names["outputs.logits"] not in outputs:
             return False
-        return inputs.keys() <= {*_token_inputs(config), *KvCache(model, config).pasts}
+        kept = config.names["inputs.num_logits_to_keep"]
+        return inputs.keys() <= {*_token_inputs(config), kept, *KvCache(model, config).pasts}
 
     @property
     def fixed_sequence(self) -> int | None:
@@ -68,7 +70,10 @@ class LanguageFeeds:
             self._mask: np.arange(width if isinstance(width, int) else end) < end,
             self._positions: np.arange(past, end),
         }
-        return self._cache.pasts | {
+        feeds = self._cache.pasts.copy()
+        if kept := self._kept:
+            feeds[kept.name] = np.full([1] * len(kept.shape), len(tokens), kept.dtype)
+        return feeds | {
             name: row[None].astype(self._inputs[name].dtype)
             for name, row in rows.items()
             if name in self._inputs

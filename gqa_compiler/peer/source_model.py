@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
+from gqa_compiler.frontend.loader.assembly import assemble
 from gqa_compiler.frontend.loader.cuda_layout import state_layouts
 from gqa_compiler.frontend.loader.source import load_model
 from gqa_compiler.model_files.obtain import Choice, ModelLike, obtain
@@ -27,7 +28,7 @@ def obtain_source(compiled: Model, model: ModelLike, progress: Progress) -> Mode
 
 def read_source(location: ModelLike) -> ir.Model:
     """A fresh copy that needs nothing from the model's folder, for the reference or a new build."""
-    model = load_model(location).model
+    model = assemble(load_model(location)).model
     state_layouts(model.graph)
     return model
 

@@ -12,10 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gqa_compiler.artifact import companions
-from gqa_compiler.artifact.manifest import Manifest, Signature, TensorInfo
+from gqa_compiler.artifact.manifest import (
+    CACHE_FLAG,
+    WITH_DEFAULTS_FED,
+    Manifest,
+    Signature,
+    TensorInfo,
+)
 from gqa_compiler.runtime import tensors
 from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
 from gqa_compiler.support.errors import GqaError
+from gqa_compiler.support.fork_safe import cached_property
 
 _ONNX_TYPES = {"float32": "float", "float64": "double", "float8_e4m3fn": "float8e4m3fn"}
 
@@ -46,9 +53,16 @@ class Model(ABC):
         self.signature: Signature = manifest.signatures()[program]
         self._names = [info.name for info in self.signature.inputs]
         self._positions = {info.name: i for i, info in enumerate(self.signature.outputs)}
+        self._optional = not program and (manifest.defaults or manifest.switched_pasts is not None)
 
     def get_inputs(self) -> list[NodeArg]:
         return [NodeArg.of(info) for info in self.signature.inputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default, and may be fed."""
+        points = [p for p in self.manifest.entry_points if p.name == WITH_DEFAULTS_FED]
+        inputs = (info for point in points for info in point.signature.inputs)
+        return [NodeArg.of(info) for info in inputs if info.name in self.manifest.defaults]
 
     def get_outputs(self) -> list[NodeArg]:
         return [NodeArg.of(info) for info in self.signature.outputs]
@@ -106,8 +120,31 @@ class Model(ABC):
         """
         flags = (IN_PLACE if inplace else 0) | (LAST_TOKEN if last_token else 0)
         wanted = self._find_outputs(output_names) if output_names else None
-        outputs = self._run(input_feed, flags)
+        if self._optional and isinstance(input_feed, Mapping):
+            outputs = self._run_with_optional_inputs(dict(input_feed), flags)
+        else:
+            outputs = self._run(input_feed, flags)
         return outputs if wanted is None else [outputs[i] for i in wanted]
+
+    def _run_with_optional_inputs(self, feeds: dict[str, Any], flags: int) -> list[Any]:
+        pasts = self.manifest.switched_pasts
+        if pasts is not None and not np.all(feeds.pop(CACHE_FLAG, True)) and not flags & IN_PLACE:
+            feeds |= {name: _without_rows(feeds[name]) for name in pasts if name in feeds}
+        if self.manifest.defaults.keys().isdisjoint(feeds):
+            return self._run(feeds, flags)
+        program, defaults = self._with_defaults_fed
+        return program._run(defaults | feeds, flags)
+
+    @cached_property
+    def _with_defaults_fed(self) -> tuple[Model, dict[str, NDArray[Any]]]:
+        program, defaults = self.entry(WITH_DEFAULTS_FED), {}
+        assert program is not None
+        for info in program.signature.inputs:
+            if default := self.manifest.defaults.get(info.name):
+                dtype = tensors.numpy_dtype(info.dtype)
+                content = default.content(dtype.itemsize)
+                defaults[info.name] = np.frombuffer(content, dtype).reshape(default.shape)
+        return program, defaults
 
     @abstractmethod
     def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
@@ -160,6 +197,10 @@ class Model(ABC):
                 raise GqaError(
                     f"inplace cannot write {name!r}: its memory overlaps {self._names[other]!r}."
                 )
+
+
+def _without_rows(past: Any) -> Any:
+    return past[:, :, :0] if getattr(past, "ndim", None) == 4 else past
 
 
 class DeviceCache(ABC):

@@ -38,6 +38,7 @@ logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 class Source:
     model: ir.Model  # sorted, with local functions inlined
     files: ModelFiles | None  # None for a model that came from memory
+    merged: ir.Model | None = None  # with both branches, if `model` is one of them
 
 
 def load_model(model: ModelLike) -> Source:
