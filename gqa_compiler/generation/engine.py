@@ -8,13 +8,17 @@ from gqa_compiler.generation import defaults
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder
 from gqa_compiler.generation.driver import Driver
-from gqa_compiler.generation.executor import Executor
+from gqa_compiler.generation.executor import Executor, Limits
+from gqa_compiler.generation.paged_cache import TABLE
+from gqa_compiler.generation.paged_executor import PagedExecutor
 from gqa_compiler.generation.run_executor import RunExecutor
-from gqa_compiler.generation.sampler import HostSampler, Sampler
-from gqa_compiler.generation.scheduler import Limits, Scheduler
+from gqa_compiler.generation.sampler import DeviceSampler, HostSampler, Sampler
+from gqa_compiler.generation.scheduler import Scheduler
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.support import system
 from gqa_compiler.support.errors import GqaError
+
+RUNS_AHEAD_ON = ("cuda", "webgpu")  # where a step runs while the host does something else
 
 
 class Engine:
@@ -32,11 +36,10 @@ class Engine:
         check_count("max_batch", max_batch, 1)
         check_count("max_waiting", max_waiting, 0)
         check_count("cache_bytes", cache_bytes, 1)
-        lengths = (
-            config.context_length,
-            config.rotary_limit,
-            Decoder(model, config).cache.fixed_capacity,
-        )
+        step, sample = _step_of(model), model.entry("sample")
+        lengths = [config.context_length, config.rotary_limit]
+        if not _is_paged(model):  # Decoder also refuses a graph that is no language model
+            lengths.append(Decoder(model, config).cache.fixed_capacity)
         self.context_length = min(filter(None, lengths), default=None)
         self.vocabulary_size = _vocabulary_size(model, config)
 
@@ -53,12 +56,16 @@ class Engine:
             max_waiting,
             budget,
             self.vocabulary_size,
-            runs_ahead=False,
+            runs_ahead=bool(step and sample) and model.manifest.target in RUNS_AHEAD_ON,
         )
 
         def start() -> tuple[Executor, Sampler]:
-            executor = RunExecutor(model, config, chunk, budget)
-            return executor, HostSampler(executor.read)
+            executor = (
+                RunExecutor(model, config, chunk, budget)
+                if step is None
+                else PagedExecutor(model, step, limits, preallocate=cache_bytes is not None)
+            )
+            return executor, DeviceSampler(sample) if sample else HostSampler(executor.read)
 
         self.driver = Driver(Scheduler(start, limits))
 
@@ -67,6 +74,17 @@ def check_count(name: str, value: object, least: int) -> None:
     """None passes, since it asks for the default."""
     if value is not None and not (isinstance(value, Integral) and int(value) >= least):
         raise GqaError(f"{name} must be a whole number, {least} or more, not {value!r:.40}.")
+
+
+def _step_of(model: Model) -> Model | None:
+    is_wrapped = "run" in vars(model)  # by a caller who wants to see, or change, every call
+    # The sequences of one step cannot each have their own rotary tables.
+    prefers_run = is_wrapped or model.manifest.rotary_switch is not None
+    return None if prefers_run and not _is_paged(model) else model.entry("step")
+
+
+def _is_paged(model: Model) -> bool:
+    return any(info.name == TABLE for info in model.signature.inputs)
 
 
 def _vocabulary_size(model: Model, config: ModelConfig) -> int | None:

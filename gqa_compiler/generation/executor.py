@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from array import array
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gqa_compiler.generation.sequence import SequenceState, Work
 
 BLOCK_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Limits:
+    chunk: int  # prompt tokens in one step
+    chunk_beside_decoding: int
+    max_batch: int
+    max_waiting: int | None
+    cache_bytes: int
+    vocabulary: int | None
+    runs_ahead: bool  # whether a step is launched before the last one's tokens are read
 
 
 class BlockCounts(NamedTuple):
@@ -52,3 +66,13 @@ class Executor(ABC):
 
     @abstractmethod
     def block_counts(self) -> BlockCounts: ...
+
+
+def padded(rows: list[array[int]], filler: int) -> NDArray[np.int32]:
+    """To a power of two, since a GPU replays one graph for each shape."""
+    width = max(1 << (max(map(len, rows)) - 1).bit_length(), 8)
+    fill, flat = array("i", [filler]), array("i")
+    for row in rows:
+        flat += row
+        flat += fill * (width - len(row))
+    return np.ndarray((len(rows), width), np.int32, flat)

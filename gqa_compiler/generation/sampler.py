@@ -10,12 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gqa_compiler.generation.executor import padded
 from gqa_compiler.generation.host_sampler import choose
+from gqa_compiler.generation.sampling import Sampling, SeenTokens
 from gqa_compiler.generation.sequence import SequenceState
+from gqa_compiler.runtime.model import Model
 
 Masks = dict[int, NDArray[np.int32]]  # by row
 # Each row's token, and its log-probability if that is known. NaN says that no token could be drawn.
 Drawn = tuple[list[int], list[float | None]]
+
+_NOTHING_SEEN = SeenTokens([])
+_HUGE = 2**30  # as a temperature or a top-k; it fits float32 and int32
 
 
 class Sampler(ABC):
@@ -27,6 +33,70 @@ class Sampler(ABC):
 
     @abstractmethod
     def read(self, launched: list[Any]) -> Drawn: ...
+
+
+class DeviceSampler(Sampler):
+    """Runs the artifact's `sample`, so the logits never leave the device."""
+
+    def __init__(self, sample: Model) -> None:
+        self._sample = sample
+        # Most steps have the rows of the one before, and so most of its feeds.
+        self._rows: list[SequenceState] = []
+        self._feeds: dict[str, Any] = {}
+        self._draws = self._penalizes = False
+
+    def launch(
+        self, logits: Any, rows: list[SequenceState], masks: Masks, unread: Any = None
+    ) -> list[Any]:
+        if rows != self._rows:
+            self._prepare(rows)
+        feeds = self._feeds | {"logits": logits}
+        if self._draws:
+            ahead = unread is not None
+            words = [row.random_word(len(row.reply) + ahead) for row in rows]
+            feeds["seeds"] = np.array(words, np.uint32)
+        if self._penalizes:
+            seen = [row.seen() if row.sampling.penalizes else _NOTHING_SEEN for row in rows]
+            feeds["seen_tokens"] = padded([own.tokens for own in seen], -1)
+            feeds["seen_counts"] = padded([own.counts for own in seen], 0)
+            if unread is not None:
+                feeds["latest"] = unread
+        if masks:
+            width = max(map(len, masks.values()))
+            allowed = feeds["allowed"] = np.full((len(rows), width), -1, np.int32)
+            for row, mask in masks.items():
+                allowed[row] = mask
+        return self._sample.submit(feeds)
+
+    def read(self, launched: list[Any]) -> Drawn:
+        tokens, logprobs = self._sample.read(launched)
+        return tokens.tolist(), logprobs.tolist()
+
+    def _prepare(self, rows: list[SequenceState]) -> None:
+        samplings, nothing = [row.sampling for row in rows], np.empty((len(rows), 0), np.int32)
+        self._rows = rows
+        self._draws = not all(sampling.greedy for sampling in samplings)
+        self._penalizes = any(sampling.penalizes for sampling in samplings)
+        self._feeds = {
+            "settings": np.array(list(map(_settings, samplings)), np.float32),
+            "seeds": np.zeros(len(rows), np.uint32),
+            "seen_tokens": nothing,
+            "seen_counts": nothing,
+            "latest": np.full(len(rows), -1, np.int64),
+            "allowed": nothing,
+        }
+
+
+def _settings(sampling: Sampling) -> tuple[float, ...]:
+    return (
+        0 if sampling.greedy else min(sampling.temperature or 1, _HUGE),
+        min(sampling.top_k or 0, _HUGE),
+        sampling.top_p or 1,
+        sampling.min_p or 0,
+        sampling.repetition_penalty,
+        sampling.presence_penalty,
+        sampling.frequency_penalty,
+    )
 
 
 class HostSampler(Sampler):

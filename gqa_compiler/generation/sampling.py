@@ -61,6 +61,10 @@ class Sampling:
         return self.temperature == 0
 
     @property
+    def is_repeatable(self) -> bool:
+        return self.greedy or self.seed is not None
+
+    @property
     def penalizes(self) -> bool:
         return bool(self.repetition_penalty != 1 or self.presence_penalty or self.frequency_penalty)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gqa_compiler.generation.executor import Executor
+from gqa_compiler.generation.executor import Executor, Limits
 from gqa_compiler.generation.host_sampler import with_logprobs
 from gqa_compiler.generation.sampler import Masks, Sampler
 from gqa_compiler.generation.sequence import SequenceState, Token, Work
@@ -21,17 +21,6 @@ _SCORED_ROWS = 128  # in one step, since each is a row of logits on the host
 
 class QueueFull(GqaError):
     """As many requests wait as `max_waiting` allows. The same request may succeed later."""
-
-
-@dataclass(frozen=True)
-class Limits:
-    chunk: int  # prompt tokens in one step
-    chunk_beside_decoding: int
-    max_batch: int
-    max_waiting: int | None
-    cache_bytes: int
-    vocabulary: int | None
-    runs_ahead: bool  # whether a step is launched before the last one's tokens are read
 
 
 @dataclass(frozen=True)

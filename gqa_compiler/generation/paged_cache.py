@@ -1,0 +1,87 @@
+"""The memory of a paged cache: the layers that share a block table, and their pools."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gqa_compiler.generation.block_pool import BlockPool
+from gqa_compiler.generation.executor import BLOCK_TOKENS
+from gqa_compiler.runtime.model import DeviceCache
+from gqa_compiler.runtime.tensors import numpy_dtype
+from gqa_compiler.support.errors import GqaError
+
+if TYPE_CHECKING:
+    from gqa_compiler.artifact.manifest import Signature, TensorInfo
+    from gqa_compiler.runtime.model import Model
+
+TABLE, WINDOW_TABLE = "block_table", "block_table_windowed"
+_WINDOW_BLOCKS = "num_blocks_windowed"  # the first axis of the pools that WINDOW_TABLE indexes
+
+
+class LayerGroup:
+    """Its pools grow on demand, up to `most_blocks`."""
+
+    def __init__(self, model: Model, table: str, infos: list[TensorInfo], window: int) -> None:
+        self._model, self._infos = model, infos
+        self.table, self.window = table, window  # 0 unless every layer has a window
+        self.block_bytes = sum(
+            math.prod(_pool_shape(info, 1)) * numpy_dtype(info.dtype).itemsize for info in infos
+        )
+        self.blocks = BlockPool()
+        self.pools: dict[str, Any] = {}
+        self.first_blocks = self.most_blocks = 0
+
+    def first_visible(self, position: int) -> int:
+        """The first block that the token at this position reads."""
+        return max(position - self.window + 1, 0) // BLOCK_TOKENS if self.window else 0
+
+    def make_room(self, count: int) -> bool:
+        """Whether this many blocks are free. Cached prefixes give way before the pools grow."""
+        if count <= self.blocks.free:
+            return True
+        size = self.blocks.size
+        needed = size + count - self.blocks.free
+        for wanted in (max(2 * size, self.first_blocks), size + size // 8):
+            if needed > self.most_blocks:
+                return False
+            try:
+                self._grow(min(max(wanted, needed), self.most_blocks))
+                return True
+            except (GqaError, MemoryError, ValueError):  # the device has less than the budget
+                continue
+        return False
+
+    def _grow(self, size: int) -> None:
+        """Every layer or none."""
+        grown = {
+            info.name: self._model.new_cache(_pool_shape(info, size), info.dtype)
+            for info in self._infos
+        }
+        for name, old in self.pools.items():
+            if isinstance(new := grown[name], DeviceCache):
+                new.start_with(old)
+            else:
+                np.copyto(new[: len(old)], old)
+        self.pools = grown
+        self.blocks.grow(size)
+
+
+def layer_groups(model: Model, step: Signature) -> list[LayerGroup]:
+    pasts = set(step.caches.values())
+    infos = [info for info in step.inputs if info.name in pasts]
+    windows = [entry.spec.window for entry in model.manifest.attention] or [0]
+    if not any(info.name == WINDOW_TABLE for info in step.inputs):
+        return [LayerGroup(model, TABLE, infos, max(windows) if min(windows) > 0 else 0)]
+    windowed = [info for info in infos if info.shape[0] == _WINDOW_BLOCKS]
+    return [
+        LayerGroup(model, TABLE, [info for info in infos if info not in windowed], 0),
+        LayerGroup(model, WINDOW_TABLE, windowed, max(windows)),
+    ]
+
+
+def _pool_shape(info: TensorInfo, blocks: int) -> tuple[int, ...]:
+    """The rows of a block are the one other axis that the step leaves open."""
+    return blocks, *(size if isinstance(size, int) else BLOCK_TOKENS for size in info.shape[1:])

@@ -1,0 +1,215 @@
+"""Steps through an artifact's `step`: all sequences in one call, on one paged cache."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gqa_compiler.generation.executor import BLOCK_TOKENS, BlockCounts, Executor, Limits, padded
+from gqa_compiler.generation.paged_cache import LayerGroup, layer_groups
+from gqa_compiler.generation.sequence import SequenceState, Work
+
+if TYPE_CHECKING:
+    from gqa_compiler.runtime.model import Model
+
+_UNMAPPED = -1
+_FIRST_TOKENS = 4096  # the pools' first size, and so the least room for cached prefixes
+_REMEMBERED_PROMPTS = 1024
+
+
+@dataclass(slots=True)
+class _Holding:
+    """One sequence's blocks."""
+
+    tables: list[array[int]]  # for each group of layers
+    keys: list[bytes] = field(default_factory=list)  # of its published blocks
+    covered: int = 0  # up to this many tokens, there is nothing to publish, free or allocate
+
+
+class PagedExecutor(Executor):
+    """A block is found again by a key, which is the hash of its tokens and of all before them.
+
+    Full blocks are shared. A sequence's last, partial block goes to the one that continues it.
+    """
+
+    def __init__(self, model: Model, step: Model, limits: Limits, *, preallocate: bool) -> None:
+        self._step, self._chunk = step, limits.chunk
+        self._groups = layer_groups(model, step.signature)
+        self._held: dict[SequenceState, _Holding] = {}
+        self._last_chunks: dict[int, int] = {}  # by prompt: where its last chunk began
+        _divide_budget(self._groups, limits)
+        for group in self._groups:
+            group.first_blocks = group.most_blocks if preallocate else _blocks(_FIRST_TOKENS)
+
+    def admit(self, sequence: SequenceState) -> bool:
+        most = sequence.first_row
+        if not self._held and sequence.sampling.is_repeatable:
+            # Other chunks round differently, and a request that is repeated should get its reply.
+            most = min(most, self._last_chunks.get(_identity(sequence), most))
+        spare = len(self._held)  # or the others would evict it within a block's worth of steps
+        held = self._held[sequence] = self._adopt(sequence, most)
+        for group, table in zip(self._groups, held.tables, strict=True):
+            needed = _blocks(len(sequence.tokens)) - len(table)
+            if group.window:
+                needed = min(needed, _blocks(self._chunk))
+            if not group.make_room(needed + spare):
+                self.release(sequence)
+                sequence.computed = 0
+                return False
+        return True
+
+    def will_cache(self, sequence: SequenceState, batch: list[Work]) -> bool:
+        for other, start, end, _ in batch:
+            length = (start // BLOCK_TOKENS + 1) * BLOCK_TOKENS
+            if (
+                length <= min(end, sequence.first_row, other.prompt_tokens)
+                and sequence.tokens[:length] == other.tokens[:length]
+            ):
+                return True
+        return False
+
+    def extend(self, sequence: SequenceState, count: int) -> int:
+        held, end = self._held[sequence], sequence.computed + count
+        if end == sequence.prompt_tokens and len(self._held) == 1:
+            self._last_chunks[_identity(sequence)] = sequence.computed
+            if len(self._last_chunks) > _REMEMBERED_PROMPTS:
+                del self._last_chunks[next(iter(self._last_chunks))]
+        if end <= held.covered:
+            return count
+        self._publish(sequence, held)
+        for group, table in zip(self._groups, held.tables, strict=True):
+            self._free_before(group, table, group.first_visible(sequence.computed))
+            needed = _blocks(end) - len(table)
+            if not group.make_room(needed):
+                return 0
+            table.extend(group.blocks.allocate() for _ in range(needed))
+        # What a prompt's chunk fills is published at the next step, for those that wait for it.
+        held.covered = _blocks(end) * BLOCK_TOKENS if count == 1 and sequence.reply else 0
+        return count
+
+    def release(self, sequence: SequenceState) -> None:
+        held = self._held.pop(sequence)
+        self._publish(sequence, held)
+        full = len(held.keys)
+        rest = sequence.tokens[full * BLOCK_TOKENS : sequence.computed]
+        for group, table in zip(self._groups, held.tables, strict=True):
+            if rest:
+                group.blocks.publish(table[full], _key(held.keys, rest))
+            self._free_before(group, table, len(table))
+
+    def launch(self, batch: list[Work], tokens: Any = None) -> Any:
+        ids: list[int] = []
+        ends, pasts, rows, tables = [0], [], [], []
+        total = 0
+        for sequence, start, end, count in batch:
+            ids += sequence.tokens[start:end]
+            total += end - start
+            ends.append(total)
+            pasts.append(start)
+            rows += range(total - count, total)
+            tables.append(self._held[sequence].tables)
+        feeds = {
+            "input_ids": np.array(ids, np.int64) if tokens is None else tokens,
+            "cumulative_sequence_lengths": np.array(ends, np.int32),
+            "past_sequence_lengths": np.array(pasts, np.int32),
+            "logits_indices": np.array(rows, np.int32),
+        }
+        for index, group in enumerate(self._groups):
+            feeds[group.table] = padded([own[index] for own in tables], _UNMAPPED)
+            feeds.update(group.pools)
+        return self._step.submit(feeds)[0]
+
+    def read(self, logits: Any) -> NDArray[Any]:
+        return self._step.read([logits])[0]
+
+    def block_counts(self) -> BlockCounts:
+        pools = [group.blocks for group in self._groups]
+        return BlockCounts(
+            sum(pool.size for pool in pools),
+            sum(pool.free for pool in pools),
+            sum(pool.cached for pool in pools),
+        )
+
+    def _adopt(self, sequence: SequenceState, most: int) -> _Holding:
+        """Takes the longest prefix, of at most this length, that every layer still has."""
+        keys, partial = self._find(sequence.tokens, most)
+        length = len(keys) * BLOCK_TOKENS + partial
+        found = keys[:]
+        if partial:
+            found.append(_key(keys, sequence.tokens[length - partial : length]))
+        tables = []
+        for group in self._groups:
+            first = group.first_visible(length)
+            table = array("i", [_UNMAPPED] * first + [group.blocks.share(k) for k in found[first:]])
+            if partial:
+                group.blocks.withdraw(table[-1])  # it is about to be written
+            tables.append(table)
+        sequence.computed = length
+        return _Holding(tables, keys)
+
+    def _find(self, tokens: list[int], most: int) -> tuple[list[bytes], int]:
+        """The keys of the prefix's full blocks, and how many tokens its partial one has."""
+        keys: list[bytes] = []
+        gaps = dict.fromkeys(self._groups, 0)  # the block after the last one that a group lacks
+        best = 0
+        for end in range(BLOCK_TOKENS, most + 1, BLOCK_TOKENS):
+            keys.append(_key(keys, tokens[end - BLOCK_TOKENS : end]))
+            gaps.update((group, len(keys)) for group in gaps if keys[-1] not in group.blocks)
+            if any(gap and not group.window for group, gap in gaps.items()):
+                break
+            if all(gap <= group.first_visible(end) for group, gap in gaps.items()):
+                best = len(keys)
+        del keys[best:]
+        start = best * BLOCK_TOKENS
+        for partial in range(min(most - start, BLOCK_TOKENS - 1), 0, -1):
+            key = _key(keys, tokens[start : start + partial])
+            if all(key in group.blocks for group in self._groups):
+                return keys, partial
+        return keys, 0
+
+    def _publish(self, sequence: SequenceState, held: _Holding) -> None:
+        keys, tokens = held.keys, sequence.tokens
+        for index in range(len(keys), min(sequence.computed, len(tokens)) // BLOCK_TOKENS):
+            keys.append(_key(keys, tokens[index * BLOCK_TOKENS : (index + 1) * BLOCK_TOKENS]))
+            for group, table in zip(self._groups, held.tables, strict=True):
+                if table[index] != _UNMAPPED:
+                    group.blocks.publish(table[index], keys[-1])
+
+    @staticmethod
+    def _free_before(group: LayerGroup, table: array[int], end: int) -> None:
+        """Last first, so that a cached prefix is overwritten from its end."""
+        for index in range(end - 1, -1, -1):
+            if table[index] == _UNMAPPED:
+                break
+            group.blocks.release(table[index])
+            table[index] = _UNMAPPED
+
+
+def _divide_budget(groups: list[LayerGroup], limits: Limits) -> None:
+    """Equally many blocks for each group, but no more than a window layer can use."""
+    first, *others = groups
+    even = limits.cache_bytes // sum(group.block_bytes for group in groups)
+    for group in others:
+        usable = limits.max_batch * (_blocks(group.window) + 2) + _blocks(limits.chunk)
+        group.most_blocks = min(even, usable)
+    rest = limits.cache_bytes - sum(group.most_blocks * group.block_bytes for group in others)
+    first.most_blocks = rest // first.block_bytes
+
+
+def _blocks(tokens: int) -> int:
+    return -(-tokens // BLOCK_TOKENS)
+
+
+def _key(earlier: list[bytes], tokens: list[int]) -> bytes:
+    parent = earlier[-1] if earlier else bytes(32)
+    return sha256(parent + array("i", tokens).tobytes()).digest()
+
+
+def _identity(sequence: SequenceState) -> int:
+    """A collision only changes how much of a prompt is run again."""
+    return hash(tuple(sequence.tokens))
