@@ -111,7 +111,7 @@ def assert_idle(generator):
 @pytest.mark.parametrize("windows", [(0,), (20,), (0, 20)])
 @pytest.mark.parametrize("blocks", [None, 12])
 def test_replies_are_right_whatever_shares_the_pool(windows, blocks):
-    budget = blocks and BLOCK_BYTES * sum(blocks // 2 if window else blocks for window in windows)
+    budget = blocks and BLOCK_BYTES * (blocks * len(windows) if 0 in windows else blocks // 2)
     generator = TextGenerator(PagedToy(windows), prefill_chunk=24, max_batch=5, cache_bytes=budget)
     rng, known, open_requests = random.Random(1), [prompt(40)], []
     for seed in range(60):
