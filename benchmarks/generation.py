@@ -30,7 +30,16 @@ import gqa_compiler
 from gqa_compiler import TextGenerator
 from gqa_compiler.generation.text import TextCodec
 
-TOPICS = "tides|bread|chess openings|volcanoes|the violin|bees|old maps of the sea|sleep".split("|")
+TOPICS = [
+    "tides",
+    "bread",
+    "chess openings",
+    "volcanoes",
+    "the violin",
+    "bees",
+    "old maps",
+    "sleep",
+]
 
 
 @dataclass(frozen=True)
