@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.runtime.model import DeviceCache, GpuModel, Model
+from gqa_compiler.runtime.tensors import aligned_zeros
 from gqa_compiler.support.errors import GqaError
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ ROWS = 2  # the axis of tokens in (batch, heads, rows, head size)
 STATE_RANK = 3
 WINDOW_ROWS = "past_sliding_length"
 WINDOW_SLACK = 256  # a window cache shifts its rows once in this many steps
-ALIGNMENT = 64
 
 
 class KvCache:
@@ -129,10 +129,7 @@ class KvCache:
                 )
         if self._gpu and info in self._shared:
             return self._gpu.new_cache(shape, info.dtype)
-        size = math.prod(shape) * np.dtype(info.dtype).itemsize
         try:
-            memory = np.zeros(size + ALIGNMENT, np.uint8)  # pages are mapped on first use
+            return aligned_zeros(shape, np.dtype(info.dtype))
         except (MemoryError, ValueError) as error:
             raise GqaError(f"Not enough memory for a cache of {length} tokens.") from error
-        start = -memory.ctypes.data % ALIGNMENT
-        return memory[start : start + size].view(info.dtype).reshape(shape)

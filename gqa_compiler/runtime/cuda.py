@@ -72,9 +72,11 @@ class CudaCache(DeviceCache):
 
     def start_with(self, shorter: CudaCache) -> None:
         program = self._program
-        for head in range(math.prod(self.shape[:2])):
+        is_pool = self.shape[1:] == shorter.shape[1:]
+        size = shorter.nbytes if is_pool else shorter._head_bytes
+        for head in range(1 if is_pool else math.prod(self.shape[:2])):
             ends = (cache.address + head * cache._head_bytes for cache in (self, shorter))
-            if program.library.gqa_cuda_copy(program.handle, *ends, shorter._head_bytes):
+            if program.library.gqa_cuda_copy(program.handle, *ends, size):
                 raise program.last_error()
 
 

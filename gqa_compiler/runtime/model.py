@@ -85,7 +85,7 @@ class Model(ABC):
     def new_cache(self, shape: Sequence[int], dtype: str) -> Any:
         """A zeroed past for calls in place. It stays where the model runs."""
         try:
-            return np.zeros(shape, tensors.numpy_dtype(dtype))
+            return tensors.aligned_zeros(shape, tensors.numpy_dtype(dtype))
         except (MemoryError, TypeError, ValueError) as error:
             raise GqaError(f"Cannot allocate a cache: {error}") from error
 
@@ -210,7 +210,7 @@ class DeviceCache(ABC):
 
     @abstractmethod
     def start_with(self, shorter: Self) -> None:
-        """Copies each head's rows from a cache that has fewer."""
+        """Copies from a cache that has fewer rows in each head, or a pool of fewer blocks."""
 
 
 class GpuModel(Model):

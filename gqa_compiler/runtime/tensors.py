@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -13,12 +15,21 @@ from numpy.typing import NDArray
 from gqa_compiler.artifact.manifest import TensorInfo
 from gqa_compiler.support.errors import GqaError
 
+_CACHE_LINE = 64
 # NumPy knows these only through ml_dtypes, and cannot export them with DLPack.
 _RAW_BITS = {"bfloat16": np.uint16, "float8_e4m3fn": np.uint8}
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(getattr(import_module("ml_dtypes"), name) if name in _RAW_BITS else name)
+
+
+def aligned_zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Starts on a cache line, so that no vector load spans two. Pages are mapped on first use."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def is_exportable(info: TensorInfo) -> bool:

@@ -131,7 +131,7 @@ class GpuTensor(DeviceCache):
     def start_with(self, shorter: GpuTensor) -> None:
         # Through the CPU, because a head need not start on a word, as a copy command must.
         longer = np.zeros(self.shape, numpy_dtype(self.dtype))
-        longer[:, :, : shorter.shape[2]] = shorter.numpy()
+        longer[tuple(map(slice, shorter.shape))] = shorter.numpy()
         with device_errors():
             self.gpu.write(self.buffer, longer)
 
