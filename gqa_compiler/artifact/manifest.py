@@ -152,6 +152,8 @@ class Manifest:
     weights: list[str] = field(kw_only=True)  # the shards, in order
     entry_points: list[EntryPoint] = field(default_factory=list, kw_only=True)
     format_version: int = field(default=FORMAT_VERSION, kw_only=True)  # as written
+    # How many float32 values of the weights are stored, exactly, in each narrower type.
+    narrowed: dict[str, int] = field(default_factory=dict, kw_only=True)
     # If so, the signature and program 0 are those of the first attention kernel.
     attention_only: bool = field(default=False, kw_only=True)
     # Past this many tokens the graph changes its rotary tables, which makes cached keys stale.

@@ -50,6 +50,7 @@ def artifact(manifest: Manifest) -> None:
         for label, names in manifest.file_groups().items()
     ]
     table("Files", ["name", "size"], files, numbers=1)
+    _narrowed(manifest)
     _tensors(manifest.signature.inputs, manifest.signature.outputs)
     for index, entry in enumerate(manifest.attention):
         _attention(index, entry.spec, entry.nodes)
@@ -59,10 +60,19 @@ def artifact(manifest: Manifest) -> None:
     _bullets("Rewrites", manifest.rewrites)
 
 
+def _narrowed(manifest: Manifest) -> None:
+    notes = [
+        f"{_size(4 * values)} of float32 take {_size(2 * values)} as {dtype}, with the same values"
+        for dtype, values in manifest.narrowed.items()
+    ]
+    _bullets("Weights", notes)
+
+
 def compiled(manifest: Manifest, output: Path, seconds: float) -> None:
     nodes = sum(len(entry.nodes) for entry in manifest.attention)
     size = _size(sum(info.size for info in manifest.files.values()))
     _bullets("Rewrites", manifest.rewrites)
+    _narrowed(manifest)
     if manifest.precision:
         line(f"The checkpoint was exported as {manifest.precision}. --precision chooses another.")
     line(

@@ -47,6 +47,7 @@ def export(backend: Backend, folder: Path, planned: Planned) -> Manifest:
             for number, plan in enumerate(plans)
             if number > len(attention)
         ],
+        narrowed=dict(facts.narrowed),
         attention_only=facts.attention_only,
         rotary_switch=facts.rotary_switch,
         rotary_limit=facts.rotary_limit,

@@ -40,6 +40,7 @@ from gqa_compiler.passes.legalize_ops import legalize_ops
 from gqa_compiler.passes.lower_to_kernels import lower_to_kernels
 from gqa_compiler.passes.match_linear import match_linear
 from gqa_compiler.passes.narrow_product_inputs import narrow_product_inputs
+from gqa_compiler.passes.narrow_weights import narrow_weights
 from gqa_compiler.passes.pack_weights import pack_weights
 from gqa_compiler.passes.select_last_token import select_last_token
 from gqa_compiler.passes.widen_halves import widen_halves
@@ -82,7 +83,8 @@ def frontend(backend: Backend, *, attention_only: bool = False) -> list[Phase]:
     if attention_only:
         only = partial(import_attention_nodes, for_ort=backend.serves_ort)
         return [LOAD, Phase("import_attention_nodes", only)]
-    return [LOAD, ASSEMBLE, *REWRITES, IMPORT, *OPTIMIZATIONS]
+    narrow = relax_phase(narrow_weights(backend.storage_dtypes))
+    return [LOAD, ASSEMBLE, *REWRITES, IMPORT, *OPTIMIZATIONS, narrow]
 
 
 def code_generation(backend: Backend, folder: Path) -> list[Phase]:

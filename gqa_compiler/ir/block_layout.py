@@ -34,8 +34,8 @@ class BlockFormat:
     def word_steps(self) -> int:
         return 8 * WORD_BYTES // self.bits
 
-    def blocks(self, depth: int) -> int:
-        return -(-depth // self.block)
+    def blocks(self, depth: Any) -> Any:
+        return (depth + self.block - 1) // self.block
 
     def scales_offset(self, panel: int) -> int:
         return self.block * self.bits // 8 * panel
@@ -46,7 +46,7 @@ class BlockFormat:
     def block_bytes(self, panel: int) -> int:
         return self.zero_points_offset(panel) + 4 * panel * self.zero_points
 
-    def panel_bytes(self, depth: int, panel: int) -> int:
+    def panel_bytes(self, depth: Any, panel: int) -> Any:
         return self.blocks(depth) * self.block_bytes(panel)
 
     def block_offset(self, step: Any, panel: int) -> Any:

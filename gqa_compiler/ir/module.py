@@ -34,6 +34,7 @@ class ModelFacts:
     defaults: Mapping[str, Default] = field(default_factory=dict)
     switched_pasts: list[str] | None = None
     attention_only: bool = False
+    narrowed: Mapping[str, int] = field(default_factory=dict)
     ort_forms: Sequence[NodeForm] = ()  # the nodes that the library for ONNX Runtime takes
 
 

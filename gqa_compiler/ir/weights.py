@@ -15,7 +15,7 @@ from gqa_compiler.ir.ops.memory import QuantizedWeight, Stored, Weight
 Array = NDArray[Any]
 
 _SAMPLES = 16
-_CHUNK_ROWS = 256
+_CHUNK_ROWS, _CHUNK_ELEMENTS = 256, 1 << 16
 
 
 class WeightTable:
@@ -39,21 +39,41 @@ class WeightTable:
         self._arrays.append(array)
         return Weight(len(self._arrays) - 1)
 
+    def size(self, key: int) -> int:
+        return self._arrays[key].size
+
+    def is_exact_in(self, key: int, dtype: str) -> bool:
+        """Whether it is float32, and would come back from this type with the same bits."""
+        if self._arrays[key].dtype != np.float32 or not self.size(key):
+            return False
+        flat = self._arrays[key].ravel(order="K")
+        chunks = (flat[at : at + _CHUNK_ELEMENTS] for at in range(0, flat.size, _CHUNK_ELEMENTS))
+        with np.errstate(all="ignore"):
+            return all(
+                np.array_equal(x.astype(dtype).astype(x.dtype).view("u4"), x.view("u4"))
+                for x in chunks
+            )
+
     def pieces(self, weight: Stored) -> Iterator[Array]:
         """The stored elements in order, a little at a time so that no weight is held twice."""
         if isinstance(weight, QuantizedWeight):
             parts = [self._arrays[key] for key in weight.keys]
-            for matrix in zip(*parts, strict=True) if parts[0].ndim == 3 else [parts]:
-                yield from packed_panels(weight.form, weight.panel, *matrix)
+            stack = zip(*parts, strict=True) if parts[0].ndim == 3 else [parts]
+            for codes, scales, *zero_points in stack:
+                stored = scales.astype(weight.form.dtype, copy=False)
+                yield from packed_panels(weight.form, weight.panel, codes, stored, *zero_points)
             return
         array = self._arrays[weight.key]
         array = np.atleast_1d(array.T if weight.transposed else array)
+        dtype = weight.dtype or array.dtype
         if not weight.panel:
-            yield from (array[row : row + _CHUNK_ROWS] for row in range(0, len(array), _CHUNK_ROWS))
+            for row in range(0, len(array), _CHUNK_ROWS):
+                yield array[row : row + _CHUNK_ROWS].astype(dtype, copy=False)
             return
         for dense in array if array.ndim == 3 else [array]:
             for column in range(0, dense.shape[1], weight.panel):
-                yield fitted(dense[:, column : column + weight.panel], len(dense), weight.panel)
+                columns = dense[:, column : column + weight.panel].astype(dtype, copy=False)
+                yield fitted(columns, len(dense), weight.panel)
 
 
 def _sample(array: Array) -> object:

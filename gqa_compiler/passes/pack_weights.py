@@ -32,7 +32,7 @@ def pack_weights(flow: Dataflow, panels: Panels) -> Rewrite:
         if isinstance(op, Lookup) and isinstance(table := flow.op(call.args[0]), Weight):
             tied = replace(table, transposed=not table.transposed)
             if tied in multiplied:
-                return replace(op, panel=panels.dense)(packed(tied, op.dtype), call.args[1])
+                return replace(op, panel=panels.dense)(packed(tied, op.table_dtype), call.args[1])
         stored = {
             name: packed(weight, dtype_of(x))
             for name, x in _matrices(call).items()

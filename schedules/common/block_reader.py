@@ -69,4 +69,4 @@ def dequantize_word(
     for step in range(form.word_steps):
         with when(first + step < op.width):
             value = (block.codes(words, step) - zero_point) * scale
-            target[first + step] = narrow(value, form.dtype)
+            target[first + step] = narrow(value, op.dtype)

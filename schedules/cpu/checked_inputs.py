@@ -18,6 +18,7 @@ from gqa_compiler.schedules.common.emit import (
     loop,
     when,
 )
+from gqa_compiler.schedules.common.floats import widen
 from gqa_compiler.schedules.common.input_rules import (
     OUTSIDE_AXIS,
     OUTSIDE_TABLE,
@@ -58,10 +59,12 @@ def lookup(op: Lookup | QuantizedLookup, _: Codegen) -> list[PrimFunc]:
             if isinstance(op, QuantizedLookup):
                 with loop(-(-op.width // op.form.word_steps)) as word:
                     dequantize_word(op, table, row, word, target)
-            elif op.panel:
-                column = table + (row // op.panel * (op.width * op.panel) + row % op.panel)
+            elif op.panel or op.stored_dtype:
+                panel = op.panel or 1
+                column = table + (row // panel * (op.width * panel) + row % panel)
                 with loop(op.width) as k:
-                    target[k] = column[k * op.panel]
+                    stored = column[k * panel]
+                    target[k] = widen(stored, table.dtype) if op.stored_dtype else stored
             else:
                 host.copy(target, table + row * op.width, op.width)
 

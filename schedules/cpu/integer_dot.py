@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
+
 from tvm import tirx
 from tvm.ir import Expr
 
+from gqa_compiler.schedules.common.emit import Variable
 from gqa_compiler.schedules.cpu.machine import Machine
 
+_Key = TypeVar("_Key")
+
+RUN_STEPS = 32  # pmaddubs adds half of them in 16 bits, and 16 x 15 x 128 fits
 _MULTIPLY_PAIRS = {
     8: ("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
     16: ("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
@@ -18,15 +26,29 @@ def is_exact(machine: Machine, bits: int) -> bool:
     return machine.integer_dot == "vnni" or (machine.integer_dot != "none" and bits == 4)
 
 
-def add_dot(machine: Machine, total: Expr, unsigned: Expr, signed: Expr) -> Expr:
-    """The operands are vectors of 32-bit words."""
+@contextmanager
+def adding(
+    machine: Machine, totals: Mapping[_Key, Variable]
+) -> Iterator[Callable[[_Key, Expr, Expr], None]]:
+    """Gives `add(key, unsigned, signed)`, for at most RUN_STEPS bytes in each lane of a total."""
     lanes = machine.lanes
-    a, b = (tirx.reinterpret(f"int8x{4 * lanes}", words) for words in (unsigned, signed))
-    if machine.integer_dot == "pmaddubs":
-        bytes_to_halves, halves_to_words = _MULTIPLY_PAIRS[lanes]
-        pairs = tirx.call_llvm_pure_intrin(f"int16x{2 * lanes}", bytes_to_halves, a, b)
-        ones = tirx.Broadcast(tirx.const(1, "int16"), 2 * lanes)
-        return total + tirx.call_llvm_pure_intrin(total.ty, halves_to_words, pairs, ones)
-    vnni = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"
-    name = vnni if machine.integer_dot == "vnni" else "llvm.aarch64.neon.sdot"
-    return tirx.call_llvm_pure_intrin(total.ty, name, total, a, b)
+    by_pairs = machine.integer_dot == "pmaddubs"
+    zero, one = (tirx.Broadcast(tirx.const(n, "int16"), 2 * lanes) for n in (0, 1))
+    sums = {key: Variable(zero) for key in totals} if by_pairs else totals
+
+    def add(key: _Key, unsigned: Expr, signed: Expr) -> None:
+        total = sums[key].get()
+        a, b = (tirx.reinterpret(f"int8x{4 * lanes}", words) for words in (unsigned, signed))
+        if by_pairs:
+            total += tirx.call_llvm_pure_intrin(total.ty, _MULTIPLY_PAIRS[lanes][0], a, b)
+        else:
+            vnni = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"
+            name = vnni if machine.integer_dot == "vnni" else "llvm.aarch64.neon.sdot"
+            total = tirx.call_llvm_pure_intrin(total.ty, name, total, a, b)
+        sums[key].set(total)
+
+    yield add
+    for key, total in totals.items() if by_pairs else ():
+        name = _MULTIPLY_PAIRS[lanes][1]
+        words = tirx.call_llvm_pure_intrin(total.get().ty, name, sums[key].get(), one)
+        total.set(total.get() + words)

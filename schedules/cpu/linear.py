@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
+from typing import Any
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -13,9 +15,11 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.ir.ops.linear import Epilogue, Linear, Product
 from gqa_compiler.schedules.common.emit import (
+    Index,
     Memory,
     Variable,
     branch,
+    choose,
     function,
     kernel_name,
     let,
@@ -30,6 +34,8 @@ from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.linear_buckets import by_rows
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
 from gqa_compiler.schedules.cpu.simd import Simd
+
+_WHOLE = 1 << 16  # shares are fixed-point numbers, because a division for each strip is slow
 
 
 @dataclass(frozen=True)
@@ -65,15 +71,32 @@ class Strip:
     start: Expr  # of the block, along the depth
     depth: Expr
     weights: Memory
-    upcoming: Memory  # the weights that are used next
     sums: Memory
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The part of a strip whose sums fit the registers."""
+
+    rows: int
+    column: Index  # the first
+    columns: range  # of each vector, from the first
+    ahead: Memory  # the bytes that it prefetches start here
+    share: Expr  # of a block's bytes, in parts of _WHOLE
+    most_share: float
+
+    @property
+    def cells(self) -> list[tuple[int, int]]:
+        return list(product(range(self.rows), self.columns))
 
 
 class LinearKernel:
     """Quantized products override how the input is prepared and how a block is multiplied."""
 
+    many_strips = 8  # from this many on, a block is worth expanding once for all of them
+
     def __init__(self, op: Product, machine: Machine, knobs: LinearKnobs) -> None:
-        self.op, self.knobs, self.simd = op, knobs, Simd(machine.lanes)
+        self.op, self.machine, self.knobs, self.simd = op, machine, knobs, Simd(machine.lanes)
         given = Parameters(op)
         self.x, self.rows, self.output = given["x"], given["rows"], given["output"]
         self.weights, self.operands = given.named("weights"), given.named("operand")
@@ -103,40 +126,32 @@ class LinearKernel:
         with host.parallel(self.rows, self.rows * depth // host.TASK_ELEMENTS) as row:
             self.simd.convert(self.x + row * depth, narrow + row * depth, let(depth))
 
-    def stored_size(self, depth: int) -> int:
+    def stored_size(self, depth: Any) -> Any:
         """Elements that this much of a panel takes."""
         return depth * self.op.panel
-
-    def fetched_per_strip(self) -> int:
-        """Bytes of the upcoming block that a whole strip prefetches."""
-        return self.block_depth * CACHE_LINE
 
     def _task(self, panel: Expr, first_row: Expr, rows: Expr) -> None:
         op, knobs = self.op, self.knobs
         product_stride = (knobs.task_rows + knobs.register_rows) * op.panel
         sums = host.stack(op.products * product_stride)
         steps = op.products * self.depth_blocks
-
-        def block_at(step: Expr) -> Memory:
-            """The step after the last is the next task's first."""
-            which = step // self.depth_blocks % op.products
+        self.row_share = let(tirx.ceildiv(_WHOLE, tirx.max(rows, 1)))
+        with loop(steps) as step:
+            which, block = let(step // self.depth_blocks), let(step % self.depth_blocks)
+            start = let(block * self.block_depth)
+            depth = let(tirx.min(op.depth - start, self.block_depth))
             weights = self.weights[0]
             for i, other in enumerate(self.weights[1:], 1):
                 weights = weights.unless(which == i, other)
-            start = (panel + step // steps) * self.stored_size(op.depth)
-            return weights + (start + step % self.depth_blocks * self.stored_size(self.block_depth))
-
-        with loop(steps) as step:
-            start = let(step % self.depth_blocks * self.block_depth)
-            depth = let(tirx.min(op.depth - start, self.block_depth))
-            own_sums = sums + step // self.depth_blocks * product_stride
+            weights += panel * self.stored_size(op.depth)
+            weights += block * self.stored_size(self.block_depth)
 
             def finish(first: Expr, count: Expr) -> None:
                 with when(step == steps - 1), loop(count) as i:
                     row = let(first + i)
                     self._finish_row(sums + row * op.panel, product_stride, first_row + row, panel)
 
-            strips = Strip(first_row, start, depth, block_at(step), block_at(step + 1), own_sums)
+            strips = Strip(first_row, start, depth, weights, sums + which * product_stride)
             self.multiply_block(strips, rows, finish)
 
     def multiply_block(
@@ -144,50 +159,123 @@ class LinearKernel:
     ) -> None:
         """Calls `finish` with the first row and the row count of each strip that is done."""
         most = self.knobs.register_rows
-        share = self.fetched_per_strip() // strips.upcoming.itemsize
-        last_share = max(self.stored_size(self.block_depth) - share, 0)
+        are_many = let(rows >= self.many_strips * most)
+        expanded = self.expand(strips, rows, are_many)
         with loop(tirx.ceildiv(rows, most)) as index:
             row = let(index * most)
             live = let(tirx.min(rows - row, most))
             strip = replace(
                 strips, row=let(strips.row + row), sums=strips.sums + row * self.op.panel
             )
-            ahead = strips.upcoming + tirx.min(index * share, last_share)
-            for count in range(most, 0, -1):
-                with when(live == count):
-                    self.multiply(strip, count, ahead if count == most else None)
+
+            def shared() -> None:
+                for tile in self.tiles(strip, row, most, rows, self.many_strips):
+                    self.multiply(strip, tile, expanded)
+
+            def direct(count: int) -> None:
+                def exactly() -> None:
+                    for tile in self.tiles(strip, row, count, rows):
+                        self.multiply(strip, tile, None)
+
+                if count == 1:
+                    exactly()
+                else:
+                    branch(live == count, exactly, partial(direct, count - 1))
+
+            # With separate conditions, LLVM loads the sums of one case ahead of the other's loop.
+            branch(tirx.all(are_many, live == most), shared, partial(direct, most))
             finish(row, live)
 
-    def multiply(self, strip: Strip, rows: int, ahead: Memory | None) -> None:
-        """A whole strip prefetches from `ahead`. A shorter one streams its own weights."""
-        op, simd, weights = self.op, self.simd, strip.weights
+    def tiles(
+        self, strip: Strip, row: Index, rows: int, all_rows: Expr, least_strips: int = 1
+    ) -> Iterator[Tile]:
+        """Each tile prefetches its share of what follows the block, so memory is never idle."""
+        width, parts = self.op.panel, 1
+        while not self.fits(rows, width // self.simd.lanes):
+            width, parts = width // 2, parts * 2
+        size, near = strip.weights.itemsize, self.knobs.stream_ahead
+        far = max(self.stored_size(self.block_depth) * size, near)
+        distance = choose(all_rows == rows, near if parts == 1 else far, far)
+        share = let(self.row_share * rows // parts)
+        with loop(parts) as part:
+            before = (
+                self.stored_size(strip.depth)
+                * size
+                * (row * self.row_share + part * share)
+                // _WHOLE
+            )
+            ahead = strip.weights.as_bytes() + (distance + before)
+            columns = range(0, width, self.simd.lanes)
+            yield Tile(rows, part * width, columns, ahead, share, 1 / parts / least_strips)
+
+    def prefetcher(self, tile: Tile, steps: int) -> Callable[[], None]:
+        """To be called each time that the tile takes so many steps of the depth."""
+        whole = self.stored_size(self.knobs.depth_block) * self.weights[0].itemsize
+        size = -(-whole * steps // self.knobs.depth_block)
+        lines = math.ceil(size * tile.most_share / CACHE_LINE)
+        pace, done = let(tirx.ceildiv(size * tile.share, _WHOLE * lines)), Variable(0)
+
+        def prefetch() -> None:
+            for _ in range(lines):
+                host.prefetch(tile.ahead, done.get(), level=min(tile.rows, 2))
+                done.set(done.get() + pace)
+
+        return prefetch
+
+    def fits(self, rows: int, vectors: int) -> bool:
+        return rows * vectors <= self.machine.accumulators
+
+    def expand(self, strips: Strip, rows: Expr, are_many: Expr) -> Memory:
+        """The block in the form that is quickest to multiply, for many rows to share."""
+        dtype = strips.weights.dtype
+        if dtype == "float32" or (dtype == "bfloat16" and self.machine.spare_pipes):
+            return strips.weights
+        wide = host.stack(self.block_depth * self.op.panel)
+        with when(are_many), loop(strips.depth) as k:
+            for column in self.columns:
+                at = k * self.op.panel + column
+                wide[at] = self.simd.load(strips.weights, at)
+        return wide
+
+    def multiply(self, strip: Strip, tile: Tile, expanded: Memory | None) -> None:
+        op, simd = self.op, self.simd
+        weights = (strip.weights if expanded is None else expanded) + tile.column
         x = self.x + (strip.row * op.depth + strip.start)
-        sums = {cell: Variable(simd.zero) for cell in product(range(rows), self.columns)}
+        sums = {cell: Variable(simd.zero) for cell in tile.cells}
+        prefetch = self.prefetcher(tile, 1)
+
+        # Two bfloat16 in a word widen with a shift and a mask, to the even and the odd columns.
+        in_pairs = weights.dtype == "bfloat16" and len(tile.columns) > 1
+        pairs = list(zip(tile.columns[::2], tile.columns[1::2], strict=False)) * in_pairs
 
         def step(k: Expr) -> None:
-            if ahead is not None:
-                host.prefetch(ahead, k * (CACHE_LINE // ahead.itemsize), level=2)
-            elif distance := self.knobs.stream_ahead // weights.itemsize:
-                for offset in range(0, op.panel, CACHE_LINE // weights.itemsize):
-                    host.prefetch(weights, k * op.panel + offset + distance)
-            vectors = {c: let(simd.load(weights, k * op.panel + c)) for c in self.columns}
-            for row in range(rows):
+            prefetch()
+            at, vectors = weights + k * op.panel, {}
+            for even, odd in pairs:
+                vectors[even], vectors[odd] = simd.load_even_and_odd(at + even)
+            vectors = vectors or {c: let(simd.load(at, c)) for c in tile.columns}
+            for row in range(tile.rows):
                 factor = let(simd.splat(x[row * op.depth + k]))
                 for column, vector in vectors.items():
                     simd.accumulate(sums[row, column], factor, vector)
 
-        unrolled(strip.depth, self.knobs.unroll if ahead is not None else 1, step)
-        self.keep(strip, sums)
+        unrolled(strip.depth, 1 if expanded is None else self.knobs.unroll, step)
+        for row, pair in product(range(tile.rows), pairs):
+            both = [sums[row, column] for column in pair]
+            for total, value in zip(both, simd.interleaved(*(x.get() for x in both)), strict=True):
+                total.set(value)
+        self.keep(strip, tile, sums)
 
-    def keep(self, strip: Strip, sums: dict[tuple[int, int], Variable]) -> None:
+    def keep(self, strip: Strip, tile: Tile, sums: dict[tuple[int, int], Variable]) -> None:
         """Adds a block's sums, by row and column, to those of the blocks before it."""
+        kept = strip.sums + tile.column
         places = {row * self.op.panel + column: total for (row, column), total in sums.items()}
         if self.depth_blocks > 1:
             with when(strip.start > 0):
                 for at, total in places.items():
-                    total.set(total.get() + self.simd.load(strip.sums, at))
+                    total.set(total.get() + self.simd.load(kept, at))
         for at, total in places.items():
-            strip.sums[at] = total.get()
+            kept[at] = total.get()
 
     def _finish_row(self, sums: Memory, product_stride: int, row: Expr, panel: Expr) -> None:
         op, simd = self.op, self.simd

@@ -13,6 +13,7 @@ class Machine:
     lanes: int  # float32 values in a vector
     registers: int  # vector registers
     integer_dot: Literal["none", "pmaddubs", "vnni", "sdot"] = "none"
+    spare_pipes: bool = False  # shifts and masks take no time from multiply-adds
 
     @property
     def accumulators(self) -> int:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.arithmetic import retyped
-from gqa_compiler.ir.block_layout import WORD_BYTES
+from gqa_compiler.ir.block_layout import BlockFormat
 from gqa_compiler.ir.ops.linear import QuantizedLinear
 from gqa_compiler.schedules.common.block_reader import Block
 from gqa_compiler.schedules.common.emit import (
@@ -21,22 +21,22 @@ from gqa_compiler.schedules.common.emit import (
     Memory,
     Variable,
     blocks,
-    branch,
     function,
     kernel_name,
     let,
     loop,
+    when,
 )
 from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.cpu import host, integer_dot
-from gqa_compiler.schedules.cpu.linear import LinearKernel, LinearKnobs, Strip
-from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
+from gqa_compiler.schedules.cpu.linear import LinearKernel, LinearKnobs, Strip, Tile
+from gqa_compiler.schedules.cpu.machine import Machine
 
 _LARGEST_CODE = 127.0
+_TURN_STEPS = 8  # of the depth, in each turn of the integer kernel's inner loop
 
-
-# The integer kernel keeps integer and float sums in registers, so it takes half the rows.
-_INTEGER_KNOBS = LinearKnobs(register_rows=3, stream_ahead=8192)
+# The integer kernel takes half the rows. Its unpacked block fits the first-level cache.
+_INTEGER_KNOBS = LinearKnobs(register_rows=3, depth_block=384, stream_ahead=8192)
 # A dequantized block fits the first-level cache.
 _FLOAT_KNOBS = LinearKnobs(depth_block=128)
 
@@ -45,83 +45,85 @@ _FLOAT_KNOBS = LinearKnobs(depth_block=128)
 def quantized_linear(op: QuantizedLinear, codegen: Codegen) -> list[PrimFunc]:
     (machine,) = codegen.machines
     in_integers = (op.int8_input or op.whole_input) and integer_dot.is_exact(machine, op.form.bits)
-    kernel, knobs = (
-        (_IntegerKernel, _INTEGER_KNOBS) if in_integers else (_FloatKernel, _FLOAT_KNOBS)
-    )
+    kernel, knobs = _IntegerKernel if in_integers else _FloatKernel, _FLOAT_KNOBS
+    if in_integers:  # with parts of the depth that are about equal
+        parts = max(-(-op.depth // _INTEGER_KNOBS.depth_block), 1)
+        part = max(op.form.blocks(-(-op.depth // parts)), 1) * op.form.block
+        knobs = replace(_INTEGER_KNOBS, depth_block=part)
     name = kernel_name("quantized_linear", op, machine, knobs)
     return [function(name, lambda: kernel(op, machine, knobs).run())]
 
 
 class _BlockKernel(LinearKernel):
     def __init__(self, op: QuantizedLinear, machine: Machine, knobs: LinearKnobs) -> None:
-        self.form, self.machine, self.whole_input = op.form, machine, op.whole_input
+        self.form, self.whole_input = op.form, op.whole_input
         super().__init__(op, machine, knobs)
 
-    def stored_size(self, depth: int) -> int:
+    def stored_size(self, depth: Any) -> Any:
         return self.form.panel_bytes(depth, self.op.panel)
 
-    @contextmanager
-    def blocks(self, weights: Memory, depth: Expr) -> Iterator[tuple[Expr, Block]]:
-        with loop(tirx.ceildiv(depth, self.form.block)) as index:
-            start = weights + index * self.form.block_bytes(self.op.panel)
-            yield index, Block(start, self.form, self.op.panel, self.simd.lanes)
-
-    def stream(self, block: Block, start: Index, size: int) -> None:
-        for offset in range(0, size, CACHE_LINE):
-            host.prefetch(block.memory, start + offset + self.knobs.stream_ahead)
+    def block(self, weights: Memory, index: Expr, form: BlockFormat) -> Block:
+        panel = self.op.panel
+        return Block(weights + index * form.block_bytes(panel), form, panel, self.simd.lanes)
 
 
 class _FloatKernel(_BlockKernel):
     """One row uses each weight as it is dequantized. More rows share a dequantized copy."""
 
+    def fits(self, rows: int, vectors: int) -> bool:
+        """One row also keeps each vector's codes, scales and shifts."""
+        return super().fits(4 if rows == 1 else rows, vectors)
+
     def _dequantize(
-        self, weights: Memory, depth: Expr, use: Callable[[Expr, dict[int, Expr]], None]
+        self,
+        strip: Strip,
+        columns: dict[int, Index],
+        use: Callable[[Expr, dict[int, Expr]], None],
+        prefetch: Callable[[], None] | None = None,
     ) -> None:
-        form, simd, word_bytes = self.form, self.simd, self.op.panel * WORD_BYTES
-        with self.blocks(weights, depth) as (index, block):
-            scales = {c: block.scales(c) for c in self.columns}
-            shifts = {c: let(scales[c] * block.zero_points(c) * -1.0) for c in self.columns}
+        form, simd = self.form, self.simd
+        with loop(form.blocks(strip.depth)) as index:
+            block = self.block(strip.weights, index, form)
+            scales = {c: block.scales(at) for c, at in columns.items()}
+            shifts = {c: let(scales[c] * block.zero_points(at) * -1.0) for c, at in columns.items()}
             with loop(block.word_count) as word:
-                self.stream(block, word * word_bytes, word_bytes)
-                words = {c: block.words(word, c) for c in self.columns}
+                if prefetch:
+                    prefetch()
+                words = {c: block.words(word, at) for c, at in columns.items()}
                 for step in range(form.word_steps):
                     values = {
                         c: let(simd.fma(block.codes(words[c], step), scales[c], shifts[c]))
-                        for c in self.columns
+                        for c in columns
                     }
                     use(index * form.block + word * form.word_steps + step, values)
 
-    def multiply_block(
-        self, strips: Strip, rows: Expr, finish: Callable[[Expr, Expr], None]
-    ) -> None:
-        op, simd = self.op, self.simd
-
-        def alone() -> None:
-            x = self.x + (strips.row * op.depth + strips.start)
-            sums = {(0, column): Variable(simd.zero) for column in self.columns}
-
-            def add(k: Expr, values: dict[int, Expr]) -> None:
-                factor = (
-                    x[k] if op.depth % self.form.block == 0 else _unless_past(x, k, strips.depth)
-                )
-                for column, value in values.items():
-                    simd.accumulate(sums[0, column], simd.splat(factor), value)
-
-            self._dequantize(strips.weights, strips.depth, add)
-            self.keep(strips, sums)
-            finish(let(0), rows)
-
-        def together() -> None:
-            dense = host.stack((self.block_depth + self.form.block) * op.panel)
+    def expand(self, strips: Strip, rows: Expr, are_many: Expr) -> Memory:
+        panel, lanes = self.op.panel, self.simd.lanes
+        self.dense = host.stack((self.block_depth + self.form.block) * panel)
+        with when(rows > 1), loop(panel // lanes) as vector:
 
             def store(k: Expr, values: dict[int, Expr]) -> None:
-                for column, value in values.items():
-                    dense[k * op.panel + column] = value
+                self.dense[k * panel + vector * lanes] = values[0]
 
-            self._dequantize(strips.weights, strips.depth, store)
-            LinearKernel.multiply_block(self, replace(strips, weights=dense), rows, finish)
+            self._dequantize(strips, {0: vector * lanes}, store)
+        return self.dense
 
-        branch(rows == 1, alone, together)
+    def multiply(self, strip: Strip, tile: Tile, expanded: Memory | None) -> None:
+        op, simd = self.op, self.simd
+        if tile.rows > 1:
+            super().multiply(replace(strip, weights=self.dense), tile, expanded)
+            return
+        x = self.x + (strip.row * op.depth + strip.start)
+        sums = {cell: Variable(simd.zero) for cell in tile.cells}
+
+        def add(k: Expr, values: dict[int, Expr]) -> None:
+            factor = x[k] if op.depth % self.form.block == 0 else _unless_past(x, k, strip.depth)
+            for column, value in values.items():
+                simd.accumulate(sums[0, column], simd.splat(factor), value)
+
+        columns = {c: tile.column + c for c in tile.columns}
+        self._dequantize(strip, columns, add, self.prefetcher(tile, self.form.word_steps))
+        self.keep(strip, tile, sums)
 
 
 def _unless_past(x: Memory, k: Expr, depth: Expr) -> Expr:
@@ -130,6 +132,8 @@ def _unless_past(x: Memory, k: Expr, depth: Expr) -> Expr:
 
 class _IntegerKernel(_BlockKernel):
     """Each block of the input is rounded to int8, as MatMulNBits allows at accuracy_level 4."""
+
+    many_strips = 16
 
     def prepare_input(self) -> None:
         op, form, simd = self.op, self.form, self.simd
@@ -166,51 +170,94 @@ class _IntegerKernel(_BlockKernel):
             start = (total * -float(self.form.middle)).astype("int32")
             self.factors[2 * block + 1] = tirx.reinterpret("float32", start)
 
-    def multiply(self, strip: Strip, rows: int, ahead: Memory | None) -> None:
-        op, form, simd = self.op, self.form, self.simd
-        cells, word_bytes = list(product(range(rows), self.columns)), op.panel * WORD_BYTES
-        first_block = let(strip.row * self.row_blocks + strip.start // form.block)
-        quads = Memory.at((self.codes + first_block * form.block).address, "int32")
-        sums = {cell: Variable(simd.zero) for cell in cells}
-        with self.blocks(strip.weights, strip.depth) as (index, block):
-            factors = [
-                self.factors + 2 * (first_block + row * self.row_blocks + index)
-                for row in range(rows)
-            ]
-            # With a common zero point, its share of the product is the first value of the sum.
-            starts = [
-                tirx.const(0, "int32") if form.zero_points else tirx.reinterpret("int32", f[1])
-                for f in factors
-            ]
-            dots = {(row, column): Variable(simd.splat(starts[row])) for row, column in cells}
-            with loop(block.word_count) as word:
-                self.stream(block, word * word_bytes, word_bytes)
-                if ahead is not None:
-                    host.prefetch(ahead, (index * block.word_count + word) * CACHE_LINE, level=2)
-                for half in range(form.word_steps // WORD_BYTES):
-                    weights = {
-                        c: block.four_codes(block.words(word, c), half) for c in self.columns
-                    }
-                    quad = (index * form.block + word * form.word_steps) // WORD_BYTES + half
-                    for row in range(rows):
-                        x = let(
-                            simd.splat(
-                                quads[quad + row * (self.row_blocks * form.block // WORD_BYTES)]
-                            )
-                        )
-                        for column, codes in weights.items():
-                            dot = dots[row, column]
-                            dot.set(integer_dot.add_dot(self.machine, dot.get(), codes, x))
-            start = form.scales_offset(op.panel)
-            self.stream(block, start, form.block_bytes(op.panel) - start)
-            scales = {column: block.scales(column) for column in self.columns}
-            for row, column in cells:
-                dot = dots[row, column].get()
-                value = dot.astype(retyped(dot, "float32")) * simd.splat(factors[row][0])
-                if form.zero_points:
-                    value = simd.fma(simd.splat(factors[row][1]), block.zero_points(column), value)
-                simd.accumulate(sums[row, column], value, scales[column])
-        self.keep(strip, sums)
+    @property
+    def unpacked(self) -> BlockFormat:
+        """What many rows share: a byte for each code, and wide scales."""
+        return replace(self.form, bits=8, dtype="float32")
 
-    def fetched_per_strip(self) -> int:
-        return self.block_depth // self.form.word_steps * CACHE_LINE
+    def fits(self, rows: int, vectors: int) -> bool:
+        """Each integer sum has a float one beside it."""
+        return super().fits(2 * rows, vectors)
+
+    def expand(self, strips: Strip, rows: Expr, are_many: Expr) -> Memory:
+        form, panel = self.form, self.op.panel
+        if form.bits == 8:
+            return strips.weights
+        copy = host.stack(self.unpacked.panel_bytes(self.block_depth, panel), "uint8")
+        with when(are_many), loop(form.blocks(strips.depth)) as index:
+            source = self.block(strips.weights, index, form)
+            target = self.block(copy, index, self.unpacked).memory
+            words = Memory.at(target.address, "uint32")
+            scales = Memory.at((target + self.unpacked.scales_offset(panel)).address, "float32")
+            with loop(source.word_count) as word:
+                for column, half in product(self.columns, range(2)):
+                    codes = source.four_codes(source.words(word, column), half)
+                    words[(2 * word + half) * panel + column] = codes
+            for column in self.columns:
+                scales[column] = source.scales(column)
+                if form.zero_points:
+                    scales[panel + column] = source.zero_points(column)
+        return copy
+
+    def multiply(self, strip: Strip, tile: Tile, expanded: Memory | None) -> None:
+        simd, weights, form = self.simd, strip.weights, self.form
+        if expanded is not None and form.bits != 8:
+            weights, form = expanded, self.unpacked
+        first_block = let(strip.row * self.row_blocks + strip.start // form.block)
+        sums, kept = {cell: Variable(simd.zero) for cell in tile.cells}, strip.sums + tile.column
+        # There are few terms, one for each block, so they can all go into one sum.
+        with when(strip.start > 0):
+            for (row, column), total in sums.items():
+                total.set(simd.load(kept, row * self.op.panel + column))
+        prefetch = self.prefetcher(tile, _TURN_STEPS)
+        with loop(form.blocks(strip.depth)) as index:
+            block = self.block(weights, index, form)
+            own = [first_block + row * self.row_blocks + index for row in range(tile.rows)]
+            factors = [self.factors + 2 * number for number in own]
+            dots = self._dots(block, tile, own, prefetch)
+            for column in tile.columns:
+                scales = block.scales(tile.column + column)
+                zero_points = block.zero_points(tile.column + column)
+                for row, (scale, shift) in enumerate((f[0], f[1]) for f in factors):
+                    dot = dots[row, column].get()
+                    value = dot.astype(retyped(dot, "float32")) * simd.splat(scale)
+                    if form.zero_points:
+                        value = simd.fma(simd.splat(shift), zero_points, value)
+                    simd.accumulate(sums[row, column], value, scales)
+        for (row, column), total in sums.items():
+            kept[row * self.op.panel + column] = total.get()
+
+    def _dots(
+        self,
+        block: Block,
+        tile: Tile,
+        own: list[Expr],
+        prefetch: Callable[[], None],
+    ) -> dict[tuple[int, int], Variable]:
+        """The products of one block of weights with the input's blocks of these numbers."""
+        form, simd = block.form, self.simd
+        quads = [Memory.at((self.codes + number * form.block).address, "int32") for number in own]
+        # With a common zero point, its share of the product is the first value of the sum.
+        starts = [
+            tirx.const(0, "int32")
+            if form.zero_points
+            else tirx.reinterpret("int32", self.factors[2 * number + 1])
+            for number in own
+        ]
+        dots = {cell: Variable(simd.splat(starts[cell[0]])) for cell in tile.cells}
+        turns, halves = min(form.block, integer_dot.RUN_STEPS) // _TURN_STEPS, 8 // form.bits
+        runs = loop(form.block // (turns * _TURN_STEPS))
+        with runs as run, integer_dot.adding(self.machine, dots) as add, loop(turns) as inner:
+            at = let(run * turns + inner)
+            prefetch()
+            for quad in range(2):
+                word = at * (2 // halves) + quad // halves
+                codes = {
+                    c: block.four_codes(block.words(word, tile.column + c), quad % halves)
+                    for c in tile.columns
+                }
+                for row in range(tile.rows):
+                    x = let(simd.splat(quads[row][2 * at + quad]))
+                    for column, four in codes.items():
+                        add((row, column), four, x)
+        return dots

@@ -71,6 +71,18 @@ class Simd:
         """Lanes from count on are zero, and their memory is not touched."""
         return resized(widen(memory.read(offset, count or self.lanes), memory.dtype), self.lanes)
 
+    def load_even_and_odd(self, memory: Memory) -> tuple[Expr, Expr]:
+        """Two vectors of bfloat16 elements."""
+        words = let(Memory.at(memory.address, "uint32").read(0, self.lanes))
+        even, odd = words << constant_like(words, 16), words & constant_like(words, 0xFFFF0000)
+        return let(tirx.reinterpret(self.zero.ty, even)), let(tirx.reinterpret(self.zero.ty, odd))
+
+    def interleaved(self, even: Expr, odd: Expr) -> list[Expr]:
+        order = [i // 2 + i % 2 * self.lanes for i in range(2 * self.lanes)]
+        return [
+            let(tirx.Shuffle([even, odd], order[at : at + self.lanes])) for at in (0, self.lanes)
+        ]
+
     def store(self, memory: Memory, offset: Index, value: Expr, count: int | None = None) -> None:
         memory[offset] = resized(narrow(value, memory.dtype), count or self.lanes)
 

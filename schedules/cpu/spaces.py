@@ -17,7 +17,7 @@ from gqa_compiler.tuning_db.records import Knobs
 from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space
 
 ATTENTION_VERSION = 2
-MATMUL_VERSION = 1
+MATMUL_VERSION = 2
 
 KNOBS = KnobClasses({"decode": DecodeKnobs, "prefill": PrefillKnobs, "matmul": LinearKnobs})
 _MANY_ROWS = 1 << 20

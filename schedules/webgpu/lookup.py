@@ -23,10 +23,15 @@ _THREADS = 128
 @kernel_for(Lookup, "webgpu")
 @kernel_for(QuantizedLookup, "webgpu")
 def lookup(op: Lookup | QuantizedLookup, _: Codegen) -> list[PrimFunc]:
-    if isinstance(op, QuantizedLookup):
-        return _from_panels(op, op.form.dtype)
-    if op.panel:
-        return _from_panels(op, op.dtype)
+    if isinstance(op, QuantizedLookup) or op.panel:
+        return _from_panels(op)
+    if op.stored_dtype:
+
+        def widen(table: Memory, row: Expr, output: Memory) -> None:
+            with strided(THREAD, op.width, _THREADS) as i:
+                output[BLOCK[0] * op.width + i] = device.load(table, row * op.width + i)
+
+        return row_kernel(op, _THREADS, widen)
     row_bytes = op.width * np.dtype(op.dtype).itemsize
     size = math.gcd(row_bytes, 4)
     count, unit = row_bytes // size, f"uint{8 * size}"
@@ -38,7 +43,7 @@ def lookup(op: Lookup | QuantizedLookup, _: Codegen) -> list[PrimFunc]:
     return row_kernel(op, _THREADS, copy, table=unit, output=unit)
 
 
-def _from_panels(op: Lookup | QuantizedLookup, dtype: str) -> list[PrimFunc]:
+def _from_panels(op: Lookup | QuantizedLookup) -> list[PrimFunc]:
     """The table's rows are the columns of a packed matrix."""
     form = op.form if isinstance(op, QuantizedLookup) else None
     steps, lanes = run_steps(form), math.gcd(op.width, LANES)
@@ -57,4 +62,5 @@ def _from_panels(op: Lookup | QuantizedLookup, dtype: str) -> list[PrimFunc]:
                 with when(first + i < op.width):
                     device.store(output, BLOCK[0] * op.width + first + i, device.joined(values))
 
-    return row_kernel(op, _THREADS, unpack, table="uint32" if form else dtype)
+    table = op.table_dtype if isinstance(op, Lookup) else "uint32"
+    return row_kernel(op, _THREADS, unpack, table=table)

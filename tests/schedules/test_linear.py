@@ -17,7 +17,7 @@ TOLERANCES = {"float32": 1e-5, "float16": 2**-10, "bfloat16": 2**-7}  # one roun
 ONNX_TYPES = {"float32": "float", "float16": "float16", "bfloat16": "bfloat16"}
 # Past one block of depth, and short of or just past a vector and a panel.
 SHAPES = [(1, 67), (515, 1), (33, 7), (257, 129)]
-ROWS = [0, 1, 2, 3, 4, 5, 6, 7, 193, 391]
+ROWS = [0, 1, 2, 3, 4, 5, 6, 7, 16, 193, 391]
 OLDER = ["x86-64-v3", "x86-64"]
 DEPTH, WIDTH = 35, 77
 

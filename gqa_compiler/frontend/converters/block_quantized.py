@@ -177,7 +177,8 @@ def _gather(context: Context, node: ir.Node) -> Value:
         width = data.shape[1] * (8 // bits if data.dtype == np.uint8 else 1)
         codes = data if data.dtype == np.uint8 else pack_codes(unpacked, 4)
         weight, form = stored_blocks(context, codes, scales, zeros, bits, block, width)
-        return QuantizedLookup(len(data), width, index_type(indices), form)(weight, indices)
+        lookup = QuantizedLookup(len(data), width, form.dtype, index_type(indices), form)
+        return lookup(weight, indices)
     # No language model has other axes, so these tables are simply dequantized.
     if data.dtype == np.uint8:
         unpacked = unpack_codes(data, bits)

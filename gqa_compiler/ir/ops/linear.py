@@ -29,6 +29,7 @@ class Product(Operator):
     panel: int = 0
     wide_input: bool = False  # x is float32, whatever `dtype` is
     row_factors: bool = False  # the last operand has just one value for each row
+    stored_dtype: str = ""  # of float weights, if it is narrower than `dtype`
 
     @property
     def inputs(self) -> Inputs:
@@ -53,7 +54,7 @@ class Product(Operator):
 
     @property
     def weight_dtype(self) -> str:
-        return self.dtype
+        return self.stored_dtype or self.dtype
 
     @property
     def weight_size(self) -> int:
@@ -63,12 +64,12 @@ class Product(Operator):
 
 @dataclass(frozen=True)
 class Linear(Product):
-    """The weights have the type `dtype`."""
+    """The weights are floats."""
 
     @property
     def matmul(self) -> MatMul:
         """What its knobs are tuned for."""
-        return MatMul(self.depth, self.width, self.dtype)
+        return MatMul(self.depth, self.width, self.weight_dtype)
 
     @property
     def workloads(self) -> Counter[Workload]:
@@ -76,6 +77,9 @@ class Linear(Product):
 
     def packed(self, panels: Panels) -> Self:
         return replace(self, panel=panels.dense)
+
+    def stored_as(self, dtype: str) -> Self:
+        return replace(self, stored_dtype=dtype)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,3 +98,6 @@ class QuantizedLinear(Product):
 
     def packed(self, panels: Panels) -> Self:
         return replace(self, panel=panels.quantized)
+
+    def stored_as(self, dtype: str) -> Self:
+        return replace(self, form=replace(self.form, dtype=dtype))

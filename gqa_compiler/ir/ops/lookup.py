@@ -16,14 +16,22 @@ class Lookup(Operator):
     dtype: str
     index_dtype: str
     panel: int = 0  # if set, the table is a Linear's weight: transposed, in panels
+    stored_dtype: str = ""  # of the table, if it is narrower than `dtype`
+
+    @property
+    def table_dtype(self) -> str:
+        return self.stored_dtype or self.dtype
 
     @property
     def inputs(self) -> Inputs:
-        return {"table": Tensor(self.dtype), "ids": Tensor(self.index_dtype, ("*count",))}
+        return {"table": Tensor(self.table_dtype), "ids": Tensor(self.index_dtype, ("*count",))}
 
     @property
     def outputs(self) -> dict[str, Tensor]:
         return {"output": Tensor(self.dtype, ("*count", self.width))}
+
+    def stored_as(self, dtype: str) -> Self:
+        return replace(self, stored_dtype=dtype)
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class QuantizedLookup(Operator):
 
     rows: int
     width: int
+    dtype: str
     index_dtype: str
     form: BlockFormat
     panel: int = 0
@@ -43,7 +52,10 @@ class QuantizedLookup(Operator):
 
     @property
     def outputs(self) -> dict[str, Tensor]:
-        return {"output": Tensor(self.form.dtype, ("*count", self.width))}
+        return {"output": Tensor(self.dtype, ("*count", self.width))}
 
     def packed(self, panels: Panels) -> Self:
         return replace(self, panel=panels.quantized)
+
+    def stored_as(self, dtype: str) -> Self:
+        return replace(self, form=replace(self.form, dtype=dtype))

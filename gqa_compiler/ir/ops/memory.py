@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from tvm import ir
 from tvm.ir import Expr
@@ -31,6 +32,14 @@ class Weight(Alias):
     key: int  # in the model's WeightTable
     transposed: bool = False
     panel: int = 0  # if set, each (depth, width) matrix is stored as (width / panel, depth, panel)
+    dtype: str = ""  # if set, a narrower type that it is stored in
+
+    @property
+    def float_key(self) -> int:
+        return self.key
+
+    def stored_as(self, dtype: str) -> Self:
+        return replace(self, dtype=dtype)
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,13 @@ class QuantizedWeight(Alias):
     form: BlockFormat
     keys: tuple[int, ...]  # of its codes, scales and any zero points
     panel: int = 0
+
+    @property
+    def float_key(self) -> int:
+        return self.keys[1]
+
+    def stored_as(self, dtype: str) -> Self:
+        return replace(self, form=replace(self.form, dtype=dtype))
 
 
 Stored = Weight | QuantizedWeight

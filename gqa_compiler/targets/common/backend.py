@@ -46,6 +46,7 @@ class Backend(ABC):
     machines: Sequence[Any]
     panels: Panels
     generic_kernel: GenericKernel
+    storage_dtypes: Sequence[str] = ()  # of weights that float32 kernels can read, the best first
 
     def __init__(self, choose: Chooser) -> None:
         self._choose = choose

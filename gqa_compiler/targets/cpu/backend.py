@@ -37,6 +37,7 @@ class CpuBackend(Backend):
         self._compiler = CCompiler(self._processor, self._cache, GLUE)
         self.arch, self.machines = arch or self._processor.name, [self._processor.machine]
         self.panels = Panels(*[panel_width(self._processor.machine)] * 2)
+        self.storage_dtypes = ["bfloat16", *["float16"] * self._processor.converts_float16]
 
     @staticmethod
     def spaces(arch: str, workload: Workload) -> list[Space]:

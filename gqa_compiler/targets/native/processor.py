@@ -35,6 +35,11 @@ class Processor:
     features: tuple[Feature, ...]
 
     @property
+    def converts_float16(self) -> bool:
+        """With one instruction."""
+        return self.family == "aarch64" or any(x.name == "f16c" for x in self.features)
+
+    @property
     def target(self) -> Target:
         return _target(self.family, self.name)
 
@@ -71,7 +76,8 @@ def _this_machine(host: str) -> Processor:
     if (name := str(codegen.llvm_get_system_cpu())) == "generic":
         return described
     named = _named(name, host)
-    return named if runs(named) and named.machine == described.machine else described
+    alike = replace(named.machine, spare_pipes=False) == described.machine
+    return named if runs(named) and alike else described
 
 
 def _named(name: str, host: str) -> Processor:
@@ -88,6 +94,7 @@ def _named(name: str, host: str) -> Processor:
     machine = next(machine for marks, machine in _X86_LEVELS.values() if has.issuperset(marks))
     if has & {"avx512vnni", "avxvnni"}:
         machine = replace(machine, integer_dot="vnni")
+    machine = replace(machine, spare_pipes=base.startswith("znver"))
     return Processor(name, family, machine, features)
 
 

@@ -42,6 +42,7 @@ class WebGpuBackend(Backend):
 
     name, kernel_packages, knobs = "webgpu", ("gpu", "webgpu"), spaces.KNOBS
     panels = Panels(PANEL, PANEL)
+    storage_dtypes = ("bfloat16",)  # WGSL may flush the smallest float16 values to zero
     most_shard_bytes = 25 << 20  # what static hosts take, and a browser can check
     generic_kernel = staticmethod(partial(generic_kernels, target=Target("webgpu")))
 

@@ -34,7 +34,7 @@ class Operands:
 
     @staticmethod
     def declare(op: Product) -> Operands:
-        given = Parameters(op, weights="uint32" if form_of(op) else op.dtype)
+        given = Parameters(op, weights="uint32" if form_of(op) else op.weight_dtype)
         weights = [Matrix(memory, op.depth, form_of(op)) for memory in given.named("weights")]
         inputs = given["x"], weights, given.named("operand")
         return Operands(op, *inputs, given["rows"], given["output"])
