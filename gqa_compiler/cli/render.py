@@ -36,6 +36,7 @@ def model(report: ModelReport) -> None:
     for index, group in enumerate(report.attention):
         _attention(index, group.spec, group.nodes)
     _bullets("Rewrites", report.rewrites)
+    _step(report.no_step)
     _bullets("Unsupported", report.problems)
     if report.compilable:
         line("Every node is supported.")
@@ -58,6 +59,15 @@ def artifact(manifest: Manifest) -> None:
     for product in manifest.matmuls:
         _schedules(f"MatMul {product.depth} x {product.width}, {product.dtype}", product.buckets)
     _bullets("Rewrites", manifest.rewrites)
+    _step(manifest.no_step)
+
+
+def _step(no_step: str | None) -> None:
+    if no_step:
+        line(
+            "Generation will run one sequence at a time, which is slower. The model has no step "
+            f"for many, because {no_step}."
+        )
 
 
 def _narrowed(manifest: Manifest) -> None:
@@ -73,6 +83,7 @@ def compiled(manifest: Manifest, output: Path, seconds: float) -> None:
     size = _size(sum(info.size for info in manifest.files.values()))
     _bullets("Rewrites", manifest.rewrites)
     _narrowed(manifest)
+    _step(manifest.no_step)
     if manifest.precision:
         line(f"The checkpoint was exported as {manifest.precision}. --precision chooses another.")
     line(

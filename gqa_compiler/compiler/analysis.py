@@ -21,9 +21,10 @@ def analyze(model: ModelLike) -> ModelReport:
     rewritten = PhaseRunner()(pipeline.REWRITES, source)
     rewrites = rewritten.rewriting.report()
     try:
-        attention, problems = info_of(pipeline.IMPORT.run(rewritten)).attention, []
+        info = info_of(pipeline.IMPORT.run(rewritten))
+        attention, problems, no_step = info.attention, [], info.facts.no_step
     except ImportFailedError as error:
-        attention, problems = error.attention, list(error.problems)
+        attention, problems, no_step = error.attention, list(error.problems), None
     inputs, outputs = (
         [
             declared(v, v.dtype.numpy().name if v.dtype else "unknown")
@@ -33,4 +34,6 @@ def analyze(model: ModelLike) -> ModelReport:
         for values in (graph.inputs, graph.outputs)
     )
     groups = [AttentionGroup(spec, nodes) for spec, nodes in attention.items()]
-    return ModelReport(not problems, inputs, outputs, dict(operators), groups, rewrites, problems)
+    return ModelReport(
+        not problems, inputs, outputs, dict(operators), groups, rewrites, problems, no_step
+    )

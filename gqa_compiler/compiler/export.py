@@ -48,6 +48,7 @@ def export(backend: Backend, folder: Path, planned: Planned) -> Manifest:
             if number > len(attention)
         ],
         narrowed=dict(facts.narrowed),
+        no_step=facts.no_step,
         attention_only=facts.attention_only,
         rotary_switch=facts.rotary_switch,
         rotary_limit=facts.rotary_limit,

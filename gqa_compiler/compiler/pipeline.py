@@ -34,6 +34,7 @@ from gqa_compiler.frontend.rewrites.rotary_and_norms.fold_rotary import fold_rot
 from gqa_compiler.passes.add_sampler import add_sampler
 from gqa_compiler.passes.annotate_patterns import annotate_patterns
 from gqa_compiler.passes.check_kernel_types import check_kernel_types
+from gqa_compiler.passes.derive_step import derive_step
 from gqa_compiler.passes.fuse_epilogues import fuse_epilogues
 from gqa_compiler.passes.fuse_ops import fuse_ops
 from gqa_compiler.passes.legalize_ops import legalize_ops
@@ -74,7 +75,6 @@ OPTIMIZATIONS = [
     relax_phase(match_linear()),
     relax_phase(widen_halves()),  # of the products too, before their epilogues hide anything
     relax_phase(fuse_epilogues()),
-    relax_phase(select_last_token()),
 ]
 
 
@@ -91,7 +91,9 @@ def code_generation(backend: Backend, folder: Path) -> list[Phase]:
     """From that module to an artifact in an empty folder."""
     return [
         Phase("add_attention_entries", add_attention_entries, "Generating kernels"),
+        relax_phase(derive_step(backend.step_pool)),
         relax_phase(add_sampler()),
+        relax_phase(select_last_token()),
         *[relax_phase(narrow_product_inputs())] * backend.multiplies_halves,
         relax_phase(pack_weights(backend.panels)),
         # Ordinary operators become TVM's loops, and are fused.

@@ -26,3 +26,4 @@ class ModelReport:
     attention: list[AttentionGroup]
     rewrites: list[str]
     problems: list[Problem]
+    no_step: str | None = None  # as in the manifest

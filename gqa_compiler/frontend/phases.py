@@ -12,6 +12,7 @@ from gqa_compiler.attention.node_form import as_ort_may_pass
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.frontend.attention_nodes import names_by_spec, read_attention_nodes
 from gqa_compiler.frontend.cache_branches import branch_problems, pasts_of
+from gqa_compiler.frontend.decoder.proof import prove_decoder
 from gqa_compiler.frontend.defaults import feedable_defaults, with_defaults_as_inputs
 from gqa_compiler.frontend.importer import ImportFailedError, import_function
 from gqa_compiler.frontend.loader.source import Source
@@ -19,6 +20,7 @@ from gqa_compiler.frontend.rewrites.driver import GraphRewrite, Rewriting
 from gqa_compiler.frontend.rewrites.editing.rewriter import Goal
 from gqa_compiler.frontend.rotary_switch import rotary_limit, rotary_switch
 from gqa_compiler.ir.module import MAIN, ModelFacts, ModuleInfo, info_of, with_info
+from gqa_compiler.support.errors import Unproven
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,23 @@ def import_graph(graph: Graph) -> IRModule:
     module = import_function(graph.rewriting.model, info.attached_to(IRModule()))
     if graph.merged and (problems := branch_problems(graph.merged)):
         raise ImportFailedError(problems, info_of(module).attention)
+    if info_of(module).interfaces[MAIN].is_language_model:
+        module = with_info(module, facts=_with_decoder(info.facts, graph.rewriting.model))
     if graph.with_defaults_fed is None:
         return module
     try:
         return import_function(graph.with_defaults_fed.model, module, WITH_DEFAULTS_FED)
     except ImportFailedError as error:
         note = f"The inputs that have defaults cannot be fed: {error.problems[0]}"
-        facts = replace(info.facts, defaults={}, rewrites=[*info.facts.rewrites, note])
+        facts = replace(info_of(module).facts, defaults={}, rewrites=[*info.facts.rewrites, note])
         return with_info(module, facts=facts)
+
+
+def _with_decoder(facts: ModelFacts, model: ir.Model) -> ModelFacts:
+    try:
+        return replace(facts, decoder=prove_decoder(model, facts.rotary_switch))
+    except Unproven as reason:
+        return replace(facts, no_step=str(reason))
 
 
 def import_attention_nodes(source: Source, for_ort: bool) -> IRModule:

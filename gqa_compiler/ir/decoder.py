@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 IDS, MASK, POSITIONS, LOGITS = "input_ids", "attention_mask", "position_ids", "logits"
+KEPT_LOGITS = "num_logits_to_keep"  # the step takes it to be 0, which keeps all
 
 # The step's own inputs, as the genai builder's paged export names them.
 STARTS, PASTS = "cumulative_sequence_lengths", "past_sequence_lengths"
 TABLE, WANTED = "block_table", "logits_indices"
-WINDOW_TABLE, METADATA = "block_table_windowed", "attention_metadata"  # only that export has these
+WINDOW_TABLE, METADATA = "block_table_windowed", "attention_metadata"
 
 
 @dataclass(frozen=True)

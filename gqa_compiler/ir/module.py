@@ -13,6 +13,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.artifact.manifest import Default
 from gqa_compiler.attention.node_form import NodeForm
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.decoder import Decoder
 from gqa_compiler.ir.interface import Interface
 from gqa_compiler.ir.weights import WeightTable
 from gqa_compiler.model_files.lookup import ModelFiles
@@ -33,6 +34,8 @@ class ModelFacts:
     rotary_limit: int | None = None
     defaults: Mapping[str, Default] = field(default_factory=dict)
     switched_pasts: list[str] | None = None
+    decoder: Decoder | None = None
+    no_step: str | None = None  # why a language model is no such decoder
     attention_only: bool = False
     narrowed: Mapping[str, int] = field(default_factory=dict)
     ort_forms: Sequence[NodeForm] = ()  # the nodes that the library for ONNX Runtime takes

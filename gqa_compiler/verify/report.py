@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Check:
-    subject: str  # "files", "attention 0" or "model"
+    subject: str  # "files", "attention 0", "step" or "model"
     case: str  # a file's name, or a step such as "decode, 1 token after 700"
     reference: str  # "checksum", "float64 oracle", "ONNX Runtime 1.32.0" or "ONNX reference"
     passed: bool

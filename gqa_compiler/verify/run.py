@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gqa_compiler.artifact.manifest import Manifest
+from gqa_compiler.artifact.manifest import STEP, Manifest
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.hosted_model import whole_model
+from gqa_compiler.peer.language import LanguageFeeds
 from gqa_compiler.peer.source_model import obtain_source
 from gqa_compiler.peer.steps import describe_step
 from gqa_compiler.reference.cases import Case
@@ -23,6 +24,7 @@ from gqa_compiler.targets.registry import load
 from gqa_compiler.verify.graph import GraphVerifier
 from gqa_compiler.verify.products import ProductVerifier
 from gqa_compiler.verify.report import Check, VerifyReport
+from gqa_compiler.verify.step import check_step, step_tolerance
 from gqa_compiler.verify.unrounded import UnroundedVerifier
 
 ORACLE = "float64 oracle"
@@ -45,6 +47,9 @@ def verify(
     graph = None if model is None else GraphVerifier(whole_model(compiled, model), model, threads)
     for index in range(len(compiled.manifest.attention)):
         checks += _check_kernel(compiled, index, say)
+    if (step := compiled.entry(STEP)) and LanguageFeeds.suit(compiled):
+        say("Checking the step")
+        checks += check_step(compiled, step, step_tolerance(compiled.manifest, model))
     notes = ["The whole graph was not compared, because its source model was not given."]
     if graph:
         checks += graph.checks(say)

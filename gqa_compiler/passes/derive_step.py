@@ -1,0 +1,371 @@
+"""Adds the entry function "step": packed tokens of many sequences, on a paged cache.
+
+It is the model's own function, called as for one prompt of all the tokens, with three changes:
+attention is paged, each token has its own position, and only some rows get logits.
+gqa_compiler/frontend/decoder/ has proved that nothing else can tell the difference.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from tvm import IRModule, ir, relax, te, tirx
+from tvm.ir import Expr, Var
+
+from gqa_compiler.artifact.manifest import STEP, TensorInfo
+from gqa_compiler.ir.dataflow import Dataflow, callee, operands, tvm_pass
+from gqa_compiler.ir.decoder import (
+    IDS,
+    KEPT_LOGITS,
+    LOGITS,
+    MASK,
+    METADATA,
+    PASTS,
+    POSITIONS,
+    STARTS,
+    TABLE,
+    WANTED,
+    WINDOW_TABLE,
+    Decoder,
+)
+from gqa_compiler.ir.elementwise import computed
+from gqa_compiler.ir.extents import Extent, dtype_of, expression, shape_of, tensor_type
+from gqa_compiler.ir.interface import Interface
+from gqa_compiler.ir.module import info_of, with_info
+from gqa_compiler.ir.ops.attention import Attention
+from gqa_compiler.ir.ops.input_checks import CheckIndices
+from gqa_compiler.ir.ops.linear import Product
+from gqa_compiler.ir.ops.memory import Choice, View, Weight
+from gqa_compiler.ir.ops.operator import op_of, operands_of
+from gqa_compiler.support.errors import Unproven
+
+_TOKEN_COUNTS = (1, 1 << 20)  # the graph must accept both
+_LAYOUT = ("cumulative_sequence_length", "past_seqlens", "block_table")  # of attention's operands
+_BLOCKS = {TABLE: "blocks", WINDOW_TABLE: "num_blocks_windowed"}  # the first axis of its pools
+
+
+@tvm_pass
+def derive_step(module: IRModule, pool: str) -> IRModule:
+    """`pool` is the layout of the target's paged cache, as in AttentionSpec."""
+    facts = info_of(module).facts
+    if facts.decoder is None:
+        return module
+    try:
+        if pool == "none":
+            raise Unproven("this target has no paged attention")
+        return relax.transform.DeadCodeElimination()(_Step(module, facts.decoder, pool).added())
+    except Unproven as reason:
+        return with_info(module, facts=replace(facts, no_step=str(reason)))
+
+
+class _Step:
+    def __init__(self, module: IRModule, decoder: Decoder, pool: Any) -> None:
+        self._info, self._main, self._decoder = info_of(module), Dataflow(module), decoder
+        self._builder, self._pool = relax.BlockBuilder(module), pool
+        names = [info.name for info in self._main.interface.inputs]
+        self._given: dict[str, Var] = dict(zip(names, self._main.function.params, strict=True))
+        self._names = {parameter: name for name, parameter in self._given.items()}
+        self._size = functools.cache(lambda name: Var(name, "int64"))
+        self._tokens = self._size("tokens")
+        self._attention = {
+            call: op
+            for call in self._main.values.values()
+            if isinstance(op := op_of(call), Attention)
+        }
+        self._has_full_layers = not all(op.spec.window for op in self._attention.values())
+        self._interface = Interface(copies_cache=self._main.interface.copies_cache)
+        self._inputs: dict[str, Var] = {}
+        self._outputs: list[Expr] = []
+        self._copies: dict[Var, Expr] = {}  # of the model's variables
+        self._origins: dict[Var, Sequence[str]] = {}
+        self._origin: Sequence[str] = ()
+        self._positions = functools.cache(self._compute_positions)
+        self._joined = functools.cache(self._join_tables)
+
+    def added(self) -> IRModule:
+        builder, main = self._builder, self._main
+        self._declare()
+        self._bind_sizes()
+        with builder.function(STEP, list(self._inputs.values())):
+            with builder.dataflow():
+                self._feed_model()
+                for variable, value in main.values.items():
+                    self._origin = main.origins.get(variable, ())
+                    self._copy(variable, value)
+                self._add_output(LOGITS, self._logits(), first=True)
+                result = builder.emit_output(relax.Tuple(self._outputs))
+            builder.emit_func_output(result)
+        return with_info(
+            builder.get(),
+            interfaces={**self._info.interfaces, STEP: self._interface},
+            origins={**self._info.origins, **self._origins},
+        )
+
+    # The interface.
+
+    def _declare(self) -> None:
+        self._add_input(IDS, ["tokens"], "int64")
+        self._add_input(STARTS, ["batch + 1"], "int32")
+        self._add_input(PASTS, ["batch"], "int32")
+        tables = {call: self._table(call) for call in self._attention}
+        for table in sorted({*tables.values()}):
+            self._add_input(table, ["batch", "table_columns"], "int32")
+        self._add_input(WANTED, ["rows"], "int32")
+        for call, op in self._attention.items():
+            spec = self._paged(op).spec
+            dims = [_BLOCKS[tables[call]], *spec.input_shapes["past_key"][1:]]
+            for name in ("past_key", "past_value"):
+                if (past := self._names.get(operands_of(call)[name])) is None:
+                    raise Unproven("one of its caches is not an input")
+                self._add_input(past, dims, spec.cache_dtype)
+        known = {
+            *self._inputs,
+            POSITIONS,
+            KEPT_LOGITS,
+            METADATA if self._decoder.paged else MASK,
+        }
+        if others := [name for name in self._given if name not in known]:
+            raise Unproven(f"it has the input {others[0]!r}")
+
+    def _table(self, call: Expr) -> str:
+        """Window layers beside full ones have their own blocks, so that old ones can be freed."""
+        if not (spec := self._attention[call].spec).paged:
+            return WINDOW_TABLE if spec.window and self._has_full_layers else TABLE
+        given = [self._names.get(self._viewed(operands_of(call)[name])) for name in _LAYOUT]
+        if given not in ([STARTS, PASTS, TABLE], [STARTS, PASTS, WINDOW_TABLE]):
+            raise Unproven("its lengths and tables are not the inputs of a paged export")
+        return str(given[-1])
+
+    def _add_input(self, name: str, dims: Sequence[int | str], dtype: str) -> None:
+        shape = [self._size(dim) if isinstance(dim, str) else dim for dim in dims]
+        shape = [self._size("batch") + 1] if name == STARTS else shape
+        self._inputs[name] = relax.Var(name, tensor_type(shape, dtype))
+        self._interface.inputs.append(TensorInfo(name, dtype, [*dims], [*dims]))
+
+    def _add_output(self, name: str, tensor: Expr, *, first: bool = False) -> None:
+        dims: list[Any] = [n if isinstance(n, int) else n.name for n in shape_of(tensor)]
+        at = 0 if first else len(self._outputs)
+        self._outputs.insert(at, tensor)
+        self._interface.outputs.insert(at, TensorInfo(name, dtype_of(tensor), dims, [*dims]))
+
+    def _bind_sizes(self) -> None:
+        """The model's symbols get the values of that one prompt, and keep their checks."""
+        model, own = self._main.interface, self._interface
+        for name, parameter in self._given.items():
+            for symbol, size in zip(shape_of(parameter), self._prompt_shape(name), strict=True):
+                if isinstance(symbol, Var):
+                    own.formulas.setdefault(symbol, expression(model.derived.get(symbol, size)))
+        for symbol, (index, _) in model.elements.items():
+            if model.inputs[index].name != KEPT_LOGITS:
+                raise Unproven(f"its shapes depend on the elements of {model.inputs[index].name!r}")
+            own.formulas[symbol] = expression(0)
+        own.formulas |= model.formulas
+        own.requirements += model.requirements
+        if not self._decoder.paged:
+            for count in _TOKEN_COUNTS:
+                if broken := own.first_broken({self._tokens: count, own.copies_cache: 0}):
+                    raise Unproven(f"it limits the tokens of one call ({broken.subject})")
+
+    def _prompt_shape(self, name: str) -> Sequence[Extent]:
+        declared = shape_of(self._given[name])
+        if name == KEPT_LOGITS:
+            return declared
+        if not self._decoder.paged:
+            is_cache = name in self._decoder.presents
+            return [1, declared[1], 0, declared[3]] if is_cache else [1, self._tokens]
+        if name == METADATA:
+            return [3]
+        shape = shape_of(self._inputs[IDS if name == POSITIONS else name])
+        if len(shape) != len(declared):
+            raise Unproven(f"its input {name!r} has {len(declared)} axes")
+        return shape
+
+    # The body.
+
+    def _emit(self, value: Expr) -> Var:
+        variable = self._builder.emit(value)
+        self._origins[variable] = self._origin
+        return variable
+
+    def _view(self, tensor: Expr, shape: Sequence[Extent]) -> Var:
+        return self._emit(View().typed(tensor_type(shape, dtype_of(tensor)), tensor))
+
+    def _like(self, model: Expr, tensor: Expr) -> Var:
+        if dtype_of(tensor) != dtype_of(model):
+            tensor = self._emit(relax.op.astype(tensor, dtype_of(model)))
+        return self._view(tensor, shape_of(model))
+
+    def _feed_model(self) -> None:
+        feeds = {**self._inputs, POSITIONS: self._positions()}
+        for name, parameter in self._given.items():
+            if name in feeds and name not in self._decoder.presents:
+                self._copies[parameter] = self._like(parameter, feeds[name])
+
+    def _copy(self, variable: Var, value: Expr) -> None:
+        """What needs the mask or a contiguous cache is left out. The logits do not read it."""
+        op, main = op_of(value), self._main
+        if variable in self._copies:
+            return
+        if isinstance(op, Attention) and not op.spec.paged:
+            self._attend(op, variable, value)
+        elif self._is_counter(variable):
+            self._copies[variable] = self._like(variable, self._positions())
+        elif variable.same_as(main.result):
+            for info, output in zip(main.interface.outputs, main.outputs, strict=True):
+                if self._decoder.paged and (past := main.interface.caches.get(info.name)):
+                    self._add_cache(past, info.name, self._copies[output])
+        elif all(x in self._copies for x in operands(value) if not _is_size(x)):
+            self._copies[variable] = self._emit(self._copied(value))
+
+    def _copied(self, value: Expr) -> Expr:
+        if isinstance(value, ir.Call):
+            return ir.Call(
+                value.op, list(map(self._copied, value.args)), value.attrs, value.ty_args
+            )
+        if isinstance(value, ir.Tuple):
+            return relax.Tuple(list(map(self._copied, value.fields)))
+        if isinstance(value, ir.TupleGetItem):
+            return relax.TupleGetItem(self._copies[value.tuple_value], value.index)
+        return self._copies.get(value, value)
+
+    def _is_counter(self, variable: Var) -> bool:
+        """Whether it is the last binding of such a node."""
+        origins = self._main.origins
+        return not self._decoder.counters.isdisjoint(self._origin) and any(
+            origins.get(user) != self._origin for user in self._main.users[variable]
+        )
+
+    def _for_each_token(self, number: Callable[[Expr, Expr], Expr]) -> Var:
+        """`number` gets the token's position, and its sequence's length after this step."""
+
+        def numbers(starts: te.Tensor, pasts: te.Tensor, ids: te.Tensor) -> te.Tensor:
+            def element(token: Expr) -> Expr:
+                entry = te.reduce_axis((0, pasts.shape[0]))
+                start, end = (starts[entry + k].astype("int64") for k in range(2))
+                offset = pasts[entry].astype("int64") - start
+                own = number(offset + token, offset + end)
+                is_inside = tirx.all(start <= token, token < end)
+                return te.sum(tirx.Select(is_inside, own, expression(0)), axis=entry)
+
+            return te.compute(ids.shape, element)
+
+        tensors = (self._inputs[name] for name in (STARTS, PASTS, IDS))
+        return self._emit(self._builder.call_te(numbers, *tensors))
+
+    def _compute_positions(self) -> Var:
+        return self._for_each_token(lambda position, _: position)
+
+    # Attention.
+
+    def _paged(self, op: Attention) -> Attention:
+        if op.spec.paged:
+            return op
+        off: dict[str, Any] = dict.fromkeys(["bias", "window_cache", "query_lengths"], False)
+        return Attention(
+            replace(op.spec, pool=self._pool, positions="implicit", qk_output="none", **off)
+        )
+
+    def _attend(self, op: Attention, variable: Var, call: Expr) -> None:
+        given, spec, inputs = operands_of(call), self._paged(op).spec, self._inputs
+        pasts = [self._names[given[name]] for name in ("past_key", "past_value")]
+        named = {name: self._copied(x) for name, x in given.items()}
+        for name in spec.tensor_types.keys() & {"query", "key", "value"}:
+            if given[name] not in self._copies:
+                raise Unproven("one of its layers has no effect on the logits")
+            named[name] = self._view(named[name], [self._tokens, spec.input_shapes[name][-1]])
+        if spec.rotary_size and (rotary := self._rotary(given)):
+            named, spec = named | rotary, replace(spec, positions="exact")
+        named |= {"past_key": inputs[pasts[0]], "past_value": inputs[pasts[1]]}
+        named |= zip(_LAYOUT, map(inputs.get, (STARTS, PASTS, self._table(call))), strict=True)
+        result = self._emit(Attention(spec)(*(named[name] for name in spec.tensor_types)))
+        output, *pools = (self._emit(relax.TupleGetItem(result, k)) for k in range(3))
+        for past, pool in zip(pasts, pools, strict=True):
+            self._add_cache(past, self._decoder.presents[past], pool)
+        for user in self._main.users[variable]:
+            if self._main.values[user].index == 0:
+                self._copies[user] = self._view(output, shape_of(user))
+
+    def _add_cache(self, past: str, present: str, pool: Expr) -> None:
+        self._interface.caches[present] = past
+        self._add_output(present, self._view(pool, shape_of(self._inputs[past])))
+
+    def _rotary(self, given: dict[str, Expr]) -> dict[str, Expr]:
+        """The operands that must change, unless a token's position is its row of the tables."""
+        names = ("cos_cache", "sin_cache")
+        if all(isinstance(self._main.op(given[name]), Choice) for name in names):
+            return dict(
+                zip((*names, "position_ids"), self._joined(*map(given.get, names)), strict=True)
+            )
+        if isinstance(shape_of(given["cos_cache"])[0], int):
+            return {}
+        return {"position_ids": self._view(self._copies[given["position_ids"]], [self._tokens])}
+
+    def _join_tables(self, *choices: Expr) -> list[Expr]:
+        """Each long table follows its short one, so that each sequence can choose for itself."""
+        weights, switch, tables, offsets = (
+            self._info.weights,
+            self._info.facts.rotary_switch,
+            [],
+            set(),
+        )
+        for choice in choices:
+            stored = (self._main.op(x) for x in self._main.values[choice].args[1:])
+            long, short = (
+                np.concatenate([*weights.pieces(x)]) for x in stored if isinstance(x, Weight)
+            )
+            offsets.add(len(short))
+            if len(offsets) > 1 or long.shape[1:] != short.shape[1:] or len(short) < (switch or 0):
+                raise Unproven("its two sets of rotary tables do not fit together")
+            both = np.concatenate([short, long])
+            tables.append(
+                self._emit(weights.add(both).typed(tensor_type(both.shape, both.dtype.name)))
+            )
+        rows = self._for_each_token(
+            lambda at, total: at + (total > switch).astype("int64") * len(short)
+        )
+        return [*tables, rows]
+
+    # The logits.
+
+    def _logits(self) -> Var:
+        main = self._main
+        logits = main.output(LOGITS)
+        self._origin = main.origins.get(logits, ())
+        if not isinstance(width := shape_of(logits)[-1], int) or logits not in self._copies:
+            raise Unproven("its logits do not have one row for each token")
+        if WANTED in self._given:
+            return self._view(self._copies[logits], [self._size("rows"), width])
+        head = self._viewed(logits)
+        op, pruner = main.op(head), self._decoder.pruner
+        if isinstance(op, Product) and op.width == width and not any(x for _, x in op.operands):
+            x, *others = main.values[head].args
+            last = self._viewed(x)
+            if pruner and [*main.origins.get(last, ())] == [pruner] and callee(main.values[last]):
+                x, pruner = main.values[last].args[1].fields[0], None
+            if not pruner:
+                return self._emit(op(self._wanted_rows(x, op.depth), *map(self._copied, others)))
+        if pruner:
+            raise Unproven(f"more than one product follows {pruner!r}, which keeps the last token")
+        return self._wanted_rows(logits, width)
+
+    def _viewed(self, tensor: Expr) -> Expr:
+        while isinstance(self._main.op(tensor), View):
+            tensor = self._main.values[tensor].args[0]
+        return tensor
+
+    def _wanted_rows(self, tensor: Expr, width: int) -> Var:
+        picks = self._emit(CheckIndices("int32")(self._inputs[WANTED], self._tokens))
+        rows = self._view(self._copies[tensor], [self._tokens, width])
+
+        def element(source: te.Tensor, picked: te.Tensor, row: Expr, column: Expr) -> Expr:
+            return source[picked[row], column]
+
+        return self._emit(computed(self._builder, [*shape_of(picks), width], element, rows, picks))
+
+
+def _is_size(x: Expr) -> bool:
+    return not isinstance(x.ty, relax.TensorType | ir.TupleType)
