@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import subprocess
@@ -11,9 +12,11 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+from gqa_compiler.model_files.builder_config import architecture_of, for_builder
 from gqa_compiler.model_files.exports import ExportCache
 from gqa_compiler.model_files.lookup import COMPANION_FILES, ModelFiles
 from gqa_compiler.model_files.repository import Repository
+from gqa_compiler.model_files.settings import JsonFile
 from gqa_compiler.support.errors import GqaError, GqaWarning, refuse_lfs_pointer
 from gqa_compiler.support.progress import Progress
 
@@ -55,7 +58,10 @@ def export(repository: Repository, precision: str, target: str, say: Progress) -
             '  pip install "gqa-compiler[export]"'
         )
     files = ModelFiles(repository.fetch([CONFIG]) / CONFIG)
-    _check_architecture(files, label)
+    config = files.settings(CONFIG)
+    assert config is not None
+    _check_architecture(config, label)
+    adapted = json.dumps(for_builder(config))
     settings = _SETTINGS if "tokenizer.json" in repository.names else _SETTINGS + _SLOW_TOKENIZER
     names = [name for name in settings if name in repository.names] + _weights(repository, files)
     repository.fetch(names)
@@ -66,17 +72,18 @@ def export(repository: Repository, precision: str, target: str, say: Progress) -
         say(f"Exporting {label} to ONNX as {precision}, with the onnxruntime-genai builder")
         for name, path in sources.items():
             refuse_lfs_pointer(path)
-            (scratch / name).symlink_to(path)
+            if name == CONFIG:
+                (scratch / name).write_text(adapted, encoding="utf-8")
+            else:
+                (scratch / name).symlink_to(path)
         _run_builder(label, options, scratch, output)
 
     versions = [metadata.version(name) for name in ("onnxruntime-genai", "transformers")]
-    return ExportCache().get(sources, [*options, *versions], build) / "model.onnx"
+    return ExportCache().get(sources, [*options, *versions, adapted], build) / "model.onnx"
 
 
-def _check_architecture(files: ModelFiles, label: str) -> None:
-    config = files.settings(CONFIG)
-    assert config is not None
-    architecture = next(iter(config.get("architectures", list) or []), None)
+def _check_architecture(config: JsonFile, label: str) -> None:
+    architecture = architecture_of(config)
     if architecture not in builder_architectures() or str(architecture).startswith("Whisper"):
         raise GqaError(
             f"{label} has the architecture {architecture!r}, which the onnxruntime-genai builder "

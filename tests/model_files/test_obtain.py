@@ -16,7 +16,9 @@ from gqa_compiler import GqaError, GqaWarning
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.cli import main
 from gqa_compiler.model_files import checkpoint
+from gqa_compiler.model_files.builder_config import for_builder
 from gqa_compiler.model_files.obtain import Choice, obtain
+from gqa_compiler.model_files.settings import JsonFile
 from gqa_compiler.model_files.variants import variants_among
 from gqa_compiler.verify.run import verify
 from tests.helpers.mock_hub import MockHub
@@ -26,7 +28,7 @@ CONFIG = json.dumps({"architectures": ["LlamaForCausalLM"]}).encode()
 CHECKPOINT = {"config.json": CONFIG, "model.safetensors": b"weights", "tokenizer.json": b"{}"}
 BUILDER = """
 import json, os, shutil, sys
-# architectures[0] == "LlamaForCausalLM"
+# architectures[0] == "LlamaForCausalLM", architectures[0] == "Gemma4ForConditionalGeneration"
 option = lambda name: sys.argv[sys.argv.index(name) + 1]
 if b"fail" in open(option("--input") + "/tokenizer.json", "rb").read():
     sys.exit("ValueError: " + open(option("--input") + "/tokenizer.json").read())
@@ -44,6 +46,11 @@ def graph(addend=1.0, data=None):
         onnx.external_data_helper.set_external_data(model.graph.initializer[0], data)
         model.graph.initializer[0].ClearField("raw_data")
     return model.SerializeToString()
+
+
+def gemma4(**text):
+    config = {"architectures": ["Gemma4ForConditionalGeneration"], "text_config": text}
+    return json.dumps(config).encode()
 
 
 @pytest.fixture
@@ -199,6 +206,7 @@ def test_published_variants_are_listed_when_the_checkpoint_is_taken_instead(hub,
     ("files", "message"),
     [
         ({"config.json": b'{"architectures": ["BertModel"]}'}, "architecture 'BertModel'"),
+        ({"config.json": gemma4(num_kv_shared_layers=2)}, "cannot export Gemma 4's shared caches"),
         ({"tokenizer.json": b"fail badly"}, "builder failed, exporting org/name:\n.*fail badly"),
         ({"tokenizer.json": b"fail: pass trust_remote_code"}, "own code, which is never run"),
     ],
@@ -208,6 +216,20 @@ def test_a_failed_export_says_why_and_leaves_nothing(hub, builder, files, messag
     with pytest.raises(GqaError, match=message):
         obtain("org/name", Choice())
     assert ArtifactCache().info().exports == 0
+
+
+@pytest.mark.parametrize(
+    "full_layers",
+    [
+        {"global_head_dim": 64, "num_global_key_value_heads": 1, "attention_k_eq_v": True},
+        {"per_layer_config": {"1": {"head_dim": 64, "num_key_value_heads": 1}}},
+    ],
+)
+def test_the_builder_is_told_the_heads_of_gemma_4s_full_layers(full_layers):
+    text = gemma4(head_dim=32, num_key_value_heads=2, **full_layers).decode()
+    config = for_builder(JsonFile(Path("config.json"), text))
+    assert (config["global_head_dim"], config["num_global_key_value_heads"]) == (64, 1)
+    assert config["architectures"] == ["Gemma4UnifiedForConditionalGeneration"]  # it is dense
 
 
 def test_a_missing_exporter_is_named_before_the_weights_are_downloaded(hub, monkeypatch):
