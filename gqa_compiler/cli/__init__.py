@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from gqa_compiler.cli import cache_commands, terminal, tuning_commands
+from gqa_compiler.cli import cache_commands, terminal, text_commands, tuning_commands
 from gqa_compiler.cli.commands import GlobalOptions, app
 from gqa_compiler.support.errors import GqaError
 
+app.add_typer(text_commands.app)
 app.add_typer(tuning_commands.db, name="db")
 app.add_typer(tuning_commands.rpc, name="rpc")
 app.add_typer(cache_commands.app, name="cache")

@@ -6,8 +6,7 @@ out of the commands that only run an artifact.
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
-from itertools import chain
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,8 +15,6 @@ from typer import Argument, Option
 
 import gqa_compiler
 from gqa_compiler.cli import render, terminal
-from gqa_compiler.generation.defaults import CUDA_PREFILL_CHUNK, MAX_TOKENS, PREFILL_CHUNK
-from gqa_compiler.support.errors import GqaError
 
 app = typer.Typer(
     add_completion=False,
@@ -196,108 +193,6 @@ def bench(
     with terminal.progress() as progress:
         report = bench(folder, model, threads=threads, progress=progress)
     show_report(report, as_json, render.benchmark)
-
-
-@app.command()
-def generate(
-    folder: Artifact,
-    prompt: Annotated[str | None, Option(metavar="TEXT", help="The user's message.")] = None,
-    prompt_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Read the prompt from a UTF-8 file.")
-    ] = None,
-    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None,
-    raw: Annotated[
-        bool, Option("--raw", help="Continue the prompt as it is, without the chat template.")
-    ] = False,
-    max_tokens: Annotated[
-        int, Option(metavar="N", help="Stop after this many new tokens.")
-    ] = MAX_TOKENS,
-    temperature: Annotated[
-        float | None, Option(metavar="T", help="Sample at this temperature. Default: greedy.")
-    ] = None,
-    top_k: Annotated[
-        int | None, Option(metavar="K", help="Sample from the K likeliest tokens.")
-    ] = None,
-    top_p: Annotated[
-        float | None,
-        Option(metavar="P", help="Sample from the likeliest tokens that add up to probability P."),
-    ] = None,
-    min_p: Annotated[
-        float | None,
-        Option(metavar="P", help="Sample from the tokens at least P times as likely as the best."),
-    ] = None,
-    repetition_penalty: Annotated[
-        float | None,
-        Option(metavar="R", help="Above 1, discourage every token of the prompt and the reply."),
-    ] = None,
-    presence_penalty: Annotated[
-        float | None, Option(metavar="X", help="Subtract X from the logits of the reply's tokens.")
-    ] = None,
-    frequency_penalty: Annotated[
-        float | None, Option(metavar="X", help="Subtract X for each time that the reply has them.")
-    ] = None,
-    model_sampling: Annotated[
-        bool, Option("--model-sampling", help="Start from the settings in the model's own files.")
-    ] = False,
-    seed: Annotated[int | None, Option(metavar="N", help="Make sampling repeatable.")] = None,
-    logprobs: Annotated[
-        int | None,
-        Option(metavar="N", help="With --json: log-probabilities, and the N likeliest tokens."),
-    ] = None,
-    prefill_chunk: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help=f"Prompt tokens in one step. Default: {PREFILL_CHUNK}; "
-            f"on CUDA, {CUDA_PREFILL_CHUNK}.",
-        ),
-    ] = None,
-    threads: Threads = None,
-    as_json: Json = False,
-) -> None:
-    """Stream text from a compiled language model."""
-    from gqa_compiler.model_files.settings import read_text
-
-    if prompt is None and prompt_file is not None:
-        prompt = read_text(prompt_file)
-    elif prompt is None or prompt_file is not None:
-        raise GqaError("Give either --prompt or --prompt-file.")
-    if logprobs is not None and not as_json:
-        raise GqaError("--logprobs needs --json, which prints them.")
-    options = {
-        "temperature": temperature,
-        "top_k": top_k,
-        "top_p": top_p,
-        "min_p": min_p,
-        "repetition_penalty": repetition_penalty,
-        "presence_penalty": presence_penalty,
-        "frequency_penalty": frequency_penalty,
-        "seed": seed,
-    }
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    sampling = gqa_compiler.Sampling(**given)
-    model = gqa_compiler.load(folder, threads=threads)
-    generator = gqa_compiler.TextGenerator(model, prefill_chunk=prefill_chunk)
-    if model_sampling:
-        sampling = replace(generator.model_sampling, **given)
-    with terminal.progress() as progress:
-        stream = generator.stream(
-            prompt,
-            max_tokens=max_tokens,
-            sampling=sampling,
-            system=system,
-            raw=raw,
-            logprobs=logprobs,
-            progress=progress,
-        )
-        first = next(stream, "")  # reads the prompt
-    if not as_json:
-        try:
-            for piece in chain([first], stream):
-                terminal.write(piece)
-        finally:
-            terminal.line()
-    show_report(stream.finish(), as_json, render.generation_summary)
 
 
 @app.command()

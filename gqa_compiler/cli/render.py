@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gqa_compiler.artifact.manifest import ORT_LIBRARY
-from gqa_compiler.cli.terminal import line, note, table
+from gqa_compiler.cli.terminal import aside, line, note, table, write
 from gqa_compiler.support.errors import GqaError
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from gqa_compiler.bench.report import BenchReport, Measurement
     from gqa_compiler.compiler.report import ModelReport
     from gqa_compiler.demo.run import DemoReport
-    from gqa_compiler.generation.stream import Completion
+    from gqa_compiler.generation.stream import Completion, Delta
     from gqa_compiler.verify.report import VerifyReport
 
 _NO_NODES = "for float16 nodes that ONNX Runtime runs as float32"
@@ -144,7 +145,24 @@ def demo(report: DemoReport) -> None:
         line("\nNext, your own model: gqac compile MODEL -o DIR")
 
 
+def reply(deltas: Iterable[Delta]) -> None:
+    """The reasoning goes to standard error, so that a pipe gets the answer alone."""
+    thought = ""
+    try:
+        for delta in deltas:
+            if delta.reasoning:
+                aside(thought := delta.reasoning)
+            if delta.text and thought:
+                note("" if thought.endswith("\n") else "\n")
+                thought = ""
+            write(delta.text)
+    finally:
+        line()
+
+
 def generation_summary(completion: Completion) -> None:
+    for call in completion.tool_calls:
+        line(json.dumps({"name": call.name, "arguments": call.arguments}))
     summary = f"{count(completion.prompt_tokens, 'prompt token')} in "
     summary += f"{completion.prefill_seconds:.2f} s, {count(len(completion.tokens), 'new token')}"
     if completion.decode_steps:

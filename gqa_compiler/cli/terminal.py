@@ -33,6 +33,13 @@ def note(text: str) -> None:
     print(_printable(text, sys.stderr), file=sys.stderr, flush=True)
 
 
+def aside(text: str) -> None:
+    """A piece of a note, dim on a terminal."""
+    text = _printable(text, sys.stderr)
+    shown = f"\x1b[2m{text}\x1b[0m" if sys.stderr.isatty() else text
+    print(shown, end="", file=sys.stderr, flush=True)
+
+
 def table(
     title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: int = 0
 ) -> None:

@@ -100,4 +100,14 @@ def _each_string(value: Any, change: Callable[[str], Any]) -> Any:
         return {_each_string(k, change): _each_string(v, change) for k, v in value.items()}
     if isinstance(value, list | tuple):
         return [_each_string(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    changed = change(value)
+    return _MarkedText(changed) if changed and START in changed else changed
+
+
+class _MarkedText(str):
+    """A template may print a tool or its arguments as Python does, which would escape the marks."""
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace(repr(START)[1:-1], START).replace(repr(END)[1:-1], END)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gqa_compiler.generation.chat import Message
 from gqa_compiler.generation.config import ModelConfig, model_sampling
 from gqa_compiler.generation.defaults import MAX_TOKENS
 from gqa_compiler.generation.engine import Engine, check_count
+from gqa_compiler.generation.grammar import Guide, Schema, Vocabulary
+from gqa_compiler.generation.messages import Message, Tool, checked_conversation
+from gqa_compiler.generation.prompt import ToolChoice, chat_prompt, checked_stops, raw_prompt
+from gqa_compiler.generation.reply import ReplyReader
 from gqa_compiler.generation.request import Request
 from gqa_compiler.generation.sampling import Sampling
 from gqa_compiler.generation.scheduler import Counters
@@ -21,7 +23,7 @@ from gqa_compiler.generation.stream import Completion, TextStream
 from gqa_compiler.generation.text import TextCodec
 from gqa_compiler.generation.tokenizer import TOKENIZER_FILE
 from gqa_compiler.runtime.model import Model
-from gqa_compiler.support.errors import GqaError
+from gqa_compiler.support.errors import ContextFull, GqaError
 from gqa_compiler.support.fork_safe import cached_property
 from gqa_compiler.support.progress import Progress
 from gqa_compiler.targets.registry import load
@@ -94,31 +96,61 @@ class TextGenerator:
 
     def stream(
         self,
-        prompt: str | Sequence[Message],
+        prompt: str | Sequence[Message] | Sequence[int],
         *,
         max_tokens: int = MAX_TOKENS,
         sampling: Sampling = GREEDY,
         system: str | None = None,
         raw: bool = False,
+        stop: str | Sequence[str] | None = None,
+        json_schema: Schema | None = None,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        template_args: Mapping[str, Any] | None = None,
+        split_reasoning: bool = False,
         logprobs: int | None = None,
+        notify: Callable[[], object] | None = None,
         progress: Progress | None = None,
     ) -> TextStream:
-        """Replies to a user's text or a list of messages. `raw` skips the chat template."""
-        codec = self._codec
+        """Replies to a user's text or a list of messages. `raw` continues text or token ids."""
+        codec, stops = self._codec, checked_stops(stop)
         if not prompt:
             raise GqaError("The prompt is empty.")
-        if isinstance(prompt, str) and system is None and (raw or not codec.has_template):
-            tokens = context = codec.encode(prompt)
-        elif raw:
-            raise GqaError("A raw prompt is plain text, with no system prompt and no messages.")
+        is_plain = system is None and not tools and not template_args and tool_choice == "auto"
+        given: Any = prompt
+        if is_plain and isinstance(prompt, str) and (raw or not codec.has_template):
+            ready = raw_prompt(codec, codec.encode(prompt), stops, json_schema)
+        elif not raw:
+            conversation = checked_conversation(given, system, tools, template_args)
+            ready = chat_prompt(
+                codec, conversation, stops, json_schema, tool_choice, split_reasoning
+            )
+        elif is_plain and not isinstance(prompt[0], Mapping):
+            ready = raw_prompt(codec, self._checked(given), stops, json_schema)
         else:
-            # A reply is a text of its own, whereas raw text goes on from its prompt.
-            tokens, context = codec.encode_chat(_conversation(prompt, system)), []
+            raise GqaError(
+                "A raw prompt is plain text, with no system prompt and no messages, tools or "
+                "template variables."
+            )
         request = self.submit(
-            tokens, max_tokens=max_tokens, sampling=sampling, logprobs=logprobs, progress=progress
+            ready.tokens,
+            max_tokens=max_tokens,
+            sampling=sampling,
+            logprobs=logprobs,
+            allowed=None if ready.grammar is None else Guide(self._vocabulary, ready.grammar),
+            # A reader of its own, since the stream's may lag behind or be in another thread.
+            stop=ReplyReader(ready.reply).stops_at if stops else None,
+            notify=notify,
+            progress=progress,
         )
-        decode = partial(codec.decode, context=context)
-        return TextStream(request, decode, logprobs=logprobs is not None)
+        return TextStream(request, ready.reply, logprobs=logprobs is not None)
+
+    def token_bytes(self, token: int) -> bytes:
+        """What a token adds to a text, which may be part of a character."""
+        alone = self._codec.spell([token])
+        if "\ufffd" in alone:
+            return self._vocabulary.tokenizer.decode_bytes([token])
+        return self._codec.spell([token, token])[len(alone) :].encode()  # with its leading space
 
     def stream_tokens(
         self, tokens: Sequence[int], *, max_tokens: int = MAX_TOKENS, sampling: Sampling = GREEDY
@@ -175,6 +207,10 @@ class TextGenerator:
     def counters(self) -> Counters:
         return self._driver.counters()
 
+    @property
+    def has_chat_template(self) -> bool:
+        return self._codec.has_template
+
     @cached_property
     def model_sampling(self) -> Sampling:
         """What the model's own files recommend."""
@@ -187,7 +223,11 @@ class TextGenerator:
 
     @cached_property
     def _codec(self) -> TextCodec:
-        return TextCodec(self._model.folder, self._model.companions)
+        return TextCodec(self._model.folder, self._model.companions, self.context_length)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return self._codec.vocabulary(self.vocabulary_size, self.end_tokens)
 
     def _checked(self, tokens: Sequence[int]) -> list[int]:
         ids = tokens.tolist() if isinstance(tokens, np.ndarray) else list(tokens)
@@ -209,20 +249,8 @@ class TextGenerator:
             return max_tokens
         if prompt_tokens >= context:
             advice = _JOINED_TABLES if context == self._config.rotary_limit else ""
-            raise GqaError(
+            raise ContextFull(
                 f"The prompt has {prompt_tokens} tokens, which leaves no room for a reply within "
                 f"the model's context length of {context}.{advice}"
             )
         return min(max_tokens, context - prompt_tokens)
-
-
-def _conversation(prompt: str | Sequence[Message], system: str | None) -> list[Message]:
-    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-    if system is not None:
-        messages.insert(0, {"role": "system", "content": system})
-    for message in messages:
-        if not isinstance(message, Mapping) or not all(
-            isinstance(message.get(key), str) for key in ("role", "content")
-        ):
-            raise GqaError(f'A message needs a "role" and a "content" string: {message!r:.80}')
-    return list(messages)

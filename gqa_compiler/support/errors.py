@@ -24,6 +24,10 @@ class Unproven(GqaError):
     """What a shape rule or a rewrite needs cannot be shown. The message is the reason."""
 
 
+class ContextFull(GqaError):
+    """A prompt leaves no room for a reply."""
+
+
 class GqaWarning(UserWarning):
     """Something was passed over, and the result is still right."""
 

@@ -19,20 +19,6 @@ ODD_NAME = "[bold]x[/red] :smile: \x1b[2J"
 ODD_NAME_SHOWN = r"[bold]x[/red] :smile: \x1b[2J"
 
 
-@pytest.fixture
-def gqac(capsys):
-    """Runs the command in this process, checks its status, and returns its output."""
-
-    def gqac(*arguments, status=0):
-        with pytest.raises(SystemExit) as ending:
-            main([str(argument) for argument in arguments])
-        output = capsys.readouterr()
-        assert ending.value.code == status, output.err
-        return output
-
-    return gqac
-
-
 def run_without(modules, *arguments):
     """Runs the command in a new process, in which `modules` cannot be imported."""
     script = (

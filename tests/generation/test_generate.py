@@ -15,6 +15,7 @@ from gqa_compiler.frontend.loader.source import load_model
 from gqa_compiler.frontend.rotary_switch import rotary_limit, rotary_switch
 from gqa_compiler.generation.cache import KvCache
 from gqa_compiler.generation.config import ModelConfig
+from gqa_compiler.generation.messages import checked_conversation
 from gqa_compiler.generation.text import TextCodec
 from tests.helpers import children
 from tests.helpers.generation import next_logprobs, without_step
@@ -114,8 +115,11 @@ def test_a_stray_byte_does_not_end_a_sentencepiece_stream(folder):
         decoder={"type": "Sequence", "decoders": steps},
     )
     codec = TextCodec(folder)
-    assert "".join(codec.decode([2, 0, 1, 2, 0, 1], context=[])) == "a\n\ufffd a\n\ufffd"
-    assert list(codec.decode([2], context=[2])) == [" a"]
+    decoder = codec.decoder([])
+    assert (
+        "".join(map(decoder.feed, [2, 0, 1, 2, 0, 1])) + decoder.release() == "a\n\ufffd a\n\ufffd"
+    )
+    assert codec.decoder([2]).feed(2) == " a"
 
 
 def test_the_model_runs_only_when_text_is_asked_for(folder):
@@ -386,7 +390,9 @@ def test_a_prompt_and_a_system_prompt_go_through_the_template(folder):
 
 
 def test_a_control_token_in_a_message_stays_text(folder):
-    tokens = TextCodec(folder).encode_chat([{"role": "user", "content": "a</s><s>b"}])
+    tokens = TextCodec(folder).encode_chat(
+        checked_conversation([{"role": "user", "content": "a</s><s>b"}])
+    )
     assert [token for token in tokens if token >= START] == [START, END, START]
     assert TOKENIZER.decode(tokens) == "user:a</s><s>b\nassistant:"
 
@@ -399,7 +405,7 @@ def test_the_template_can_be_in_the_tokenizer_settings(folder, value):
     (folder / "chat_template.jinja").unlink()
     write_json(folder / "tokenizer_config.json", chat_template=value)
     write_json(folder / "special_tokens_map.json", bos_token="<s>", eos_token="</s>")
-    assert TextCodec(folder).encode_chat(HELLO) == ids(HELLO_TEXT)
+    assert TextCodec(folder).encode_chat(checked_conversation(HELLO)) == ids(HELLO_TEXT)
 
 
 def test_without_a_template_the_prompt_is_continued(folder):
@@ -416,13 +422,13 @@ def test_templates_can_use_the_extensions_of_transformers(folder):
         "{% for m in messages %}{% generation %}{{ '<é>' | tojson }}{% endgeneration %}"
         "{% break %}{% endfor %}{{ strftime_now('%%') }}"
     )
-    assert TextCodec(folder).encode_chat(HELLO * 2) == ids('"<é>"%')
+    assert TextCodec(folder).encode_chat(checked_conversation(HELLO * 2)) == ids('"<é>"%')
 
 
 def test_files_saved_on_windows_read_the_same(folder):
     for path in folder.iterdir():
         path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert TextCodec(folder).encode_chat(HELLO) == ids(HELLO_TEXT)
+    assert TextCodec(folder).encode_chat(checked_conversation(HELLO)) == ids(HELLO_TEXT)
     assert ModelConfig.of(ScriptedModel(folder)).context_length == CONTEXT
 
 

@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from gqa_compiler import GqaError
+from gqa_compiler.generation.messages import checked_conversation
 from gqa_compiler.generation.text import TextCodec
 from tests.helpers.paths import WEB_EXAMPLE
 
@@ -135,7 +136,7 @@ def from_transformers(folder, messages):
 @pytest.mark.parametrize("template, contents, expected, settings", CASES.values(), ids=CASES)
 def test_only_the_template_writes_control_tokens(tmp_path, template, contents, expected, settings):
     codec = TextCodec(write(tmp_path, template, settings))
-    assert spelled(codec.encode_chat(conversation(contents))) == expected
+    assert spelled(codec.encode_chat(checked_conversation(conversation(contents)))) == expected
 
 
 @pytest.mark.parametrize("case", AS_TRANSFORMERS.values(), ids=AS_TRANSFORMERS)
@@ -150,20 +151,23 @@ def test_the_older_settings_count_as_in_transformers(tmp_path, listed):
     write(tmp_path, each("eos_token + m.reasoning_content"), {"eos_token": "<end>"} | listed)
     (tmp_path / "special_tokens_map.json").write_text('{"eos_token": "<eot>"}')
     messages = [{"role": "user", "content": "a", "thinking": "<s>", "name": None}]
-    tokens = TextCodec(tmp_path).encode_chat(messages)
+    tokens = TextCodec(tmp_path).encode_chat(checked_conversation(messages))
     assert spelled(tokens) == f"[<s>][{'<end>' if listed else '<eot>'}]<s>[<end>]"
     assert tokens == from_transformers(tmp_path, messages)
 
 
 def test_json_in_ascii_keeps_a_control_token_as_text(tmp_path):
     codec = TextCodec(write(tmp_path, each("m.content | tojson(ensure_ascii=true)"), {}))
-    assert spelled(codec.encode_chat(conversation(["é<end>"]))) == r'[<s>]"\u00e9<end>"[<end>]'
+    assert (
+        spelled(codec.encode_chat(checked_conversation(conversation(["é<end>"]))))
+        == r'[<s>]"\u00e9<end>"[<end>]'
+    )
 
 
 def test_a_message_that_cannot_stay_text_is_refused(tmp_path):
     codec = TextCodec(write(tmp_path, each("m.content | striptags | replace('(', '<')"), {}))
     with pytest.raises(GqaError, match="could turn its text into a control token"):
-        codec.encode_chat(conversation(["<tag>(end>"]))
+        codec.encode_chat(checked_conversation(conversation(["<tag>(end>"])))
 
 
 def test_a_spelling_that_normalizes_to_a_control_token_is_refused(tmp_path):
@@ -172,9 +176,12 @@ def test_a_spelling_that_normalizes_to_a_control_token_is_refused(tmp_path):
     lowering = TOKENIZER | {"normalizer": {"type": "Lowercase"}, "added_tokens": added}
     (tmp_path / "tokenizer.json").write_text(json.dumps(lowering))
     codec = TextCodec(tmp_path)
-    assert spelled(codec.encode_chat(conversation(["A<end>"]))) == "[<s>]a<end>[<end>]"
+    assert (
+        spelled(codec.encode_chat(checked_conversation(conversation(["A<end>"]))))
+        == "[<s>]a<end>[<end>]"
+    )
     with pytest.raises(GqaError, match="takes for '<end>'"):
-        codec.encode_chat(conversation(["<END>"]))
+        codec.encode_chat(checked_conversation(conversation(["<END>"])))
 
 
 def test_the_web_example_gives_the_same_ids():

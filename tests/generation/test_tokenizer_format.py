@@ -5,6 +5,7 @@ import json
 import pytest
 
 from gqa_compiler import GqaError
+from gqa_compiler.generation.messages import checked_conversation
 from gqa_compiler.generation.text import TextCodec
 from tests.helpers.paths import DATA
 
@@ -25,12 +26,15 @@ def test_ids_and_text_are_the_same(name):
     ours = codec(name)
     for text, ids, decoded in EXPECTED[name]:
         assert ours.encode(text) == ids, text
-        assert "".join(ours.decode(ids, [])) == decoded, text
+        decoder = ours.decoder([])
+        assert "".join(map(decoder.feed, ids)) + decoder.release() == decoded, text
 
 
 @pytest.mark.parametrize("name", ["byte-level-prefix", "sentencepiece-first", "wordpiece"])
 def test_a_control_token_in_a_message_stays_text(name):
-    start, *others = codec(name).encode_chat([{"role": "user", "content": "the<s>cat"}])
+    start, *others = codec(name).encode_chat(
+        checked_conversation([{"role": "user", "content": "the<s>cat"}])
+    )
     assert start == 1 and others and start not in others
 
 

@@ -1,0 +1,1 @@
+"""OpenAI's HTTP API over a TextGenerator. It needs the `serve` extra."""
