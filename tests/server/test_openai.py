@@ -26,6 +26,8 @@ pytest.importorskip("fastapi")
 from gqa_compiler.server import listener  # noqa: E402
 from gqa_compiler.server.app import create_app  # noqa: E402
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # says the client of /v1/completions
+
 KEY = "a-key"
 HI = [{"role": "user", "content": "Hi"}]
 CHAT = "/v1/chat/completions"
