@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numbers import Integral
 
+from gqa_compiler.artifact.manifest import SAMPLE, STEP
 from gqa_compiler.generation import defaults
 from gqa_compiler.generation.config import ModelConfig
 from gqa_compiler.generation.decoder import Decoder
@@ -36,7 +37,7 @@ class Engine:
         check_count("max_batch", max_batch, 1)
         check_count("max_waiting", max_waiting, 0)
         check_count("cache_bytes", cache_bytes, 1)
-        step, sample = _step_of(model), model.entry("sample")
+        step, sample = _step_of(model), model.entry(SAMPLE)
         lengths = [config.context_length, config.rotary_limit]
         if not _is_paged(model):  # Decoder also refuses a graph that is no language model
             lengths.append(Decoder(model, config).cache.fixed_capacity)
@@ -78,9 +79,7 @@ def check_count(name: str, value: object, least: int) -> None:
 
 def _step_of(model: Model) -> Model | None:
     is_wrapped = "run" in vars(model)  # by a caller who wants to see, or change, every call
-    # The sequences of one step cannot each have their own rotary tables.
-    prefers_run = is_wrapped or model.manifest.rotary_switch is not None
-    return None if prefers_run and not _is_paged(model) else model.entry("step")
+    return None if is_wrapped and not _is_paged(model) else model.entry(STEP)
 
 
 def _is_paged(model: Model) -> bool:

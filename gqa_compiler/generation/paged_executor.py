@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,8 @@ class _Holding:
     """One sequence's blocks."""
 
     tables: list[array[int]]  # for each group of layers
-    keys: list[bytes] = field(default_factory=list)  # of its published blocks
+    keys: list[bytes]  # of its published blocks
+    is_long: bool  # whether its keys are turned by a graph's second rotary tables
     covered: int = 0  # up to this many tokens, there is nothing to publish, free or allocate
 
 
@@ -39,6 +41,7 @@ class PagedExecutor(Executor):
 
     def __init__(self, model: Model, step: Model, limits: Limits, *, preallocate: bool) -> None:
         self._step, self._chunk = step, limits.chunk
+        self._switch = model.manifest.rotary_switch or math.inf
         self._groups = layer_groups(model, step.signature)
         self._held: dict[SequenceState, _Holding] = {}
         self._last_chunks: dict[int, int] = {}  # by prompt: where its last chunk began
@@ -75,6 +78,15 @@ class PagedExecutor(Executor):
 
     def extend(self, sequence: SequenceState, count: int) -> int:
         held, end = self._held[sequence], sequence.computed + count
+        if not held.is_long and end > self._switch:
+            if end > len(sequence.tokens):
+                return 0  # it starts again, which takes the token that is still unread
+            self.release(sequence)
+            held = self._held[sequence] = self._adopt(sequence, sequence.first_row)
+            end = min(sequence.computed + self._chunk, len(sequence.tokens))
+        if held.is_long:
+            end = int(max(end, self._switch + 1))  # every chunk must select the long tables
+        count = end - sequence.computed
         if end == sequence.prompt_tokens and len(self._held) == 1:
             self._last_chunks[_identity(sequence)] = sequence.computed
             if len(self._last_chunks) > _REMEMBERED_PROMPTS:
@@ -99,7 +111,7 @@ class PagedExecutor(Executor):
         rest = sequence.tokens[full * BLOCK_TOKENS : sequence.computed]
         for group, table in zip(self._groups, held.tables, strict=True):
             if rest:
-                group.blocks.publish(table[full], _key(held.keys, rest))
+                group.blocks.publish(table[full], _key(held.keys, rest, held.is_long))
             self._free_before(group, table, len(table))
 
     def launch(self, batch: list[Work], tokens: Any = None) -> Any:
@@ -137,11 +149,12 @@ class PagedExecutor(Executor):
 
     def _adopt(self, sequence: SequenceState, most: int) -> _Holding:
         """Takes the longest prefix, of at most this length, that every layer still has."""
-        keys, partial = self._find(sequence.tokens, most)
+        is_long = len(sequence.tokens) > self._switch
+        keys, partial = self._find(sequence.tokens, most, is_long)
         length = len(keys) * BLOCK_TOKENS + partial
         found = keys[:]
         if partial:
-            found.append(_key(keys, sequence.tokens[length - partial : length]))
+            found.append(_key(keys, sequence.tokens[length - partial : length], is_long))
         tables = []
         for group in self._groups:
             first = group.first_visible(length)
@@ -150,15 +163,15 @@ class PagedExecutor(Executor):
                 group.blocks.withdraw(table[-1])  # it is about to be written
             tables.append(table)
         sequence.computed = length
-        return _Holding(tables, keys)
+        return _Holding(tables, keys, is_long)
 
-    def _find(self, tokens: list[int], most: int) -> tuple[list[bytes], int]:
+    def _find(self, tokens: list[int], most: int, is_long: bool) -> tuple[list[bytes], int]:
         """The keys of the prefix's full blocks, and how many tokens its partial one has."""
         keys: list[bytes] = []
         gaps = dict.fromkeys(self._groups, 0)  # the block after the last one that a group lacks
         best = 0
         for end in range(BLOCK_TOKENS, most + 1, BLOCK_TOKENS):
-            keys.append(_key(keys, tokens[end - BLOCK_TOKENS : end]))
+            keys.append(_key(keys, tokens[end - BLOCK_TOKENS : end], is_long))
             gaps.update((group, len(keys)) for group in gaps if keys[-1] not in group.blocks)
             if any(gap and not group.window for group, gap in gaps.items()):
                 break
@@ -167,7 +180,7 @@ class PagedExecutor(Executor):
         del keys[best:]
         start = best * BLOCK_TOKENS
         for partial in range(min(most - start, BLOCK_TOKENS - 1), 0, -1):
-            key = _key(keys, tokens[start : start + partial])
+            key = _key(keys, tokens[start : start + partial], is_long)
             if all(key in group.blocks for group in self._groups):
                 return keys, partial
         return keys, 0
@@ -175,7 +188,8 @@ class PagedExecutor(Executor):
     def _publish(self, sequence: SequenceState, held: _Holding) -> None:
         keys, tokens = held.keys, sequence.tokens
         for index in range(len(keys), min(sequence.computed, len(tokens)) // BLOCK_TOKENS):
-            keys.append(_key(keys, tokens[index * BLOCK_TOKENS : (index + 1) * BLOCK_TOKENS]))
+            own = tokens[index * BLOCK_TOKENS : (index + 1) * BLOCK_TOKENS]
+            keys.append(_key(keys, own, held.is_long))
             for group, table in zip(self._groups, held.tables, strict=True):
                 if table[index] != _UNMAPPED:
                     group.blocks.publish(table[index], keys[-1])
@@ -205,8 +219,8 @@ def _blocks(tokens: int) -> int:
     return -(-tokens // BLOCK_TOKENS)
 
 
-def _key(earlier: list[bytes], tokens: list[int]) -> bytes:
-    parent = earlier[-1] if earlier else bytes(32)
+def _key(earlier: list[bytes], tokens: list[int], is_long: bool) -> bytes:
+    parent = earlier[-1] if earlier else bytes([is_long] * 32)
     return sha256(parent + array("i", tokens).tobytes()).digest()
 
 

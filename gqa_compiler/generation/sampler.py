@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gqa_compiler.artifact.manifest import SAMPLE_SETTINGS
 from gqa_compiler.generation.executor import padded
 from gqa_compiler.generation.host_sampler import choose
 from gqa_compiler.generation.sampling import Sampling, SeenTokens
@@ -43,13 +44,17 @@ class DeviceSampler(Sampler):
         # Most steps have the rows of the one before, and so most of its feeds.
         self._rows: list[SequenceState] = []
         self._feeds: dict[str, Any] = {}
-        self._draws = self._penalizes = False
+        self._draws = self._penalizes = self._is_argmax = False
 
     def launch(
         self, logits: Any, rows: list[SequenceState], masks: Masks, unread: Any = None
     ) -> list[Any]:
         if rows != self._rows:
             self._prepare(rows)
+        if self._is_argmax and type(logits) is np.ndarray and logits.dtype == np.float32:
+            tokens = logits.argmax(1)  # a third of the time, since it sums no probabilities
+            if all(math.isfinite(logits[place]) for place in enumerate(tokens.tolist())):
+                return [tokens]
         feeds = self._feeds | {"logits": logits}
         if self._draws:
             ahead = unread is not None
@@ -69,6 +74,8 @@ class DeviceSampler(Sampler):
         return self._sample.submit(feeds)
 
     def read(self, launched: list[Any]) -> Drawn:
+        if len(launched) == 1:
+            return launched[0].tolist(), [None] * len(launched[0])
         tokens, logprobs = self._sample.read(launched)
         return tokens.tolist(), logprobs.tolist()
 
@@ -77,6 +84,8 @@ class DeviceSampler(Sampler):
         self._rows = rows
         self._draws = not all(sampling.greedy for sampling in samplings)
         self._penalizes = any(sampling.penalizes for sampling in samplings)
+        is_plain = all(row.logprobs is None and row.allowed is None for row in rows)
+        self._is_argmax = is_plain and not self._draws and not self._penalizes
         self._feeds = {
             "settings": np.array(list(map(_settings, samplings)), np.float32),
             "seeds": np.zeros(len(rows), np.uint32),
@@ -87,16 +96,14 @@ class DeviceSampler(Sampler):
         }
 
 
-def _settings(sampling: Sampling) -> tuple[float, ...]:
-    return (
-        0 if sampling.greedy else min(sampling.temperature or 1, _HUGE),
-        min(sampling.top_k or 0, _HUGE),
-        sampling.top_p or 1,
-        sampling.min_p or 0,
-        sampling.repetition_penalty,
-        sampling.presence_penalty,
-        sampling.frequency_penalty,
-    )
+def _settings(sampling: Sampling) -> list[float]:
+    settings = vars(sampling) | {
+        "temperature": 0 if sampling.greedy else min(sampling.temperature or 1, _HUGE),
+        "top_k": min(sampling.top_k or 0, _HUGE),
+        "top_p": sampling.top_p or 1,
+        "min_p": sampling.min_p or 0,
+    }
+    return [settings[name] for name in SAMPLE_SETTINGS]
 
 
 class HostSampler(Sampler):

@@ -301,6 +301,16 @@ def test_phi3_generates_across_its_switch_as_if_nothing_were_cached(build, expor
         np.testing.assert_allclose(next_logprobs(stepping, tokens[:length]), whole, atol=1e-4)
 
 
+def test_phi3_replies_cross_the_switch_one_by_one_in_a_batch(build, exports):
+    artifact = build(exports / "phi3-fp32-cpu")
+    prompts = [range(3, end) for end in (24, 30, 45)]
+    batched, alone = TextGenerator(artifact, prefill_chunk=8), TextGenerator(without_step(artifact))
+    requests = [batched.submit(prompt, max_tokens=16, logprobs=0) for prompt in prompts]
+    for request, prompt in zip(requests, prompts, strict=True):
+        expected = [token.logprob for token in alone.submit(prompt, max_tokens=16, logprobs=0)]
+        np.testing.assert_allclose([token.logprob for token in request], expected, atol=1e-4)
+
+
 def test_tables_that_only_a_provider_switches_end_the_context(folder):
     options = {"provider_options": [{"webgpu": {"multiRotaryCacheConcatOffset": "40"}}]}
     settings = {"context_length": 99, "decoder": {"session_options": options}}
