@@ -28,6 +28,7 @@ from markdown_table import print_header, print_row
 
 import gqa_compiler
 from gqa_compiler import TextGenerator
+from gqa_compiler.generation.messages import checked_conversation
 from gqa_compiler.generation.text import TextCodec
 
 TOPICS = [
@@ -78,7 +79,7 @@ def make_users(arguments: argparse.Namespace, codec: TextCodec | None, turn: int
             users.append(User(None, contents.integers(100, 20000, length).tolist(), new))
         else:
             text = f"{contents.integers(1000, 9999)}. Write an essay about {topic}."
-            users.append(User(text, codec.encode_chat([{"role": "user", "content": text}]), new))
+            users.append(User(text, codec.encode_chat(checked_conversation(text)), new))
     return users
 
 

@@ -67,7 +67,9 @@ class TextGenerator:
         self._driver = engine.driver
         self.context_length, self.vocabulary_size = engine.context_length, engine.vocabulary_size
 
-    def generate(self, prompt: str | Sequence[Message], **options: Any) -> Completion:
+    def generate(
+        self, prompt: str | Sequence[Message] | Sequence[int], **options: Any
+    ) -> Completion:
         """The whole reply at once. Takes the options of `stream`."""
         return self.stream(prompt, **options).finish()
 

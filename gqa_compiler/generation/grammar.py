@@ -21,7 +21,8 @@ _NO_PARAMETERS = {"type": "object", "additionalProperties": False}
 
 def json_grammar(schema: Schema | None, tools: Sequence[Tool]) -> str:
     """A value of `schema`, or a call of one of `tools`. Each schema keeps its own `$ref`s."""
-    choices, schemas = [], []
+    choices: list[str] = []
+    schemas: list[Schema] = []
     for index, function in enumerate(tool["function"] for tool in tools):
         head = f'{{"name": {json.dumps(function["name"], ensure_ascii=False)}, "arguments": '
         choices.append(f'{json.dumps(head, ensure_ascii=False)} value_{index} "}}"')
