@@ -54,7 +54,8 @@ Arch = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name. Default: this machine. "
+        help="x86-64 or aarch64, with kernels for every level; or one level, such as x86-64-v3 or "
+        "an LLVM CPU name. Default: this machine. "
         "For cuda: sm_80, sm_90a or, by default, sm_80,sm_90a. "
         "For webgpu: the GPU whose tuning records to use, such as h100.",
     ),

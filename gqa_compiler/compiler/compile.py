@@ -43,7 +43,7 @@ def compile(
     lookup = RecordLookup(
         [db] if isinstance(db, str | os.PathLike) else db, shipped=shipped_records
     )
-    backend = make_backend(target, arch, lookup)
+    backend = make_backend(target, arch, lookup).for_every_level()
     model = obtain(model, Choice(variant, precision, backend.name), progress)
     run = PhaseRunner(None if dump_ir is None else Path(dump_ir), progress)
     module = run(pipeline.frontend(backend, attention_only=attention_only), model)

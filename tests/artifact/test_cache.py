@@ -70,7 +70,7 @@ def test_clear_removes_only_entries(home):
 
 def test_other_heads_and_processors_get_their_own_kernels(home, build, avx2):
     counts = []
-    for spec, arch in [(SPEC, "x86-64"), (replace(SPEC, head_size=8), "x86-64"), (SPEC, avx2)]:
+    for spec, arch in [(SPEC, "k8"), (replace(SPEC, head_size=8), "k8"), (SPEC, avx2)]:
         before = entries(home)
         build(attention_model(spec), arch=arch)
         counts.append(len(entries(home).keys() - before.keys()))

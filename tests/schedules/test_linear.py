@@ -18,7 +18,7 @@ ONNX_TYPES = {"float32": "float", "float16": "float16", "bfloat16": "bfloat16"}
 # Past one block of depth, and short of or just past a vector and a panel.
 SHAPES = [(1, 67), (515, 1), (33, 7), (257, 129)]
 ROWS = [0, 1, 2, 3, 4, 5, 6, 7, 16, 193, 391]
-OLDER = ["x86-64-v3", "x86-64"]
+OLDER = ["x86-64-v3", "k8"]  # AVX2, and the baseline alone
 DEPTH, WIDTH = 35, 77
 
 

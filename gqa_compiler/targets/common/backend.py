@@ -64,6 +64,10 @@ class Backend(ABC):
     def export(self, planned: Planned, folder: Path) -> list[LibraryInfo]:
         """Writes the code, with one program for each plan. The most portable library is first."""
 
+    def for_every_level(self) -> Backend:
+        """The backend of a whole artifact, if `arch` names a family. The tuner takes one level."""
+        return self
+
     def kernel(self, op: Operator) -> list[PrimFunc]:
         """The function that a call runs, then the functions that it calls."""
         if op not in self._kernels:

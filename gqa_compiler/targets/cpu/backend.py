@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tvm.tirx import PrimFunc
+
 from gqa_compiler.artifact.cache import ArtifactCache
-from gqa_compiler.artifact.manifest import LibraryInfo
+from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo, MatMulInfo
 from gqa_compiler.ir.module import info_of, kernels_of
-from gqa_compiler.ir.ops.operator import Panels
-from gqa_compiler.ir.workloads import Workload
+from gqa_compiler.ir.ops.experts import Experts
+from gqa_compiler.ir.ops.linear import QuantizedLinear
+from gqa_compiler.ir.ops.operator import Operator, Panels
+from gqa_compiler.ir.workloads import MatMul, Workload
 from gqa_compiler.schedules.cpu import spaces
 from gqa_compiler.schedules.cpu.generic import generic_kernel
 from gqa_compiler.schedules.cpu.linear import panel_width
 from gqa_compiler.targets.common.backend import Backend, Planned
+from gqa_compiler.targets.cpu.levels import dispatch_source, for_level, level_source, symbol
 from gqa_compiler.targets.cpu.ort.node_source import node_source
-from gqa_compiler.targets.native.features import feature_source
-from gqa_compiler.targets.native.processor import find_processor
+from gqa_compiler.targets.native.processor import LEVELS, find_processor
 from gqa_compiler.targets.native.program_source import program_source
 from gqa_compiler.targets.native.toolchain import CCompiler, kernel_object
 from gqa_compiler.tuning_db.space import Chooser, Space
 
 GLUE = Path(__file__).with_name("glue")
+
+_Jobs = list[Callable[[], bytes]]
 
 
 class CpuBackend(Backend):
@@ -33,6 +41,7 @@ class CpuBackend(Backend):
     def __init__(self, arch: str | None, choose: Chooser) -> None:
         super().__init__(choose)
         self._processor = find_processor(arch)
+        self._is_family = arch in LEVELS
         self._cache = ArtifactCache()
         self._compiler = CCompiler(self._processor, self._cache, GLUE)
         self.arch, self.machines = arch or self._processor.name, [self._processor.machine]
@@ -43,17 +52,74 @@ class CpuBackend(Backend):
     def spaces(arch: str, workload: Workload) -> list[Space]:
         return [spaces.space(workload, arch, find_processor(arch).machine)]
 
+    def for_every_level(self) -> Backend:
+        return _EveryLevel(self.arch, self._choose) if self._is_family else self
+
     def export(self, planned: Planned, folder: Path) -> list[LibraryInfo]:
-        plans, kernels, info = planned.plans, kernels_of(planned.module), info_of(planned.module)
-        build = partial(kernel_object, processor=self._processor, cache=self._cache)
-        jobs = [partial(build, kernels[name]) for name in sorted(kernels)]
-        features = feature_source(self._processor.features)
-        programs = program_source(plans, planned.shards) + features
+        plans, info = planned.plans, info_of(planned.module)
+        jobs, tables = self._code(planned)
+        programs = program_source(plans, planned.shards) + tables
         libraries = [self._compiler.write_library(programs, jobs, folder)]
         if forms := info.facts.ort_forms:
             assert not any(plan.slots for plan in plans), "ort/compute.c provides no workspace"
             numbers = {form: list(info.attention).index(form.spec) + 1 for form in forms}
-            programs = program_source(plans, []) + features + node_source(numbers)
+            programs = program_source(plans, []) + tables + node_source(numbers)
             compiler = CCompiler(self._processor, self._cache, GLUE, GLUE.with_name("ort"))
             libraries.append(compiler.write_library(programs, jobs, folder, "ort"))
         return libraries
+
+    def _code(self, planned: Planned) -> tuple[_Jobs, str]:
+        """A job that builds each function, and the C that says which processors run them."""
+        return self._jobs(kernels_of(planned.module)), level_source([self._processor])
+
+    def _jobs(self, functions: Mapping[str, PrimFunc]) -> _Jobs:
+        build = partial(kernel_object, processor=self._processor, cache=self._cache)
+        return [partial(build, functions[name]) for name in sorted(functions)]
+
+
+class _EveryLevel(CpuBackend):
+    """The module has the baseline's kernels. Those of the other levels join them in the library."""
+
+    def __init__(self, arch: str, choose: Chooser) -> None:
+        super().__init__(arch, choose)
+        self._levels = [CpuBackend(name, choose) for name in LEVELS[arch]]
+        self._ops: dict[str, Operator] = {}
+        best = self._levels[-1]
+        self.panels, self.storage_dtypes = best.panels, best.storage_dtypes
+
+    def kernel(self, op: Operator) -> list[PrimFunc]:
+        functions = self._levels[0].kernel(op)
+        self._ops[symbol(functions[0])] = op
+        return functions
+
+    def _code(self, planned: Planned) -> tuple[_Jobs, str]:
+        kernels, built = kernels_of(planned.module), [dict[str, PrimFunc]() for _ in self._levels]
+        calls = {step.kernel: step for plan in planned.plans for step in plan.steps if step.kernel}
+        source = level_source([level._processor for level in self._levels])
+        for name, call in calls.items():
+            op = self._ops.get(name)
+            numbers = self._variants(op)
+            for number in set(numbers):
+                functions = self._levels[number].kernel(op) if op else [kernels[name]]
+                built[number] |= {symbol(f): f for f in for_level(functions, name, number)}
+            source += dispatch_source(call, numbers)
+        jobs = [job for x, own in zip(self._levels, built, strict=True) for job in x._jobs(own)]
+        return jobs, source
+
+    def _variants(self, op: Operator | None) -> list[int]:
+        """Whose kernel each level runs. Of those with one width, the later add only dots."""
+        if isinstance(op.up if isinstance(op, Experts) else op, QuantizedLinear):
+            return list(range(len(self._levels)))
+        lanes = [level.machines[0].lanes for level in self._levels]
+        return [lanes.index(count) for count in lanes]
+
+    def buckets(self, workload: Workload) -> list[BucketInfo]:
+        return [
+            replace(info, bucket=replace(info.bucket, name=f"{level.arch} {info.bucket.name}"))
+            for level in (self._levels[number] for number in sorted({*self._variants(None)})[::-1])
+            for info in level.buckets(workload)
+        ]
+
+    def matmuls(self) -> list[MatMulInfo]:
+        workloads = [MatMul(x.depth, x.width, x.dtype) for x in self._levels[0].matmuls()]
+        return [MatMulInfo(x.depth, x.width, x.dtype, self.buckets(x)) for x in workloads]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gqa_compiler.support.system import processor_description
@@ -61,12 +60,6 @@ FEATURES = {
         *_word("HWCAP2", {"cssc": 34, "sve2p1": 36, "mops": 43}),
     ],
 }
-
-
-def feature_source(features: Iterable[Feature]) -> str:
-    """The table that glue/processor.c checks."""
-    rows = "".join(f'{{"{f.name}", {f.word}, {f.bit}, {f.registers}}},\n' for f in features)
-    return f'#include "processor.h"\nconst gqa_feature gqa_features[] = {{\n{rows}{{0}}}};\n'
 
 
 def host_features(family: str) -> list[Feature]:

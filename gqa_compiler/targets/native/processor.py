@@ -25,6 +25,11 @@ _USEFUL = {
     "dotprod", "fullfp16", "fp16fml", "i8mm", "bf16",
 }  # fmt: skip
 _BASELINES = {"x86_64": list(_X86_LEVELS), "aarch64": ["aarch64"]}
+# An artifact for a whole family has kernels for each of these. A processor runs the last it can.
+LEVELS = {
+    "x86-64": ["x86-64", "x86-64-v3", "x86-64-v3+avxvnni", "x86-64-v4", "x86-64-v4+avx512vnni"],
+    "aarch64": ["aarch64", "aarch64+dotprod"],
+}
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,6 @@ def _family(name: str, host: str) -> str:
         if name in codegen.llvm_get_cpu_archlist(_target(family)):
             return family
     raise GqaError(
-        f"Unknown architecture {name!r}. Use x86-64-v3, x86-64-v4, aarch64, or a processor's "
-        "name in LLVM such as znver4 or neoverse-v2."
+        f"Unknown architecture {name!r}. Use x86-64, aarch64, x86-64-v3, x86-64-v4, or a "
+        "processor's name in LLVM such as znver4 or neoverse-v2."
     )

@@ -27,7 +27,7 @@ struct gqa_model {
 };
 
 gqa_model* gqa_target_create(const char* folder, const gqa_program* program, int threads, int flags) {
-  if (gqa_check_processor()) return NULL;
+  if (gqa_choose_level()) return NULL;
   if (threads < 1 || threads > 1024) return gqa_fail("threads is %d, outside 1 to 1024.", threads), NULL;
   gqa_model* model = malloc(sizeof *model);
   if (!model) return gqa_fail("Out of memory."), NULL;

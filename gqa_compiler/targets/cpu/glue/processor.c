@@ -1,6 +1,9 @@
 /* __builtin_cpu_supports would do, but each compiler knows other names, and few know Arm's. */
 #include "processor.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "program.h"
 
 #if defined(__x86_64__)
@@ -29,12 +32,31 @@ static unsigned read_words(uint64_t* words) {
 }
 #endif
 
-int gqa_check_processor(void) {
+_Atomic int gqa_level;
+
+static const char* missing_feature(const gqa_level_info* level) {
   uint64_t words[GQA_WORDS] = {0};
   unsigned saved = read_words(words);
-  for (const gqa_feature* f = gqa_features; f->name; ++f) {
-    if (words[f->word] >> f->bit & 1 && !(f->registers & ~saved)) continue;
-    return gqa_fail("This processor lacks %s, which the library uses. Compile it with another --arch.", f->name);
+  const gqa_feature* f = level->features;
+  while (f->name && words[f->word] >> f->bit & 1 && !(f->registers & ~saved)) ++f;
+  return f->name;
+}
+
+int gqa_choose_level(void) {
+  const char* missing = missing_feature(gqa_levels);
+  if (missing) return gqa_fail("This processor lacks %s, which the library uses. Compile it with another --arch.", missing);
+  const char* limit = gqa_levels[1].name ? getenv("GQAC_MAX_LEVEL") : NULL;
+  int best = 0, is_known = !limit || !*limit;
+  for (int i = 0; gqa_levels[i].name; ++i) {
+    if (!missing_feature(&gqa_levels[i])) best = i;
+    if (limit && !strcmp(limit, gqa_levels[i].name)) {
+      is_known = 1;
+      break;
+    }
   }
+  if (!is_known) return gqa_fail("GQAC_MAX_LEVEL is '%.64s', which is not among the library's levels, such as %s.", limit, gqa_levels[1].name);
+  gqa_level = best;
   return 0;
 }
+
+const char* gqa_cpu_level(void) { return gqa_levels[gqa_level].name; }

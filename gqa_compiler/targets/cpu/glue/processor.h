@@ -1,4 +1,4 @@
-/* The instruction sets that the kernels were compiled for. features.py generates the table. */
+/* The instruction sets that the kernels were compiled for. levels.py generates the table. */
 #ifndef GQA_PROCESSOR_H
 #define GQA_PROCESSOR_H
 
@@ -17,9 +17,15 @@ typedef struct {
   unsigned registers;
 } gqa_feature;
 
-extern const gqa_feature gqa_features[]; /* up to one without a name */
+typedef struct {
+  const char* name;
+  const gqa_feature* features; /* up to one without a name */
+} gqa_level_info;
 
-/* Fails if this processor lacks one of them. */
-int gqa_check_processor(void);
+extern const gqa_level_info gqa_levels[]; /* the most portable first, up to one without a name */
+extern _Atomic int gqa_level;             /* the one whose kernels run */
+
+/* Sets gqa_level. Fails if this processor can run none. */
+int gqa_choose_level(void);
 
 #endif

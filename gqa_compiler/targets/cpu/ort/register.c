@@ -80,7 +80,7 @@ static OrtStatus* add_domain(const OrtApi* api, OrtSessionOptions* options) {
 __attribute__((visibility("default"))) OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
   const OrtApi* api = base->GetApi(GQA_ORT_VERSION);
   if (!api) return base->GetApi(1)->CreateStatus(ORT_FAIL, "libgqa_ort.so needs ONNX Runtime 1.24 or later.");
-  if (gqa_check_processor()) return api->CreateStatus(ORT_FAIL, gqa_last_error());
+  if (gqa_choose_level()) return api->CreateStatus(ORT_FAIL, gqa_last_error());
   pthread_mutex_lock(&lock);
   OrtStatus* status = add_domain(api, options);
   pthread_mutex_unlock(&lock);

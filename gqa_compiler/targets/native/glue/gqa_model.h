@@ -50,6 +50,9 @@ int gqa_output_shapes(gqa_model* model, const DLTensor* inputs, int flags,
  * Several threads may run one model at once. */
 int gqa_run(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, int flags);
 
+/* Only in a library for the CPU, after gqa_create: the level whose kernels run, as --arch names it. */
+const char* gqa_cpu_level(void);
+
 /* The cause of this thread's last failure. */
 const char* gqa_last_error(void);
 
