@@ -31,10 +31,6 @@ from gqa_compiler.schedules.cpu.machine import CACHE_LINE
 TASK_ELEMENTS = 1 << 14
 
 
-def thread_count() -> Expr:
-    return let(tirx.call_extern("int64", "gqa_thread_count"))
-
-
 def announcement(tasks: Index) -> Expr:
     """The call that cuts the next parallel loop into this many ranges, which threads claim."""
     return tirx.call_extern("int32", "gqa_announce_tasks", i64(tasks))

@@ -309,3 +309,13 @@ def test_inputs_are_only_read_without_inplace(kernel):
     outputs = kernel(PLAIN).run(None, feeds)
     assert {name: array.tobytes() for name, array in feeds.items()} == before
     assert not any(np.shares_memory(x, y) for x in outputs for y in feeds.values())
+
+
+@pytest.mark.targets("cpu")
+def test_every_thread_count_gives_the_same_bits(kernel):
+    models = [load(kernel(PLAIN).folder, threads=count) for count in (1, 2, 3, 16)]
+    for shape in [Shape(1, (1500,)), Shape(1, (9000, 70, 3000)), Shape(20, (4000,)), Shape(300)]:
+        feeds = make_feeds(PLAIN, shape)
+        first, *others = (model.run(None, feeds)[0] for model in models)
+        for output in others:
+            np.testing.assert_array_equal(output, first)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from tvm import tirx
 from tvm.ir import Expr
-from tvm.tirx.script import builder as T
 
 from gqa_compiler.attention import mask
 from gqa_compiler.attention.lengths import TokenHead
@@ -35,6 +34,9 @@ from gqa_compiler.schedules.cpu.attention.work import PackedWork, Work
 
 _SMALLEST_SPLIT = 64  # keys
 _TASK_PRODUCTS = 1 << 15  # rows x keys x channels that are worth a task
+# Short calls are cut for a small machine. Long ones are cut further, where that costs it nothing.
+_FEW_THREADS, _MOST_TASKS = 2, 64
+_CHEAP_SPLIT = 512  # keys
 
 
 @dataclass(frozen=True)
@@ -91,25 +93,29 @@ def attend(
 def _choose_splits(
     operands: CpuOperands, rows: int, work: Work, tasks_per_thread: int
 ) -> tuple[Expr, Expr]:
-    """How many ranges the keys are cut into, and whether there is work for several threads."""
-    spec, threads = operands.spec, host.thread_count()
-    longest, keys = Variable(1), Variable(0)
+    """How many ranges the keys are cut into, and whether there is work for several threads.
+
+    The ranges decide how sums round, so they follow from the work and not from the threads.
+    """
+    spec, longest, keys = operands.spec, Variable(1), Variable(0)
     with work.entries() as (entry, blocks):
         seen = mask.visible_to_any(spec, Interval(entry.past, entry.total), entry.total)
         visible = choose(entry.new > 0, seen.size, 0)
         longest.set(tirx.max(longest.get(), visible))
         keys.set(keys.get() + visible * blocks * spec.kv_heads)
     worthwhile = let(keys.get() * (rows * spec.head_size) // _TASK_PRODUCTS)
-    threaded = let(tirx.all(threads > 1, worthwhile > 1))
+    threaded = let(worthwhile > 1)
     splits = Variable(1)
     with when(threaded):
-        wanted = tirx.min(worthwhile, threads * tasks_per_thread)
+        wanted = tirx.min(worthwhile, _FEW_THREADS * tasks_per_thread)
         most = let(tirx.ceildiv(longest.get(), _SMALLEST_SPLIT))
         splits.set(tirx.min(tirx.ceildiv(longest.get() * wanted, keys.get()), most))
         # A few tasks only balance if every thread gets as many.
         tasks = work.items * splits.get()
-        with T.While(tirx.all(tasks % threads != 0, tasks < 8 * threads, splits.get() < most)):
-            splits.set(splits.get() + 1)
+        uneven = tirx.all(tasks % _FEW_THREADS != 0, tasks < 8 * _FEW_THREADS, splits.get() < most)
+        splits.set(splits.get() + choose(uneven, 1, 0))
+        many = tirx.min(longest.get() // _CHEAP_SPLIT, longest.get() * _MOST_TASKS // keys.get())
+        splits.set(tirx.max(splits.get(), many))
     return let(splits.get()), threaded
 
 

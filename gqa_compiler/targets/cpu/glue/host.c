@@ -72,8 +72,6 @@ int gqa_clear(void* target, int64_t bytes) {
   return 0;
 }
 
-int64_t gqa_thread_count(void) { return current->threads; }
-
 int gqa_announce_tasks(int64_t tasks) {
   /* A few hundred a thread balance as well as any more. */
   int64_t most = current->threads == 1 ? 1 : 256 * (int64_t)current->threads;
