@@ -21,4 +21,5 @@ class Decoder:
     presents: Mapping[str, str] = field(default_factory=dict)  # by the pasts that they continue
     counters: frozenset[str] = frozenset()  # nodes whose output is each token's position
     pruner: str | None = None  # the node that keeps only the last token for the logits
+    switched: bool = False  # its rotary tables change at the rotary switch
     paged: bool = False  # the graph takes packed tokens already

@@ -33,7 +33,14 @@ from gqa_compiler.ir.decoder import (
     Decoder,
 )
 from gqa_compiler.ir.elementwise import computed
-from gqa_compiler.ir.extents import Extent, dtype_of, expression, shape_of, tensor_type
+from gqa_compiler.ir.extents import (
+    Extent,
+    dtype_of,
+    expression,
+    provably_equal,
+    shape_of,
+    tensor_type,
+)
 from gqa_compiler.ir.interface import Interface
 from gqa_compiler.ir.module import info_of, with_info
 from gqa_compiler.ir.ops.attention import Attention
@@ -157,8 +164,13 @@ class _Step:
         model, own = self._main.interface, self._interface
         for name, parameter in self._given.items():
             for symbol, size in zip(shape_of(parameter), self._prompt_shape(name), strict=True):
-                if isinstance(symbol, Var):
-                    own.formulas.setdefault(symbol, expression(model.derived.get(symbol, size)))
+                bound = (
+                    own.formulas.setdefault(symbol, expression(size))
+                    if isinstance(symbol, Var)
+                    else symbol
+                )
+                if not provably_equal(bound, size):
+                    raise Unproven(f"the shape of its input {name!r} is not free enough")
         for symbol, (index, _) in model.elements.items():
             if model.inputs[index].name != KEPT_LOGITS:
                 raise Unproven(f"its shapes depend on the elements of {model.inputs[index].name!r}")
@@ -175,8 +187,10 @@ class _Step:
         if name == KEPT_LOGITS:
             return declared
         if not self._decoder.paged:
-            is_cache = name in self._decoder.presents
-            return [1, declared[1], 0, declared[3]] if is_cache else [1, self._tokens]
+            if name not in self._decoder.presents:
+                return [1, self._tokens]
+            _, heads, rows, width = (self._main.interface.derived.get(n, n) for n in declared)
+            return [1, heads, rows if isinstance(rows, int) else 0, width]
         if name == METADATA:
             return [3]
         shape = shape_of(self._inputs[IDS if name == POSITIONS else name])
@@ -296,12 +310,16 @@ class _Step:
     def _rotary(self, given: dict[str, Expr]) -> dict[str, Expr]:
         """The operands that must change, unless a token's position is its row of the tables."""
         names = ("cos_cache", "sin_cache")
-        if all(isinstance(self._main.op(given[name]), Choice) for name in names):
+        if self._decoder.switched and all(
+            isinstance(self._main.op(given[name]), Choice) for name in names
+        ):
             return dict(
                 zip((*names, "position_ids"), self._joined(*map(given.get, names)), strict=True)
             )
         if isinstance(shape_of(given["cos_cache"])[0], int):
             return {}
+        if given.get("position_ids") not in self._copies:
+            raise Unproven("the length of its rotary tables varies")
         return {"position_ids": self._view(self._copies[given["position_ids"]], [self._tokens])}
 
     def _join_tables(self, *choices: Expr) -> list[Expr]:

@@ -67,11 +67,19 @@ def sample(op: Sample, codegen: Codegen) -> list[PrimFunc]:
 
     def body() -> None:
         given = Parameters(op)
-        scratch = host.heap(given["rows"] * grid.scratch_size)
-        with host.parallel(given["rows"] * parts) as task:
-            row = Row(team, grid, given, scratch, task // parts)
-            write_scores(row, let(task % parts * grid.width), grid.width)
-        with host.parallel(given["rows"]) as index:
-            choose_token(Row(team, grid, given, scratch, index))
+        rows, threads = given["rows"], host.thread_count()
+        scratch = host.heap(tirx.min(rows, threads) * grid.scratch_size)
+        # A row for each thread at a time, so that the scores stay in the cache.
+        with loop(tirx.ceildiv(rows, threads)) as group:
+            first = let(group * threads)
+            count = let(tirx.min(rows - first, threads))
+
+            def row(index: Expr) -> Row:
+                return Row(team, grid, given, scratch + index * grid.scratch_size, first + index)
+
+            with host.parallel(count * parts) as task:
+                write_scores(row(task // parts), let(task % parts * grid.width), grid.width)
+            with host.parallel(count) as index:
+                choose_token(row(index))
 
     return [function(kernel_name("sample", op, machine), body)]

@@ -10,7 +10,7 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.ir.ops.sample import Sample
-from gqa_compiler.schedules.common.emit import Index, Memory, kernel_name, let
+from gqa_compiler.schedules.common.emit import Index, Memory, i64, kernel_name, let
 from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.common.sampling.draw import choose_token
 from gqa_compiler.schedules.common.sampling.row import Grid, Row
@@ -57,7 +57,8 @@ def sample_kernels(op: Sample, block: type[Block]) -> list[PrimFunc]:
         def body() -> None:
             given, scratch = Parameters(op), Memory.parameter("scratch", "float32")
             device.await_inputs()
-            work(Row(block(threads), grid, given, scratch, BLOCK[0] // per_row))
+            index = let(i64(BLOCK[0] // per_row))
+            work(Row(block(threads), grid, given, scratch + index * grid.scratch_size, index))
 
         return device.kernel(f"{name}_{stage}", threads, body, shared_bytes=block.shared_bytes)
 

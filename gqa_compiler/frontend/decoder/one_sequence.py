@@ -97,6 +97,6 @@ class _Unpadded(Evaluator):
         axes = [axis_of(axis, len(shape)) for axis in listed_axes(tensors, node, 1)]
         if node.op_type == "CumSum" and not any(x.value for x in node.attributes.values()):
             return index[axes[0]] + 1
-        if node.op_type == "ReduceSum" and axes:
-            return product(shape[axis] for axis in axes)
+        if node.op_type == "ReduceSum" and not node.attributes.get_int("noop_with_empty_axes"):
+            return product(shape[axis] for axis in axes or range(len(shape)))
         raise Unproven("it is no count")

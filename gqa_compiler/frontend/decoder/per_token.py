@@ -55,7 +55,7 @@ def _along_axis(default: int, inputs: int | None = 1) -> _Rule:
 
 
 def _from_axis_on(tensors: Tensors, node: ir.Node) -> Mixed:
-    is_old = node.op_type == "Softmax" and tensors.opset < 13
+    is_old = node.op_type.endswith("Softmax") and tensors.opset < 13
     rank = len(tensors.shape(operand(node, 0)))
     return {0: range(node.attributes.get_int("axis", 1 if is_old else -1) % rank, rank)}
 
@@ -78,17 +78,33 @@ def _strided(tensors: Tensors, node: ir.Node) -> Mixed:
     return {0: [k for strides in parts for k, stride in enumerate(strides) if stride != whole[k]]}
 
 
+def _tile(tensors: Tensors, node: ir.Node) -> Mixed:
+    repeats = tensors.sizes(operand(node, 1))
+    return {0: [axis for axis, count in enumerate(repeats) if count != ONE]}
+
+
 def _pad(tensors: Tensors, node: ir.Node) -> Mixed:
     return {0: [k for k, widths in enumerate(pad_widths(tensors, node)) if {*widths} != {ZERO}]}
 
 
 _ELEMENTWISE = (
-    *FUNCTIONS, "Abs", "Ceil", "Erf", "Exp", "Floor", "Gelu", "Identity", "IsNaN", "Log", "Mod",
-    "Relu", "Round", "Sigmoid", "Sign", "Softplus", "Sum", "Swish", "Tanh",
+    *FUNCTIONS, "Abs", "Ceil", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish",
+    "Identity", "IsInf", "IsNaN", "LeakyRelu", "Log", "Mean", "Mish", "Mod", "PRelu", "Relu",
+    "Round", "Selu", "Sigmoid", "Sign", "Softplus", "Softsign", "Sum", "Swish", "Tanh",
     *_contrib("BiasGelu", "FastGelu", "Gelu", "QuickGelu"),
 )  # fmt: skip
-_KEEP_AXES = ("CastLike", "Clip", "DequantizeLinear", "Expand", "QuantizeLinear", "Transpose")
-_NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", "Softmax")
+_KEEP_AXES = (
+    "CastLike", "Clip", "DequantizeLinear", "Dropout", "Expand", "OneHot", "QuantizeLinear",
+    "Transpose",
+)  # fmt: skip
+_NORMS = (
+    "LayerNormalization", "LogSoftmax", "RMSNormalization", "SimplifiedLayerNormalization",
+    "Softmax",
+)  # fmt: skip
+_REDUCTIONS = (
+    "CumSum", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean",
+    "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare",
+)  # fmt: skip
 _SKIP_NORMS = _contrib("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 _EXPERTS = _contrib("MoE", "QMoE")
 _PAIRED = ("GatherElements", "ScatterElements")  # their inputs are read at the output's index
@@ -100,9 +116,8 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(
         ("MatMulInteger", *_contrib("MatMulBnb4", "MatMulNBits")), lambda *_: {0: [-1]}
     ),
-    **dict.fromkeys(
-        ("CumSum", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), _listed
-    ),
+    **dict.fromkeys(_REDUCTIONS, _listed),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _along_axis(0)),
     **dict.fromkeys(_PAIRED, _along_axis(0, None)),
     **dict.fromkeys(("Slice", "Split"), _strided),
     **dict.fromkeys(_contrib("GatherBlockQuantized"), lambda *_: {1: ()}),
@@ -112,6 +127,7 @@ _RULES: dict[str, _Rule] = {
     "LpNormalization": _along_axis(-1),
     "MatMul": _matmul,
     "Pad": _pad,
+    "Tile": _tile,
     "TopK": _along_axis(-1),
 }
 

@@ -83,6 +83,7 @@ class _Proof:
         self._tensors = shapes_of_one_sequence(model, self._presents)
         self._names = Counter(map(node_name, model.graph))
         self._counters: set[str] = set()
+        self._switched = False
         self._kinds: dict[ir.Value | None, _Kind] = {
             value: TokenAxis(1, 1, 1)
             if value.name in (IDS, POSITIONS)
@@ -107,7 +108,7 @@ class _Proof:
         if not isinstance(kind, _Last) and not is_rows(self._tensors, logits, kind):
             raise Unproven("its logits do not have one row for each token")
         pruner = kind.pruner if isinstance(kind, _Last) else None
-        return Decoder(self._presents, frozenset(self._counters), pruner)
+        return Decoder(self._presents, frozenset(self._counters), pruner, self._switched)
 
     def _kind(self, node: ir.Node, output: ir.Value) -> _Kind:
         tensors, name = self._tensors, node_name(node)
@@ -194,9 +195,9 @@ class _Proof:
         if all(map(self._has_rows, tables)):
             return rows is not None and self._counts_from(rows, ZERO)
         is_fixed = not any(map(self._kinds.get, tables))
-        return (is_fixed or all(map(self._is_switched, tables))) and (
-            rows is None or self._counts_from(rows, PAST)
-        )
+        is_switched = not is_fixed and all(map(self._is_switched, tables))
+        self._switched |= is_switched
+        return (is_fixed or is_switched) and (rows is None or self._counts_from(rows, PAST))
 
     def _is_switched(self, table: ir.Value) -> bool:
         """Whether an If takes its first branch past the rotary switch, and only then."""

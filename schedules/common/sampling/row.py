@@ -66,7 +66,7 @@ class Row:
     ) -> None:
         self.team, self.grid, self.given, self.index = team, grid, given, let(i64(index))
         self.logits: Memory = given["logits"] + self.index * grid.vocabulary
-        self.scores = scratch + self.index * grid.scratch_size
+        self.scores = scratch
         self.summaries = {
             name: self.scores + (DEPTH + k) * grid.columns for k, name in enumerate(_SUMMARIES)
         }
