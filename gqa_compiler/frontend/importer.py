@@ -33,6 +33,7 @@ from gqa_compiler.support.errors import BELIEVED, CHECK, GqaError, Problem, Unsu
 import_all(converters.__name__)
 
 MAX_INNER_RANK = 16  # GQA_MAX_RANK in gqa_model.h
+_MEDIA = {"pixel_values": "vision", "input_features": "audio", "input_values": "audio"}
 MISFIT = "these inputs and attributes do not fit the operator:"
 
 
@@ -72,7 +73,7 @@ class _Importer:
             if (variable := context.lowering.variable(size)) is not None:
                 context.interface.derived[variable] = number
         if self.problems:
-            raise ImportFailedError(self.problems, context.attention)
+            raise ImportFailedError([*self._media_inputs(), *self.problems], context.attention)
         module = context.builder.get()
         return with_info(
             module,
@@ -80,6 +81,11 @@ class _Importer:
             origins={**self.info.origins, **self._origins(module[entry])},
             attention=self.info.attention or context.attention,
         )
+
+    def _media_inputs(self) -> list[Problem]:
+        """Such a graph is refused only for its nodes, but this says why they are missing."""
+        names = [name for value in self.inputs if (name := str(value.name)) in _MEDIA]
+        return [Problem(n, "input", f"{_MEDIA[n]} encoders are out of scope") for n in names]
 
     def _origins(self, function: relax.Function) -> dict[Var, Sequence[str]]:
         """A node's bindings are those that lead up to its outputs."""

@@ -42,9 +42,8 @@ def analyze_graph(source: Source) -> Graph:
     graph = source.model.graph
     facts = ModelFacts(source.files, (), rotary_switch(graph), rotary_limit(graph))
     goal, defaults = Goal(stock_runtime=False), feedable_defaults(source.model)
-    facts = replace(
-        facts, defaults=defaults, switched_pasts=source.merged and pasts_of(source.merged)
-    )
+    pasts = pasts_of(source.merged) if source.merged else None
+    facts = replace(facts, defaults=defaults, switched_pasts=pasts)
     fed = Rewriting(with_defaults_as_inputs(source.model, [*defaults]), goal) if defaults else None
     return Graph(Rewriting(source.model, goal), facts, fed, source.merged)
 

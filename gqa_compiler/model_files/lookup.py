@@ -48,7 +48,7 @@ class ModelFiles:
         variants = variants_among(names := names_below(path))
         graph = variants[only_variant(path, variants)]
         embedding = embedding_of(graph, names)
-        return ModelFiles(path / graph, embedding and path / embedding)
+        return ModelFiles(path / graph, path / embedding if embedding else None)
 
     def weights(self, location: str) -> Path:
         """The file that the graph names as its external data."""

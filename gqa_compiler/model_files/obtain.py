@@ -132,9 +132,8 @@ def _published(repository: Repository, variants: Variants, variant: str) -> Mode
     folder = repository.fetch(map(str, graphs))
     if not isinstance(repository, Folder):
         repository.fetch(sorted(_needed_by(graphs, folder).intersection(names)))
-    return ModelFiles(
-        folder / graph, embedding and folder / embedding, variant if len(variants) > 1 else None
-    )
+    chosen = variant if len(variants) > 1 else None
+    return ModelFiles(folder / graph, folder / embedding if embedding else None, chosen)
 
 
 def _needed_by(graphs: list[PurePosixPath], folder: Path) -> set[str]:

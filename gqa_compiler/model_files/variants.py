@@ -36,7 +36,7 @@ def variants_among(names: Iterable[str]) -> Variants:
 
 def named_variant(variants: Variants, wanted: str, owner: object) -> str:
     """Also takes the graph's file name or path."""
-    for name in (wanted, _ALIASES.get(wanted)):
+    for name in (wanted, _ALIASES.get(wanted, wanted)):
         if name in variants:
             return name
     files = [name for name, g in variants.items() if wanted in (str(g), g.name, g.stem)]

@@ -72,7 +72,8 @@ class OrtPeer:
             source = model.SerializeToString()
         else:
             files = ModelFiles.find(model)
-            source, self._embedding = files.graph, files.embedding and OrtPeer(files.embedding)
+            source = files.graph
+            self._embedding = OrtPeer(files.embedding, threads) if files.embedding else None
         # ONNX Runtime has no other switch for this, and reads it when the session is created.
         switch = {"ORT_GQA_DISABLE_FLASH_ATTENTION": str(int(not tiled))}
         with patch.dict(os.environ, switch), _refusals():

@@ -205,3 +205,11 @@ def test_a_decoder_that_is_named_by_its_file_is_taken_alone(parts):
     with pytest.warns(GqaWarning, match="To join embed_tokens_q4.onnx to it, name the folder"):
         report = analyze(parts[0] / "onnx/decoder_model_merged_q4.onnx")
     assert report.inputs[0].name == "inputs_embeds"
+
+
+def test_a_vision_encoder_is_refused_as_one():
+    graph = (
+        "(float[1, 3, 8, 8] pixel_values) => (float[1, 4, 7, 7] y) { y = Conv(pixel_values, w) }"
+    )
+    problem, _ = analyze(parse(graph, w=normal(4, 3, 2, 2))).problems
+    assert str(problem) == "input 'pixel_values': vision encoders are out of scope"
