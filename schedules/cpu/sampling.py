@@ -29,6 +29,7 @@ from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.simd import Simd
 
 _TASK_COLUMNS = 256
+_ROWS_AT_ONCE = 8  # so that their scores stay in the cache
 
 
 class _Lanes(Team):
@@ -67,12 +68,12 @@ def sample(op: Sample, codegen: Codegen) -> list[PrimFunc]:
 
     def body() -> None:
         given = Parameters(op)
-        rows, threads = given["rows"], host.thread_count()
-        scratch = host.heap(tirx.min(rows, threads) * grid.scratch_size)
-        # A row for each thread at a time, so that the scores stay in the cache.
-        with loop(tirx.ceildiv(rows, threads)) as group:
-            first = let(group * threads)
-            count = let(tirx.min(rows - first, threads))
+        rows = given["rows"]
+        scratch = host.heap(tirx.min(rows, _ROWS_AT_ONCE) * grid.scratch_size)
+
+        with loop(tirx.ceildiv(rows, _ROWS_AT_ONCE)) as group:
+            first = let(group * _ROWS_AT_ONCE)
+            count = let(tirx.min(rows - first, _ROWS_AT_ONCE))
 
             def row(index: Expr) -> Row:
                 return Row(team, grid, given, scratch + index * grid.scratch_size, first + index)
