@@ -59,6 +59,8 @@ class Signature:
     caches: dict[str, str]  # each present output, and the past input that it continues
     growing: list[str]  # presents that cannot share their past's buffer
     last_token: bool  # whether the logits can be limited to the last position
+    # Those of the caches' presents that hold a state of fixed size, and no row for each token.
+    states: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

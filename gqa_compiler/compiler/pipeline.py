@@ -18,6 +18,7 @@ from gqa_compiler.frontend.phases import (
     import_graph,
 )
 from gqa_compiler.frontend.rewrites.attention.expand_attention import expand_attention
+from gqa_compiler.frontend.rewrites.attention.fold_recurrent import fold_recurrent
 from gqa_compiler.frontend.rewrites.attention.fuse_attention import (
     fuse_attention,
 )
@@ -60,6 +61,7 @@ REWRITES = [
     rewrite_phase(fold_norm),
     rewrite_phase(pack_projections),
     rewrite_phase(pack_inputs),
+    rewrite_phase(fold_recurrent),
     rewrite_phase(expand_attention),
     rewrite_phase(expand_rotary),
     rewrite_phase(expand_scatter),

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from gqa_compiler.generation.config import ModelConfig
 
 ROWS = 2  # the axis of tokens in (batch, heads, rows, head size)
-STATE_RANK = 3
 WINDOW_ROWS = "past_sliding_length"
 WINDOW_SLACK = 256  # a window cache shifts its rows once in this many steps
 
@@ -26,7 +25,7 @@ WINDOW_SLACK = 256  # a window cache shifts its rows once in this many steps
 class KvCache:
     """Pasts that the model updates in place, and pasts that each step replaces.
 
-    Those grow, except for the state of a convolution, which has three axes.
+    Either kind has a row for each token, or is the state of a convolution or of linear attention.
     """
 
     def __init__(self, model: Model, config: ModelConfig, *, on_device: bool = False) -> None:
@@ -48,7 +47,10 @@ class KvCache:
             for present, past in (named | signature.caches).items()
             if present not in shared
         }
-        self._has_states = any(len(info.shape) == STATE_RANK for info in self._growing.values())
+        states = {*signature.states}.union(*map(config.state_names, range(len(inputs))))
+        pairs = (named | signature.caches).items()
+        self.states = {past for present, past in pairs if present in states}
+        self._with_rows = [info for info in self._shared if info.name not in self.states]
         specs = [entry.spec for entry in model.manifest.attention]
         self._window = max((spec.window for spec in specs if spec.window_cache), default=0)
         self._only_windows = all(spec.window_cache for spec in specs)
@@ -68,28 +70,28 @@ class KvCache:
     @property
     def token_bytes(self) -> int:
         """What one more token takes, if no window drops an older one."""
-        infos = [*self._shared, *self._growing.values()]
+        infos = [x for x in (*self._shared, *self._growing.values()) if x.name not in self.states]
+        shapes = [self.pasts[info.name].shape for info in infos]
         return sum(
             math.prod(shape[:ROWS] + shape[ROWS + 1 :]) * np.dtype(info.dtype).itemsize
-            for info in infos
-            if len(shape := self.pasts[info.name].shape) != STATE_RANK
+            for info, shape in zip(infos, shapes, strict=True)
         )
 
     @property
     def fixed_capacity(self) -> int | None:
         """How many tokens fit, if the graph fixes the size of a cache that keeps them all."""
-        sizes = [rows for info in self._shared if isinstance(rows := info.shape[ROWS], int)]
-        fixed = sizes and len(sizes) == len(self._shared) and not self._only_windows
+        sizes = [rows for info in self._with_rows if isinstance(rows := info.shape[ROWS], int)]
+        fixed = sizes and len(sizes) == len(self._with_rows) and not self._only_windows
         return max(sizes) if fixed else None
 
     def keeps_all(self, length: int) -> bool:
         """Whether every row of a sequence this long is still there."""
-        return not self._has_states and (not self._window or length <= self._window)
+        return not self.states and (not self._window or length <= self._window)
 
     def reserve(self, length: int) -> None:
         """Makes room for this many tokens, in every layer or in none. Keeps what is cached."""
         enlarged = {}
-        for info in self._shared:
+        for info in self._with_rows:
             old = self.pasts[info.name]
             if self._rows(info, length) > old.shape[ROWS]:
                 new = enlarged[info.name] = self._allocate(info, length)
@@ -100,9 +102,10 @@ class KvCache:
         self.pasts.update(enlarged)
 
     def clear(self) -> None:
-        """Resets the replaced pasts. For the others, the mask says how many rows count."""
-        for info in self._growing.values():
-            self.pasts[info.name] = self._allocate(info, 0)
+        """Resets states and replaced pasts. For the others, the mask says how many rows count."""
+        for info in [*self._shared, *self._growing.values()]:
+            if info not in self._with_rows:
+                self.pasts[info.name] = self._allocate(info, 0)
 
     def update(self, presents: Sequence[NDArray[Any]]) -> None:
         for info, present in zip(self._growing.values(), presents, strict=True):
@@ -118,8 +121,8 @@ class KvCache:
 
     def _allocate(self, info: TensorInfo, length: int) -> Any:
         match info.shape:
-            case [_, int(channels), int(kept)] if info not in self._shared:
-                return np.zeros((1, channels, kept), info.dtype)
+            case [_, *sizes] if info.name in self.states and all(isinstance(n, int) for n in sizes):
+                shape: tuple[Any, ...] = (1, *sizes)
             case [_, int(heads), _, int(width)]:
                 shape = (1, heads, self._rows(info, length), width)
             case _:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gqa_compiler.generation.sampling import Sampling
 from gqa_compiler.model_files.settings import JsonFile, SettingsFiles, provider_options
-from gqa_compiler.support.errors import GqaError
 
 if TYPE_CHECKING:
     from gqa_compiler.runtime.model import Model
@@ -22,10 +20,12 @@ DEFAULT_NAMES = {
     "inputs.past_key_names": "past_key_values.%d.key",
     "inputs.past_value_names": "past_key_values.%d.value",
     "inputs.past_conv_names": "past_conv.%d",
+    "inputs.past_recurrent_names": "past_recurrent.%d",
     "outputs.logits": "logits",
     "outputs.present_key_names": "present.%d.key",
     "outputs.present_value_names": "present.%d.value",
     "outputs.present_conv_names": "present_conv.%d",
+    "outputs.present_recurrent_names": "present_recurrent.%d",
 }
 
 # With these options a provider's own kernel switches to a second half of the rotary tables. The
@@ -60,36 +60,20 @@ class ModelConfig:
 
     def cache_names(self, layer: int) -> dict[str, str]:
         """The layer's present outputs, and the past inputs that they continue."""
+        return self._pairs(layer, "key", "value") | self.state_names(layer)
 
+    def state_names(self, layer: int) -> dict[str, str]:
+        """Those of them that have no row for each token."""
+        return self._pairs(layer, "conv", "recurrent")
+
+    def _pairs(self, layer: int, *kinds: str) -> dict[str, str]:
         def name(key: str) -> str:
             return self.names[key].replace("%d", str(layer))
 
         return {
             name(f"outputs.present_{kind}_names"): name(f"inputs.past_{kind}_names")
-            for kind in ("key", "value", "conv")
+            for kind in kinds
         }
-
-
-def model_sampling(model: Model) -> Sampling:
-    """From generation_config.json, or else from the builder's copy of it in genai_config.json."""
-    files = SettingsFiles(model.folder, model.companions)
-    file, section = files.json("generation_config.json"), ""
-    if not file.content:
-        file, section = files.json("genai_config.json"), "search."
-    names = ["repetition_penalty", "presence_penalty", "frequency_penalty"]
-    settings: dict[str, Any] = {}
-    if file.get(section + "do_sample", bool):
-        names += ["temperature", "top_k", "top_p", "min_p"]
-        settings["temperature"] = 1.0
-    for name in names:
-        if (value := file.get(section + name, int, float)) is not None:
-            settings[name] = value
-    if settings.get("top_k") in (0, -1):  # both mean all tokens
-        del settings["top_k"]
-    try:
-        return Sampling(**settings)
-    except GqaError as error:
-        raise GqaError(f"{file.path} has an invalid setting. {error}") from error
 
 
 def _table_offset(genai: JsonFile) -> int | None:

@@ -5,14 +5,22 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from gqa_compiler.attention.packing import POSITION_STREAMS
 from gqa_compiler.generation.cache import KvCache
 from gqa_compiler.support.errors import GqaError
 
 if TYPE_CHECKING:
+    from gqa_compiler.artifact.manifest import TensorInfo
     from gqa_compiler.generation.config import ModelConfig
     from gqa_compiler.runtime.model import Model
+
+
+def one_sequence(info: TensorInfo, row: ArrayLike) -> NDArray[Any]:
+    """A batch of one. For text, the three streams of multimodal positions are equal."""
+    batch = np.array([row], info.dtype)
+    return np.stack([batch] * POSITION_STREAMS) if len(info.shape) == 3 else batch
 
 
 class Decoder:
@@ -28,6 +36,7 @@ class Decoder:
         self._logits = config.names["outputs.logits"]
         self._types = {info.name: info.dtype for info in model.signature.inputs}
         self._kept_shape = [1 for t in model.signature.inputs if t.name == self._kept and t.shape]
+        self._inputs = {info.name: info for info in model.signature.inputs}
         self._check_interface()
         self._outputs = [self._logits, *self.cache.presents]
         shape = next(info.shape for info in model.signature.outputs if info.name == self._logits)
@@ -75,7 +84,7 @@ class Decoder:
         if self._mask in types:
             feeds[self._mask] = np.ones((1, end), types[self._mask])
         if self._positions in types:
-            feeds[self._positions] = np.arange(start, end, dtype=types[self._positions])[None]
+            feeds[self._positions] = one_sequence(self._inputs[self._positions], range(start, end))
         if self._kept in types:
             feeds[self._kept] = np.full(self._kept_shape, max(rows, 1), types[self._kept])
         logits, *presents = self._model.run(

@@ -44,6 +44,7 @@ class Interface:
     requirements: list[Requirement] = field(default_factory=list)
     caches: dict[str, str] = field(default_factory=dict)  # as in Signature
     growing: list[str] = field(default_factory=list)
+    states: list[str] = field(default_factory=list)
     last_token: Var | None = None  # 1 asks for the last position's logits only
 
     @property

@@ -7,6 +7,11 @@ import onnx_ir as ir
 from gqa_compiler.support.errors import Unproven
 
 GQA = "com.microsoft.GroupQueryAttention"
+# These carry a state along each sequence.
+CONVOLUTIONS = ("CausalConvWithState", "com.microsoft.CausalConvWithState")
+LINEAR_ATTENTIONS = ("LinearAttention", "com.microsoft.LinearAttention")
+DELTA_NET = "com.microsoft.GatedDeltaNet"
+STATEFUL = (*CONVOLUTIONS, *LINEAR_ATTENTIONS, DELTA_NET)
 PAGED = "com.microsoft.PagedAttention"
 
 

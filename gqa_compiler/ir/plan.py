@@ -73,6 +73,7 @@ class Plan:
             interface.caches,
             interface.growing,
             interface.last_token is not None,
+            interface.states,
         )
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gqa_compiler.generation.cache import STATE_RANK, KvCache
+from gqa_compiler.generation.cache import KvCache
 from gqa_compiler.generation.config import ModelConfig
+from gqa_compiler.generation.decoder import one_sequence
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.runtime.model import Model
 
@@ -74,7 +75,7 @@ class LanguageFeeds:
         if kept := self._kept:
             feeds[kept.name] = np.full([1] * len(kept.shape), len(tokens), kept.dtype)
         return feeds | {
-            name: row[None].astype(self._inputs[name].dtype)
+            name: one_sequence(self._inputs[name], row)
             for name, row in rows.items()
             if name in self._inputs
         }
@@ -90,6 +91,6 @@ class LanguageFeeds:
         shared = set(self.shared.values())
         rng = np.random.default_rng(0)
         for name, old in self._cache.pasts.items():
-            if name not in shared and old.ndim != STATE_RANK:
+            if name not in shared and name not in self._cache.states:
                 self._cache.pasts[name] = np.empty((*old.shape[:2], past, old.shape[3]), old.dtype)
             self._cache.pasts[name][...] = rng.random(old.shape[3:]).astype(old.dtype)

@@ -48,7 +48,9 @@ class SourceModel:
             )
         # The compiler can turn a concatenated cache into a fixed one. The source still grows it.
         self._growing = {
-            past for present, past in signature.caches.items() if not _is_fixed(theirs[present])
+            past
+            for present, past in signature.caches.items()
+            if present not in signature.states and not _is_fixed(theirs[present])
         }
 
     def shared(self, caches: Mapping[str, str]) -> dict[str, str]:

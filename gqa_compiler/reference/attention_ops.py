@@ -95,6 +95,30 @@ def rotary_embedding(
     return (oracle.merge_heads(rotated) if x.ndim == 3 else rotated).astype(x.dtype)
 
 
+def multimodal_rotary_embedding(
+    x: Array,
+    position_ids: Array,
+    cos_cache: Array,
+    sin_cache: Array,
+    *,
+    mrope_section: list[int],
+    mrope_layout: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: int = 0,
+    **rotation: int,
+) -> Array:
+    _, batch, rows = position_ids.shape
+    tables = []
+    for cache in (cos_cache, sin_cache):
+        time, *others = cache[position_ids].astype(np.float64) * scale
+        for k, other in enumerate(others, 1):
+            columns = slice(sum(mrope_section[:k]), sum(mrope_section[: k + 1]))
+            columns = slice(k, 3 * mrope_section[k], 3) if mrope_layout else columns
+            time[..., columns] = other[..., columns]
+        tables.append(time.reshape(batch * rows, -1))
+    return rotary_embedding(x, np.arange(batch * rows).reshape(batch, rows), *tables, **rotation)
+
+
 def multi_head_attention(
     query: Array,
     key: Array | None = None,

@@ -161,20 +161,3 @@ def gather_block_quantized(
         table -= 2 ** (bits - 1)
     table *= wide(scales).take(block, quantize_axis)
     return table.take(indices, gather_axis).astype(scales.dtype)
-
-
-def causal_conv_with_state(
-    x: Array,
-    weight: Array,
-    bias: Array | None = None,
-    past: Array | None = None,
-    *,
-    activation: str = "none",
-    dilation: int = 1,
-    **defaults: int,  # the compiler takes no other layouts
-) -> tuple[Array, Array]:
-    kept = (weight.shape[2] - 1) * dilation
-    rows = np.concatenate([np.zeros((*x.shape[:2], kept), x.dtype) if past is None else past, x], 2)
-    windows = np.lib.stride_tricks.sliding_window_view(wide(rows), kept + 1, 2)[..., ::dilation]
-    y = wide_sum((windows * wide(weight)).sum(3), None if bias is None else bias[:, None])
-    return (y if activation == "none" else y * sigmoid(y)).astype(x.dtype), rows[..., x.shape[2] :]

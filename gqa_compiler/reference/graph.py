@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from gqa_compiler.reference import attention_ops, dense_ops, expert_ops
+from gqa_compiler.reference import attention_ops, dense_ops, expert_ops, recurrent_ops
 from gqa_compiler.reference.cache_format import Array, Tensors
 from gqa_compiler.reference.quantized_nodes import EXPERTS, close_call, rounded_block
 from gqa_compiler.support.errors import GqaError
@@ -27,15 +27,21 @@ OPERATORS: dict[str, dict[str, Operator]] = {
     },
     "com.microsoft": {
         "BiasGelu": dense_ops.gelu,
-        "CausalConvWithState": dense_ops.causal_conv_with_state,
+        "CausalConvWithState": recurrent_ops.causal_conv_with_state,
         "FastGelu": dense_ops.fast_gelu,
+        "GatedAdd": recurrent_ops.gated_add,
+        "GatedDeltaNet": recurrent_ops.gated_delta_net,
+        "GatedRMSNorm": recurrent_ops.gated_rms_norm,
         "GatherBlockQuantized": dense_ops.gather_block_quantized,
         "Gelu": dense_ops.gelu,
         "GroupQueryAttention": attention_ops.group_query_attention,
+        "LinearAttention": recurrent_ops.linear_attention,
+        "LinearAttentionGate": recurrent_ops.linear_attention_gate,
         "MatMulNBits": dense_ops.matmul_n_bits,
         "MoE": expert_ops.mixture_of_experts,
         "PagedAttention": attention_ops.paged_attention,
         "QMoE": expert_ops.quantized_experts,
+        "MRotaryEmbedding": attention_ops.multimodal_rotary_embedding,
         "MultiHeadAttention": attention_ops.multi_head_attention,
         "QuickGelu": dense_ops.quick_gelu,
         "RotaryEmbedding": attention_ops.rotary_embedding,

@@ -159,7 +159,8 @@ class GraphVerifier:
     ) -> tuple[Array, Array, float]:
         """What is compared of an output, and its relative tolerance."""
         tolerance = self._tolerance
-        if name not in self._compiled.signature.caches:
+        signature = self._compiled.signature
+        if name not in signature.caches or name in signature.states:
             return actual, expected, tolerance
         rows = min(resident_rows(spec, tokens, actual.shape[2]) for spec in self._specs)
         actual, expected = actual[:, :, :rows], expected[:, :, :rows]

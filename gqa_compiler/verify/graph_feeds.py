@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gqa_compiler.artifact.manifest import Manifest, TensorInfo
+from gqa_compiler.attention.packing import POSITION_STREAMS
 from gqa_compiler.attention.spec import INPUTS, AttentionSpec
 from gqa_compiler.reference.cache_format import Array
 from gqa_compiler.reference.feeds import Shape, make_feeds, step_shape
@@ -60,7 +61,8 @@ class GraphFeeds:
     def lengths(self, new: int, past: int) -> Shape:
         """The call nearest to the one asked for that the file's fixed sizes allow."""
         fixed = {name: size for node in self._nodes for name, size in node.sizes.items()}
-        hidden = next((t.shape for t in self._inputs.values() if len(t.shape) == 3), [])
+        floats = (t for t in self._inputs.values() if "float" in t.dtype)
+        hidden = next((t.shape for t in floats if len(t.shape) == 3), [])
         axes = zip(("batch", "sequence"), hidden, strict=False)
         fixed = {name: size for name, size in axes if isinstance(size, int)} | fixed
         room = new + past + fixed.get("sequence", 0)
@@ -134,6 +136,8 @@ def _invent(
         values = rng.standard_normal(dims)
     elif "position" in info.name and math.prod(dims) == shape.batch * shape.sequence:
         values = _positions(shape).reshape(dims)
+    elif "position" in info.name and dims == [POSITION_STREAMS, shape.batch, shape.sequence]:
+        values = _positions(shape) // np.arange(1, POSITION_STREAMS + 1)[:, None, None]
     elif "mask" not in info.name:
         values = shape.total if "len" in info.name else past
     return np.full(dims, values).astype(info.dtype)

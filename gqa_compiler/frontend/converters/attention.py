@@ -21,6 +21,7 @@ from gqa_compiler.frontend.conversion.nodes import (
 )
 from gqa_compiler.frontend.conversion.registry import converts
 from gqa_compiler.frontend.converters.mask_padding import checked_lengths, longest_entry_bound
+from gqa_compiler.frontend.converters.states import can_overwrite
 from gqa_compiler.ir.extents import (
     Extent,
     dtype_of,
@@ -237,15 +238,10 @@ def _attention(context: Context, node: ir.Node) -> list[Value]:
 
 
 def pair_caches(context: Context, node: ir.Node, may_share: bool) -> None:
-    """A present can overwrite its past if that is an input which nothing else reads."""
     for past, present in zip(node.inputs[3:5], node.outputs[1:3], strict=False):
         if past is None or not present.is_graph_output():
             continue
-        readers = [use for use in past.uses() if use.node.op_type != "Shape"]
-        is_input = (
-            past.is_graph_input() and not past.is_initializer() and not past.is_graph_output()
-        )
-        if may_share and is_input and len(readers) == 1:
+        if may_share and can_overwrite(past):
             context.interface.caches[present.name or ""] = past.name or ""
         else:
             context.interface.growing.append(present.name or "")

@@ -25,6 +25,10 @@ def _softplus(x: Expr) -> Expr:
     return tirx.Max(x, _like(x, 0)) + tirx.log1p(tirx.exp(-tirx.abs(x)))
 
 
+def softplus(context: Context, data: Expr) -> Expr:
+    return context.compute(shape_of(data), lambda x, *index: _softplus(x(*index)), data)
+
+
 def _hard_sigmoid(x: Expr, alpha: Expr, beta: Expr) -> Expr:
     return tirx.Max(tirx.Min(alpha * x + beta, _like(x, 1)), _like(x, 0))
 

@@ -24,11 +24,11 @@ from gqa_compiler.frontend.rewrites.products.quantized_products import (
 )
 from gqa_compiler.frontend.rewrites.rotary_and_norms.fold_rotary import fold_rotary
 from gqa_compiler.frontend.rewrites.rotary_and_norms.rotary import ROTARY_OPERATORS
-from gqa_compiler.ir.onnx_nodes import GQA, operator, optional
+from gqa_compiler.ir.onnx_nodes import GQA, STATEFUL, operator, optional
 
 DEFAULT_OPSET = 21  # for a model that has no standard node yet
 _FOREIGN = {*ATTENTION_READERS, *ROTARY_OPERATORS, "TensorScatter"}
-_SPELLINGS = {*_FOREIGN, *QUANTIZED_FORMS, "ScatterND", "Softmax"}
+_SPELLINGS = {*_FOREIGN, *QUANTIZED_FORMS, *STATEFUL, "ScatterND", "Softmax"}
 
 GraphRewrite = Callable[[Rewriter], None]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from gqa_compiler.ir.onnx_nodes import GQA, PAGED, operand, optional
+from gqa_compiler.ir.onnx_nodes import DELTA_NET, GQA, PAGED, operand, optional
 from gqa_compiler.ir.sizes.polynomial import ONE, ZERO, Dims, Poly, product
 from gqa_compiler.ir.sizes.rules import Rule, static
 from gqa_compiler.ir.sizes.tensors import Tensors
@@ -67,9 +67,21 @@ def _group_query(tensors: Tensors, node: ir.Node) -> list[Dims]:
     return [output, present, present]
 
 
+def _linear_attention(tensors: Tensors, node: ir.Node) -> list[Dims]:
+    batch, rows, width = tensors.shape(operand(node, 2), 3)
+    heads, kv_heads = (node.attributes.get_int(n, 0) for n in ("q_num_heads", "kv_num_heads"))
+    return [(batch, rows, width * max(heads // max(kv_heads, 1), 1))]
+
+
+def _delta_net(tensors: Tensors, node: ir.Node) -> list[Dims]:
+    if (value := optional(node, 2)) is not None:
+        return [tensors.shape(value)]
+    return [(*tensors.shape(operand(node, 0))[:-1], *tensors.shape(operand(node, 6), 4)[1:3])]
+
+
 _LIKE_INPUT = (
-    "BiasGelu", "CausalConvWithState", "FastGelu", "Gelu", "MoE", "QMoE", "QuickGelu",
-    "RotaryEmbedding",
+    "BiasGelu", "CausalConvWithState", "FastGelu", "GatedAdd", "GatedRMSNorm", "Gelu",
+    "MoE", "MRotaryEmbedding", "QMoE", "QuickGelu", "RotaryEmbedding",
 )  # fmt: skip
 
 CONTRIB_RULES: dict[str, Rule] = {
@@ -77,7 +89,10 @@ CONTRIB_RULES: dict[str, Rule] = {
     "LayerNormalization": _like_input,
     "SimplifiedLayerNormalization": _like_input,
     "com.microsoft.GatherBlockQuantized": _quantized_gather,
+    DELTA_NET: _delta_net,
     GQA: _group_query,
+    "com.microsoft.LinearAttention": _linear_attention,
+    "com.microsoft.LinearAttentionGate": lambda tensors, node: _like_input(tensors, node) * 2,
     PAGED: _paged,
     "com.microsoft.MatMulBnb4": _quantized_matmul,
     "com.microsoft.MatMulNBits": _quantized_matmul,

@@ -30,9 +30,11 @@ _ATTRIBUTE_TYPES = {
         (
             "N", "axis", "bits", "do_rotary", "gather_axis", "interleaved", "is_packed_batching",
             "kv_num_heads", "num_heads", "rotary_embedding_dim", "unidirectional",
+            "channels_last", "mrope_layout", "q_num_heads", "state_channels_last",
         ),
         ir.AttributeType.INT,
     ),
+    "mrope_section": ir.AttributeType.INTS,
 }  # fmt: skip
 
 

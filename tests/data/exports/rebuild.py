@@ -41,10 +41,25 @@ SIZES = {
 NARROW = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16, "hidden_size": 32}
 WINDOW = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
 LONG_ROPE = {"short_factor": [1.0] * 8, "long_factor": [1.0 + i / 2 for i in range(8)]}
+HYBRID = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2, "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16, "linear_value_head_dim": 8,
+    "rope_parameters": {
+        "rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 0.5,
+        "mrope_section": [3, 3, 2], "mrope_interleaved": True,
+    },
+}  # fmt: skip
+NO_VISION = {"depth": 0, "hidden_size": 8, "num_heads": 1, "out_hidden_size": 8}
 FAMILIES = {
     "llama": {},
     "qwen2": NARROW | {"num_attention_heads": 7, "hidden_size": 16, "tie_word_embeddings": True},
     "qwen3": NARROW,
+    "qwen3_5": HYBRID,
+    "qwen3_5_moe": HYBRID | {
+        "num_experts": 3, "num_experts_per_tok": 2,
+        "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16,
+    },
     "gemma2": WINDOW,
     "gemma3_text": NARROW | WINDOW,
     "gpt_oss": WINDOW | {"num_local_experts": 3, "num_experts_per_tok": 2},
@@ -54,6 +69,7 @@ FAMILIES = {
     },
 }  # fmt: skip
 INT8_CACHE = ["kv_cache_quant_scheme=int8_per_tensor", "kv_cache_scale_file=scales.json"]
+TEXT = "exclude_embeds=false"
 # The family, then the builder's precision, provider and options.
 EXPORTS = {
     "gemma2-fp32-cpu": ("gemma2", "fp32", "cpu"),
@@ -72,6 +88,8 @@ EXPORTS = {
     "phi3-fp32-cpu": ("phi3", "fp32", "cpu"),
     "qwen2-fp32-cpu": ("qwen2", "fp32", "cpu"),
     "qwen3-fp16-cuda": ("qwen3", "fp16", "cuda"),
+    "qwen35-fp32-cpu": ("qwen3_5", "fp32", "cpu", TEXT),
+    "qwen35moe-fp16-cuda": ("qwen3_5_moe", "fp16", "cuda", TEXT, "linear_attn_op=gated_delta_net"),
 }
 KEPT = ["model.onnx", "model.onnx.data", "genai_config.json", "tokenizer.json"]
 
@@ -80,8 +98,11 @@ def random_model(family, quantized):
     torch.manual_seed(0)
     width = 32 if quantized else 16  # a block of quantized weights has 32
     settings = SIZES | {"hidden_size": width, "intermediate_size": width} | FAMILIES[family]
-    config = transformers.AutoConfig.for_model(family, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    kind = transformers.AutoModelForCausalLM
+    if family.startswith("qwen3_5"):  # published, and known to the builder, only with an encoder
+        kind = transformers.AutoModelForImageTextToText
+        settings = {"text_config": settings, "vision_config": NO_VISION}
+    model = kind.from_config(transformers.AutoConfig.for_model(family, **settings)).eval()
     for parameter in model.parameters():
         if parameter.ndim == 1:  # or an exchange of two norms or biases would not show
             parameter.data += 0.1 * torch.randn_like(parameter)

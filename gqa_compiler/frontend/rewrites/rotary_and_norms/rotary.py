@@ -1,19 +1,22 @@
-"""Reads RotaryEmbedding of either domain."""
+"""Reads RotaryEmbedding of either domain, and its multimodal form."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
+from gqa_compiler.attention.packing import POSITION_STREAMS
 from gqa_compiler.frontend.rewrites.editing.rewriter import Rewriter
-from gqa_compiler.ir.onnx_nodes import operand, optional, refuse_other_attributes
+from gqa_compiler.ir.onnx_nodes import operand, operator, optional, refuse_other_attributes
 from gqa_compiler.ir.sizes.facts import equals
-from gqa_compiler.ir.sizes.polynomial import ONE, Dims, product
+from gqa_compiler.ir.sizes.polynomial import ONE, Dims, Poly, product
 from gqa_compiler.ir.sizes.rules import static
 from gqa_compiler.support.errors import Unproven
 
-ROTARY_OPERATORS = ("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
+MULTIMODAL = "com.microsoft.MRotaryEmbedding"
+ROTARY_OPERATORS = ("RotaryEmbedding", "com.microsoft.RotaryEmbedding", MULTIMODAL)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ def read_rotary(rewriter: Rewriter, node: ir.Node) -> Rotary:
     if node in tensors.malformed:
         raise Unproven(tensors.malformed[node])
     known = ["interleaved", "num_heads", "rotary_embedding_dim"]
+    if is_multimodal := operator(node) == MULTIMODAL:
+        known += ["mrope_layout", "mrope_section", "scale"]
     if node.domain:
         known += ["scale"] * (attributes.get_float("scale") == 1)
         known += ["is_packed_batching"] * (attributes.get_int("is_packed_batching") == 0)
@@ -58,6 +63,9 @@ def read_rotary(rewriter: Rewriter, node: ir.Node) -> Rotary:
         size = static(width) // heads
     if not 0 < 2 * pairs == (turned or size) <= size:
         raise Unproven(f"tables of width {pairs} cannot turn {turned or size} channels of {size}")
+    if is_multimodal:
+        cos, sin = (_by_streams(rewriter, node, x, (batch, rows), pairs) for x in (cos, sin))
+        positions, table = None, tensors.shape(cos, 3)
     if positions is not None:
         positions = _every_position(rewriter, positions, (batch, rows), offsets=bool(node.domain))
     else:
@@ -82,3 +90,33 @@ def _every_position(
     rows = rewriter.tensors.shape(positions, 2)[1]
     rewriter.facts.require_equal(rows, tokens[1], "position_ids has {} columns for {} tokens")
     return positions
+
+
+def _by_streams(
+    rewriter: Rewriter, node: ir.Node, table: ir.Value, tokens: Dims, pairs: int
+) -> ir.Value:
+    """A [batch, rows, pairs] table, each of whose columns follows one stream of positions."""
+    build, tensors, positions = rewriter.build, rewriter.tensors, operand(node, 1)
+    sections = list(node.attributes.get_ints("mrope_section", []))
+    if len(sections) != POSITION_STREAMS or min(sections) < 0 or sum(sections) != pairs:
+        raise Unproven(f"mrope_section={sections} does not cut {pairs} columns in three")
+    if (layout := node.attributes.get_int("mrope_layout", 0)) not in (0, 1):
+        raise Unproven(f"mrope_layout={layout} is neither 0 nor 1")
+    for have, want in zip(
+        tensors.shape(positions, 3), (Poly.of(POSITION_STREAMS), *tokens), strict=True
+    ):
+        rewriter.facts.require_equal(have, want, "an axis of position_ids has size {}, not {}")
+    streams = np.repeat(range(POSITION_STREAMS), sections)
+    if layout == 1:
+        turn, stream = np.divmod(range(pairs), POSITION_STREAMS)
+        streams = np.where(turn < np.take(sections, stream), stream, 0)
+    # Gather would count a negative position from the table's end. So it becomes too negative.
+    below = build.op("Sub", positions, tensors.shape(table, 2)[0])
+    rows = build.op("Where", build.op("Less", positions, 0), below, positions)
+    angles = build.op("Gather", table, rows)
+    result, *others = (build.cut(angles, 0, k, k + 1) for k in range(POSITION_STREAMS))
+    for k, other in enumerate(others, 1):
+        result = build.op("Where", build.constant(streams == k, ir.DataType.BOOL), other, result)
+    if (scale := node.attributes.get_float("scale", 1.0)) != 1:
+        result = build.op("Mul", result, build.constant(scale, tensors.dtype(table)))
+    return build.along("Squeeze", result, 0)
