@@ -38,6 +38,7 @@ from gqa_compiler.passes.check_kernel_types import check_kernel_types
 from gqa_compiler.passes.derive_step import derive_step
 from gqa_compiler.passes.fuse_epilogues import fuse_epilogues
 from gqa_compiler.passes.fuse_ops import fuse_ops
+from gqa_compiler.passes.hoist_checks import hoist_checks
 from gqa_compiler.passes.legalize_ops import legalize_ops
 from gqa_compiler.passes.lower_to_kernels import lower_to_kernels
 from gqa_compiler.passes.match_linear import match_linear
@@ -104,6 +105,7 @@ def code_generation(backend: Backend, folder: Path) -> list[Phase]:
         relax_phase(annotate_patterns()),
         relax_phase(fuse_ops()),
         relax_phase(transform.FuseTIR()),
+        relax_phase(hoist_checks()),
         # Every call becomes one of the target's kernels.
         relax_phase(lower_to_kernels(backend.kernel, backend.generic_kernel)),
         relax_phase(check_kernel_types()),

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from gqa_compiler.generation.sampling import Sampling
 from gqa_compiler.model_files.settings import JsonFile, SettingsFiles, provider_options
+from gqa_compiler.support.errors import GqaError
 
 if TYPE_CHECKING:
     from gqa_compiler.runtime.model import Model
@@ -74,6 +76,28 @@ class ModelConfig:
             name(f"outputs.present_{kind}_names"): name(f"inputs.past_{kind}_names")
             for kind in kinds
         }
+
+
+def model_sampling(model: Model) -> Sampling:
+    """From generation_config.json, or else from the builder's copy of it in genai_config.json."""
+    files = SettingsFiles(model.folder, model.companions)
+    file, section = files.json("generation_config.json"), ""
+    if not file.content:
+        file, section = files.json("genai_config.json"), "search."
+    names = ["repetition_penalty", "presence_penalty", "frequency_penalty"]
+    settings: dict[str, Any] = {}
+    if file.get(section + "do_sample", bool):
+        names += ["temperature", "top_k", "top_p", "min_p"]
+        settings["temperature"] = 1.0
+    for name in names:
+        if (value := file.get(section + name, int, float)) is not None:
+            settings[name] = value
+    if settings.get("top_k") in (0, -1):  # both mean all tokens
+        del settings["top_k"]
+    try:
+        return Sampling(**settings)
+    except GqaError as error:
+        raise GqaError(f"{file.path} has an invalid setting. {error}") from error
 
 
 def _table_offset(genai: JsonFile) -> int | None:

@@ -40,6 +40,7 @@ REFUSALS = (
     "constant mode",
     "the reduction",
     "training_mode",
+    "output 2 ('states')",
     "its input must be floating-point",
 )
 
