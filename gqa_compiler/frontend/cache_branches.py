@@ -33,7 +33,11 @@ def branch_problems(merged: ir.Model) -> list[Problem]:
         str(v.name): _feed(v, v.name in pasts) for v in first.graph.inputs if not v.const_value
     }
     try:
-        expected, actual = (GraphReference(branch).run(feeds) for branch in (first, cached))
+        expected = GraphReference(first).run(feeds)
+        for name in pasts:  # a file may leave their heads symbolic
+            if (present := expected.get(name.replace("past_key_values", "present"))) is not None:
+                feeds[name] = present[:, :, :0]
+        actual = GraphReference(cached).run(feeds)
         differing = [name for name in expected if not _is_close(actual[name], expected[name])]
         fault = f"on a prompt, it gives another {differing[0]!r}" if differing else None
     except GqaError as error:
