@@ -86,8 +86,9 @@ def make_plans(module: IRModule, file: WeightsFile) -> list[Plan]:
 
 def _plan(flow: Dataflow, weights: WeightTable, offset: Callable[[Stored], int]) -> Plan:
     inputs = list(flow.function.params)
-    shapes = ([shape_of(x) for x in side] for side in (inputs, flow.outputs))
-    plan = Plan(flow.entry, flow.interface, *shapes)
+    plan = Plan(
+        flow.entry, flow.interface, [*map(shape_of, inputs)], [*map(shape_of, flow.outputs)]
+    )
     # A tuple is a list of buffers.
     known: dict[Var, Buffer | list[Buffer]] = {x: Buffer("input", i) for i, x in enumerate(inputs)}
 
