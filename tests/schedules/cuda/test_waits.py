@@ -78,7 +78,7 @@ def early_tensors(kernel):
         set(),
     )
     maps = [x for x in kernel.params if x.name == "map"]
-    sources |= {x: {"weights"} for x in maps[1:]}
+    sources |= {x: {"weights0"} for x in maps[1:]}
 
     def tensors(node):
         variables = [*found(node, ir.Var), *(x.source for x in found(node, ir.TensorLoad))]
@@ -125,4 +125,4 @@ def test_a_product_reads_only_its_weights_before_its_wait(op):
     for kernel in filter(is_kernel, product(op, SimpleNamespace(machines=[machine]))):
         name = str(kernel.attrs["global_symbol"])
         starts_early = any(kind in name for kind in ("streaming", "pipelined", "warpgroup"))
-        assert early_tensors(kernel) == ({"weights"} if starts_early else set()), name
+        assert early_tensors(kernel) == ({"weights0"} if starts_early else set()), name
