@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import Manifest, TensorInfo
 from gqa_compiler.runtime import library, tensors
-from gqa_compiler.runtime.library import IN_PLACE, RAW_BITS
+from gqa_compiler.runtime.library import IN_PLACE, MISMATCH, RAW_BITS
 from gqa_compiler.runtime.model import DeviceCache, GpuModel
 from gqa_compiler.runtime.native import NativeModel
 from gqa_compiler.support.errors import GqaError
 
 _ON_GPU = (tvm_ffi.DLDeviceType.kDLCUDA, tvm_ffi.DLDeviceType.kDLCUDAManaged)
 _UNSYNCHRONIZED = -1  # as DLPack's stream
+_SUBMIT = IN_PLACE | 16  # GQA_CUDA_QUEUE
 
 
 class _DLTensor(ctypes.Structure):
@@ -49,7 +50,8 @@ class CudaCache(DeviceCache):
     ) -> None:
         """With `memory`, it is the start of that larger tensor."""
         self.shape, self._program, kind = tuple(shape), program, tvm_ffi.dtype(dtype)
-        self.dtype, self._memory = dtype, memory
+        self.dtype, self._memory = tensors.numpy_dtype(dtype), memory
+        self.ticket = 0  # of the submit that wrote it
         self._head_bytes = math.prod(shape[2:]) * kind.itemsize
         self.nbytes = math.prod(shape[:2]) * self._head_bytes
         if memory:
@@ -78,6 +80,19 @@ class CudaCache(DeviceCache):
             ends = (cache.address + head * cache._head_bytes for cache in (self, shorter))
             if program.library.gqa_cuda_copy(program.handle, *ends, size):
                 raise program.last_error()
+
+    def fetch(self) -> NDArray[Any]:
+        """A copy on the host. An output of `submit` waits for no later one."""
+        array, program = np.empty(self.shape, self.dtype), self._program
+        calls, copy = program.library, (array.ctypes.data, self.address, self.nbytes)
+        if (
+            calls.gqa_cuda_read(program.handle, self.ticket, *copy)
+            if self.ticket
+            else calls.gqa_cuda_synchronize(program.handle)
+            or calls.gqa_cuda_copy(program.handle, *copy)
+        ):
+            raise program.last_error()
+        return array
 
 
 def _is_on_gpu(value: Any) -> bool:
@@ -133,13 +148,17 @@ class CudaModel(NativeModel, GpuModel):
         parent: NativeModel | None = None,
     ) -> None:
         super().__init__(folder, manifest, threads, program, parent)
-        self._submitted: list[dict[str, CudaCache]] = [{}, {}]  # memory for outputs, used in turns
+        # Two sets of outputs of `submit`, the older first, and the memory that each has grown to.
+        self._submitted: list[tuple[list[CudaCache], dict[str, CudaCache]]] = [([], {}), ([], {})]
         calls, pointer, size = self._program.library, ctypes.c_void_p, ctypes.c_int64
         calls.gqa_cuda_use_stream.argtypes = [pointer]
         calls.gqa_cuda_synchronize.argtypes = calls.gqa_cuda_device.argtypes = [pointer]
         calls.gqa_cuda_allocate.argtypes, calls.gqa_cuda_allocate.restype = [pointer, size], pointer
         calls.gqa_cuda_copy.argtypes = [pointer, pointer, pointer, size]
         calls.gqa_cuda_free.argtypes = [pointer, pointer]
+        if hasattr(calls, "gqa_cuda_read"):  # a library of format 1 queues no calls
+            calls.gqa_cuda_read.argtypes = [pointer, size, pointer, pointer, size]
+            calls.gqa_cuda_ticket.restype = size
 
     def synchronize(self) -> None:
         """Waits for the GPU, and raises if a kernel has met bad lengths or indices."""
@@ -172,30 +191,53 @@ class CudaModel(NativeModel, GpuModel):
             raise program.last_error()
 
     def submit(self, feeds: Mapping[str, Any]) -> list[Any]:
+        calls, (outputs, memory) = self._program.library, self._submitted[0]
+        calls.gqa_cuda_use_stream(0)
+        if not (outputs and self._submit_as_before(feeds, outputs)):
+            outputs[:] = self._submit_checked(feeds, memory)
+        self._submitted.reverse()
+        ticket = calls.gqa_cuda_ticket()
+        for output in outputs:
+            output.ticket = ticket
+        return outputs[:]
+
+    def _submit_as_before(self, feeds: Mapping[str, Any], outputs: list[CudaCache]) -> bool:
+        """Assumes plain arrays and the same outputs. Otherwise the library runs nothing."""
+        program = self._program
+        try:
+            given = [feeds[name] for name in self._names] + outputs
+            if len(feeds) != len(self._names):
+                return False
+            arguments = [x if type(x) is np.ndarray else x.argument for x in given]
+            status = program.run(program.handle, _SUBMIT, *arguments)
+        except Exception:  # The checked call finds the cause.
+            return False
+        if status and status != MISMATCH:
+            raise program.last_error()
+        return not status
+
+    def _submit_checked(
+        self, feeds: Mapping[str, Any], memory: dict[str, CudaCache]
+    ) -> list[CudaCache]:
+        signature, program, outputs = self.signature, self._program, []
+        if not hasattr(program.library, "gqa_cuda_read"):
+            raise GqaError("submit needs an artifact of a later release. Compile the model again.")
         self._check_request(feeds, IN_PLACE)
-        self._program.library.gqa_cuda_use_stream(0)
-        signature, outputs = self.signature, []
         arguments = [_argument(feeds[info.name], info) for info in signature.inputs]
         shapes = zip(signature.outputs, self._output_shapes(arguments, IN_PLACE), strict=True)
-        self._submitted.reverse()
-        memory = self._submitted[0]
         for info, shape in self._without_caches(list(shapes)):
-            if info.name not in memory or math.prod(memory[info.name].shape) < math.prod(shape):
-                memory[info.name] = self.new_cache(shape, info.dtype)
-            outputs.append(CudaCache(self._program, shape, info.dtype, memory[info.name]))
-        self.enqueue(0, feeds, outputs, inplace=True)
+            size = math.prod(shape)
+            if info.name not in memory or memory[info.name].shape[0] < size:
+                # Room to spare, so that a growing batch seldom waits for new memory.
+                memory[info.name] = self.new_cache([size + size // 2], info.dtype)
+            outputs.append(CudaCache(program, shape, info.dtype, memory[info.name]))
+        arguments += [output.argument for output in outputs]
+        if program.run(program.handle, _SUBMIT | RAW_BITS, *arguments):
+            raise program.last_error()
         return outputs
 
     def read(self, outputs: Sequence[Any]) -> list[NDArray[Any]]:
-        self.synchronize()
-        program = self._program
-        arrays = [np.empty(x.shape, tensors.numpy_dtype(x.dtype)) for x in outputs]
-        for array, x in zip(arrays, outputs, strict=True):
-            if program.library.gqa_cuda_copy(
-                program.handle, array.ctypes.data, x.address, x.nbytes
-            ):
-                raise program.last_error()
-        return arrays
+        return [output.fetch() for output in outputs]
 
     def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
         self._check_request(feeds, flags)

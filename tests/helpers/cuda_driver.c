@@ -4,8 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fault.h"
+
 /* Set and read by tests. */
 long version = CUDA_VERSION, module_result, capacity = 1L << 30, used, capture;
+long launches, copies, graphs, replays;
+long fault_in; /* the kernel that is this many launches ahead reports a fault */
 
 static struct {
   CUhostFn destructor;
@@ -23,6 +27,29 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) { r
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id) {
   return *status = capture > 0, *id = capture, 0;
 }
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {
+  if (fault_in && !--fault_in) {
+    gqa_fault* fault = *(gqa_fault**)arguments[0];
+    *fault = (gqa_fault){.claimed = 1, .ready = 1, .format = "a planted fault"};
+  }
+  return ++launches, 0;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
+  return memmove((void*)target, (void*)source, bytes), ++copies, 0;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr data, unsigned char value, size_t bytes, CUstream stream) {
+  return memset((void*)data, value, bytes), 0;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* made, CUgraph graph, unsigned long long flags) {
+  return *made = (CUgraphExec)++graphs, 0;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec graph) { return --graphs, 0; }
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { return ++replays, 0; }
 
 CUresult cuDriverGetVersion(int* result) { return *result = version, 0; }
 CUresult cuGetErrorString(CUresult result, const char** text) { return *text = "an error", 0; }

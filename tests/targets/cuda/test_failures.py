@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -25,7 +27,8 @@ pytestmark = needs_no_gpu
 UNSUPPORTED_PTX_VERSION = 222
 MEGABYTE = 1 << 20
 GRAPH = """(float[n, 256] x) => (float[n, 256] y) {
-    s = Softmax(x)  y = Softmax <axis=0> (s)
+    a = Softmax(x)  b = Softmax <axis=0> (a)  c = Softmax(b)  d = Softmax <axis=0> (c)
+    e = Softmax(d)  f = Softmax <axis=0> (e)  g = Softmax(f)  y = Softmax <axis=0> (g)
 }"""
 
 
@@ -47,7 +50,7 @@ def with_stand_in(build, tmp_path_factory):
         "int succeed(void) { return 0; }\n" + "\n".join(f"SUCCEED({name})" for name in names)
     )
     driver, options = folder / "libcuda.so.1", ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    command = ["cc", *options, f"-I{include}", source, folder / "rest.c", "-o", driver]
+    command = ["cc", *options, f"-I{include}", f"-I{GLUE}", source, folder / "rest.c", "-o", driver]
     subprocess.run(command, check=True)
     artifact = build(parse(GRAPH), target="cuda", arch="sm_80")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -140,6 +143,72 @@ def each_graph_has_its_own_scratch_and_holds_the_model(driver, artifact):
     assert driver["used"] < MEGABYTE
 
 
+def rows(count):
+    return {"x": np.zeros((count, 256), np.float32)}
+
+
+def counted(driver, call, times=1):
+    before = {name: driver[name] for name in ("launches", "copies", "graphs", "replays")}
+    for _ in range(times):
+        call()
+    return {name: driver[name] - count for name, count in before.items()}
+
+
+def only_calls_that_recur_are_replayed(driver, artifact):
+    model, sizes = gqa_compiler.load(artifact), cycle(range(40, 0, -1))
+    assert counted(driver, lambda: model.run(None, rows(next(sizes))), 400)["graphs"] == 0
+    assert counted(driver, lambda: model.run(None, rows(50)), 10)["graphs"] == 1
+    again = counted(driver, lambda: model.run(None, rows(50)))
+    assert (again["launches"], again["replays"]) == (0, 1)
+    assert counted(driver, lambda: model.run(None, rows(49)))["replays"] == 0
+    x, y, z = (model.new_cache((50, 256), "float32") for _ in range(3))
+    counted(driver, lambda: model.enqueue(0, {"x": x}, [y], inplace=False), 10)
+    assert counted(driver, lambda: model.enqueue(0, {"x": x}, [z], inplace=False))["replays"] == 0
+
+
+def graphs_are_few_and_go_with_their_scratch(driver, artifact):
+    model, before = gqa_compiler.load(artifact), driver["graphs"]
+    for count in range(200, 0, -1):
+        counted(driver, partial(model.run, None, rows(count)), 6)
+    assert driver["graphs"] - before == 128
+    model.run(None, rows(1000))
+    assert driver["graphs"] == before
+
+
+def a_submit_is_one_copy_and_one_replay(driver, artifact):
+    model = gqa_compiler.load(artifact)
+    counted(driver, lambda: model.submit(rows(2)), 12)
+    counts = counted(driver, lambda: model.submit(rows(2)))
+    assert counts == {"launches": 0, "copies": 1, "graphs": 0, "replays": 1}
+    assert model.read(model.submit(rows(3)))[0].shape == (3, 256)
+    with pytest.raises(GqaError, match="is float64, but"):
+        model.submit({"x": np.zeros((2, 256))})
+
+
+def a_fault_fails_the_submit_that_met_it(driver, artifact):
+    model = gqa_compiler.load(artifact)
+    earlier, driver["fault_in"] = model.submit(rows(1)), 1
+    faulty = model.submit(rows(1))
+    model.read(earlier)
+    driver["fault_in"] = 1
+    model.submit(rows(1))  # queued behind it, and never read
+    with pytest.raises(GqaError, match=r"^a planted fault"):
+        model.read(faulty)
+    for _ in range(3):
+        model.read(model.submit(rows(2)))
+
+
+def a_fault_that_nobody_reads_is_not_lost(driver, artifact):
+    model, driver["fault_in"] = gqa_compiler.load(artifact), 1
+    counted(driver, lambda: model.submit(rows(1)), 2)
+    with pytest.raises(GqaError, match=r"An earlier call failed.*a planted fault"):
+        model.submit(rows(1))
+    driver["fault_in"] = 1
+    model.submit(rows(1))
+    with pytest.raises(GqaError, match="a planted fault"):
+        model.synchronize()
+
+
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -148,6 +217,11 @@ def each_graph_has_its_own_scratch_and_holds_the_model(driver, artifact):
         a_call_that_runs_out_of_memory_keeps_none,
         a_forked_process_is_told_why_it_has_no_gpu,
         each_graph_has_its_own_scratch_and_holds_the_model,
+        only_calls_that_recur_are_replayed,
+        graphs_are_few_and_go_with_their_scratch,
+        a_submit_is_one_copy_and_one_replay,
+        a_fault_fails_the_submit_that_met_it,
+        a_fault_that_nobody_reads_is_not_lost,
     ],
 )
 def test_with_a_stand_in_driver(with_stand_in, scenario):

@@ -12,7 +12,10 @@
   X(cuCtxGetCurrent) X(cuUserObjectCreate) X(cuUserObjectRelease) X(cuGraphRetainUserObject)      \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuStreamWaitEvent)                        \
   X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamSynchronize)   \
-  X(cuStreamIsCapturing) X(cuThreadExchangeStreamCaptureMode) X(cuTensorMapEncodeTiled)
+  X(cuStreamIsCapturing) X(cuThreadExchangeStreamCaptureMode) X(cuTensorMapEncodeTiled)           \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuEventSynchronize) X(cuStreamBeginCapture)              \
+  X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphDestroy) X(cuGraphLaunch)         \
+  X(cuGraphExecDestroy)
 
 #define GQA_DECLARE(name) __typeof__(name)* name;
 typedef struct {

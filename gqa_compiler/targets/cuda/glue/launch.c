@@ -13,6 +13,9 @@ typedef struct deferred_launch {
 static _Thread_local struct {
   gqa_model* model;
   gqa_workspace* workspace;
+  CUstream stream;
+  gqa_fault* fault;
+  int launches;
   CUtensorMap maps[4]; /* no fewer than one launch takes */
   unsigned maps_made;
   int spared_bytes; /* of shared memory, by the next launch */
@@ -20,10 +23,13 @@ static _Thread_local struct {
   deferred_launch* deferred;
 } current;
 
-void gqa_enter(gqa_model* model, gqa_workspace* workspace) {
-  current.model = model, current.workspace = workspace;
-  gqa_failed = workspace->scratch_in_use = workspace->starved = 0;
+void gqa_enter(const gqa_call* call) {
+  current.model = call->workspace->model, current.workspace = call->workspace;
+  current.stream = call->stream, current.fault = call->fault;
+  gqa_failed = current.launches = call->workspace->scratch_in_use = call->workspace->starved = 0;
 }
+
+int gqa_launch_count(void) { return current.launches; }
 
 int gqa_end_step(void) {
   current.workspace->scratch_in_use = 0;
@@ -56,8 +62,7 @@ void* gqa_allocate(int64_t size) {
 
 int gqa_copy(void* target, const void* source, int64_t bytes) {
   if (bytes <= 0 || gqa_failed) return gqa_failed;
-  CUstream stream = current.workspace->stream;
-  return gqa_check(driver.cuMemcpyAsync((CUdeviceptr)target, (CUdeviceptr)source, bytes, stream), "copy a tensor");
+  return gqa_check(driver.cuMemcpyAsync((CUdeviceptr)target, (CUdeviceptr)source, bytes, current.stream), "copy a tensor");
 }
 
 void* gqa_tensor_map(void* data, int64_t matrices, int64_t rows, int64_t columns, int64_t panel_rows) {
@@ -100,13 +105,14 @@ static int launch(int index, int64_t x, int64_t y, int64_t z, gqa_fault* fault, 
   CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   early.value.programmaticStreamSerializationAllowed = 1;
   CUlaunchConfig config = {x, y, z, kernel->threads, 1, 1, shared_bytes,
-                           current.workspace->stream, &early, gqa_generation() >= 90};
+                           current.stream, &early, gqa_generation() >= 90};
   arguments[0] = &fault;
+  ++current.launches;
   return gqa_check(driver.cuLaunchKernelEx(&config, model->loaded[index].function, arguments, NULL), "launch a kernel");
 }
 
 int gqa_launch(int index, int64_t x, int64_t y, int64_t z, void** arguments) {
-  return current.defers ? defer(index, x, y, z, arguments) : launch(index, x, y, z, current.model->fault, arguments);
+  return current.defers ? defer(index, x, y, z, arguments) : launch(index, x, y, z, current.fault, arguments);
 }
 
 int gqa_launch_deferred(void) {
@@ -116,7 +122,7 @@ int gqa_launch_deferred(void) {
     current.deferred = later->next;
     void* arguments[later->count + 1];
     for (int i = 0; i < later->count; ++i) arguments[i + 1] = &later->arguments[i];
-    launch(later->kernel, later->x, later->y, later->z, current.model->fault + (failed != 0), arguments);
+    launch(later->kernel, later->x, later->y, later->z, current.fault + (failed != 0), arguments);
   }
   return gqa_failed |= failed;
 }

@@ -6,9 +6,14 @@
 
 enum { VECTOR_BYTES = 16, MOST_SIZE_BYTES = 512 };
 
+static const char NOT_RUN[] = "An earlier call failed on the GPU, so this one was not run. ";
+
 static _Thread_local CUstream stream;
+static _Thread_local int64_t ticket;
 
 void gqa_cuda_use_stream(void* chosen) { stream = chosen; }
+
+int64_t gqa_cuda_ticket(void) { return ticket; }
 
 int gqa_cuda_device(const gqa_model* model) { return model->device; }
 
@@ -79,6 +84,13 @@ static int load_weights(gqa_model* model, const char* folder) {
   return !model->weights || gqa_stream_weights(folder, upload, model);
 }
 
+gqa_fault* gqa_new_fault(void) {
+  gqa_fault* fault;
+  if (gqa_check(driver.cuMemAllocHost((void**)&fault, 2 * sizeof *fault), "allocate pinned memory")) return NULL;
+  fault[0] = (gqa_fault){0}, fault[1] = (gqa_fault){.claimed = 1};
+  return fault;
+}
+
 static int load(gqa_model* model, const char* folder) {
   CUcontext current = NULL;
   driver.cuCtxGetCurrent(&current);
@@ -87,9 +99,7 @@ static int load(gqa_model* model, const char* folder) {
   if (gqa_check(driver.cuDevicePrimaryCtxRetain(&model->context, model->device), "use the GPU")) return 1;
   VISIT(model);
   model->multiprocessors = attribute(model->device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  if (gqa_check(driver.cuMemAllocHost((void**)&model->fault, 2 * sizeof *model->fault), "allocate pinned memory")) return 1;
-  model->fault[0] = (gqa_fault){0}, model->fault[1] = (gqa_fault){.claimed = 1};
-  return load_kernels(model) || load_weights(model, folder);
+  return !(model->fault = gqa_new_fault()) || load_kernels(model) || load_weights(model, folder);
 }
 
 gqa_model* gqa_target_create(const char* folder, const gqa_program* program, int unused_threads, int unused_flags) {
@@ -123,8 +133,11 @@ static void unload(gqa_model* model) {
   for (gqa_workspace* workspace; (workspace = model->workspaces); free(workspace)) {
     model->workspaces = workspace->next;
     gqa_empty_workspace(workspace);
+    free(workspace->graphs);
     if (workspace->done) driver.cuEventDestroy(workspace->done);
   }
+  gqa_free_turns(model);
+  if (model->capturing) driver.cuStreamDestroy(model->capturing);
   if (model->owner) return;
   for (int i = 0; i < gqa_kernel_count; ++i) {
     if (model->loaded[i].module) driver.cuModuleUnload(model->loaded[i].module);
@@ -179,14 +192,21 @@ void gqa_cuda_free(gqa_model* model, void* data) {
   if (data) driver.cuMemFree((CUdeviceptr)data);
 }
 
-static int take_fault(gqa_model* model, const char* preface) {
-  gqa_fault* fault = model->fault;
+int gqa_take_fault(gqa_fault* fault, int waits, const char* preface) {
   if (!__atomic_exchange_n(&fault->ready, 0, __ATOMIC_ACQUIRE)) return 0;
-  if (model->has_deferred) driver.cuCtxSynchronize(); /* those launches must still see the fault */
+  if (waits) driver.cuCtxSynchronize(); /* deferred launches must still see the fault */
   char format[sizeof fault->format + 2] = "%s";
   gqa_fail(strcat(format, fault->format), preface, fault->values[0], fault->values[1], fault->values[2], fault->values[3]);
   __atomic_store_n(&fault->claimed, 0, __ATOMIC_RELEASE);
   return GQA_FAILED;
+}
+
+static int take_fault(gqa_model* model, const char* preface) { return gqa_take_fault(model->fault, model->has_deferred, preface); }
+
+int gqa_cuda_read(gqa_model* model, int64_t ticket, void* target, const void* source, int64_t bytes) {
+  if (gqa_check_process()) return GQA_FAILED;
+  VISIT(model);
+  return gqa_read_queued(model, ticket, target, source, bytes);
 }
 
 int gqa_cuda_synchronize(gqa_model* model) {
@@ -194,7 +214,7 @@ int gqa_cuda_synchronize(gqa_model* model) {
   VISIT(model);
   if (gqa_check(driver.cuCtxSynchronize(), "finish the GPU's work")) return GQA_FAILED;
   pthread_mutex_lock(&model->lock);
-  int status = take_fault(model, "");
+  int status = take_fault(model, "") || gqa_take_queued_fault(model, INT64_MAX, "");
   pthread_mutex_unlock(&model->lock);
   return status;
 }
@@ -268,18 +288,20 @@ static int place_tensors(gqa_workspace* workspace, const DLTensor* inputs, const
   return moved;
 }
 
-static int execute(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, const int64_t* sizes, const int64_t* slot_bytes) {
+/* A queued call has a turn, and all its tensors are on the GPU by now. */
+static int execute(gqa_model* model, gqa_turn* turn, const DLTensor* inputs, const DLTensor* outputs, const int64_t* sizes,
+                   const int64_t* slot_bytes) {
   const gqa_program* program = model->program;
   gqa_workspace* workspace = gqa_find_workspace(model, stream);
   if (!workspace) return GQA_FAILED;
-  gqa_enter(model, workspace);
-  gqa_block* blocks = workspace->blocks + GQA_SCRATCH_BLOCKS;
   void* slots[program->slot_count + 1];
-  for (int i = 0; i < program->slot_count; ++i) slots[i] = gqa_reserve(workspace, &blocks[i], slot_bytes[i]);
   DLTensor placed[program->input_count + program->output_count], *results = placed + program->input_count;
+  gqa_call call = {workspace, stream, turn ? turn->fault : model->fault, placed, sizes, slots};
+  gqa_enter(&call);
+  gqa_block* blocks = workspace->blocks + GQA_SCRATCH_BLOCKS;
+  for (int i = 0; i < program->slot_count; ++i) slots[i] = gqa_reserve(workspace, &blocks[i], slot_bytes[i]);
   int moved = place_tensors(workspace, inputs, outputs, blocks + program->slot_count, placed);
-  if (!gqa_failed) program->execute(placed, results, sizes, model->weights, slots);
-  gqa_launch_deferred();
+  if (!gqa_failed) gqa_launch_call(&call);
   gqa_leave_workspace(workspace);
   if (gqa_failed) {
     /* What a call took before it ran out would be missing for smaller ones. */
@@ -295,6 +317,23 @@ static int execute(gqa_model* model, const DLTensor* inputs, const DLTensor* out
   return gqa_failed || finish_stream();
 }
 
+static int queue(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, const int64_t* sizes, const int64_t* slot_bytes) {
+  const gqa_program* program = model->program;
+  if (is_capturing()) return gqa_fail("A call cannot be queued while a graph is captured.");
+  for (int i = 0; i < program->output_count; ++i) {
+    if (!gqa_on_host(&outputs[i]) || !gqa_byte_count(&outputs[i])) continue;
+    const gqa_tensor_info* info = &program->outputs[i];
+    return gqa_fail("'%s' must be on the GPU in a call that does not wait.", (info->past < 0 ? info : &program->inputs[info->past])->name);
+  }
+  DLTensor staged[program->input_count + 1];
+  memcpy(staged, inputs, program->input_count * sizeof *inputs);
+  gqa_turn* turn = gqa_begin_turn(model, NOT_RUN);
+  if (!turn) return GQA_FAILED;
+  int status = gqa_stage_inputs(model, turn, staged, stream) || execute(model, turn, staged, outputs, sizes, slot_bytes);
+  ticket = gqa_end_turn(model, turn, stream); /* even a call that failed may have left work */
+  return status || gqa_failed;
+}
+
 int gqa_target_run(gqa_model* model, const DLTensor* inputs, const DLTensor* outputs, int flags) {
   if (gqa_check_process()) return GQA_FAILED;
   VISIT(model);
@@ -306,8 +345,8 @@ int gqa_target_run(gqa_model* model, const DLTensor* inputs, const DLTensor* out
   if (status) return status;
   if (gqa_check_outputs(program, inputs, outputs, shapes)) return GQA_MISMATCH;
   pthread_mutex_lock(&model->lock);
-  status = take_fault(model, "An earlier call failed on the GPU, so this one was not run. ") ||
-           execute(model, inputs, outputs, sizes, slot_bytes);
+  status = take_fault(model, NOT_RUN) || (flags & GQA_CUDA_QUEUE ? queue(model, inputs, outputs, sizes, slot_bytes)
+                                                                 : execute(model, NULL, inputs, outputs, sizes, slot_bytes));
   pthread_mutex_unlock(&model->lock);
   return status;
 }

@@ -88,6 +88,7 @@ void* gqa_reserve(gqa_workspace* workspace, gqa_block* block, int64_t size) {
     workspace->retired = retired;
   } else if (block->data) {
     driver.cuStreamSynchronize(workspace->stream);
+    gqa_forget_graphs(workspace);
     driver.cuMemFree((CUdeviceptr)block->data);
   }
   /* Room to spare, if there is any, so that a growing cache does not reallocate at every step. */
@@ -100,6 +101,7 @@ void* gqa_reserve(gqa_workspace* workspace, gqa_block* block, int64_t size) {
 }
 
 void gqa_empty_workspace(gqa_workspace* workspace) {
+  gqa_forget_graphs(workspace);
   for (gqa_block* block = workspace->blocks; block < workspace->blocks + workspace->block_count; ++block) {
     if (block->data) driver.cuMemFree((CUdeviceptr)block->data);
     *block = (gqa_block){0};
