@@ -11,13 +11,16 @@ to its limit. Tokens per second count the replies' tokens over the whole time, p
 from __future__ import annotations
 
 import argparse
+import http.client
 import itertools
 import json
+import multiprocessing
 import statistics
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -64,6 +67,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--users", type=int, default=8)
     add("--new", type=int, nargs="+", default=[96], help="a reply's tokens, or their range")
     add("--random-prompts", type=int, nargs=2, help="a range of lengths; by default, questions")
+    add("--http", action="store_true", help="time the server too, which needs the serve extra")
     add("--threads", type=int, default=2)
     add("--rounds", type=int, default=3)
     return parser.parse_args()
@@ -121,6 +125,49 @@ def our_notified(generator: TextGenerator, users: list[User]) -> Marks:
     for request in requests:
         request.wait()
     return marks
+
+
+def http_sides(generator: TextGenerator, stack: ExitStack) -> dict[str, Callable[..., Marks]]:
+    """A server on loopback, with its clients in another process on the same cores."""
+    from gqa_compiler.server import listener
+    from gqa_compiler.server.app import create_app
+
+    socket = listener.listen("127.0.0.1", 0)
+    address, server = socket.getsockname(), listener.new_server(create_app(generator, "model"))
+    threading.Thread(target=server.run, args=[[socket]]).start()
+    stack.callback(setattr, server, "should_exit", True)
+    clients = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+
+    def side(users: list[User], stream: bool) -> Marks:
+        return clients.submit(http_clients, address, users, stream).result()
+
+    return {"HTTP": partial(side, stream=False), "HTTP, streaming": partial(side, stream=True)}
+
+
+def http_clients(address: tuple[str, int], users: list[User], stream: bool) -> Marks:
+    """Only first tokens are marked, because later ones share chunks."""
+
+    def ask(user: User) -> list[float]:
+        body: dict[str, Any] = {"max_tokens": user.new, "temperature": 0, "stream": stream}
+        body["stream_options"] = {"include_usage": True} if stream else None
+        if user.text:
+            path, body["messages"] = "chat/completions", [{"role": "user", "content": user.text}]
+        else:
+            path, body["prompt"] = "completions", user.prompt
+        marks, last = [], {}
+        with closing(http.client.HTTPConnection(*address)) as connection:
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", f"/v1/{path}", json.dumps(body), headers)
+            for line in connection.getresponse():
+                if line.startswith((b"{", b"data: {")):
+                    last = json.loads(line.removeprefix(b"data: "))
+                    if stream and not marks and "role" not in last["choices"][0].get("delta", {}):
+                        marks.append(time.perf_counter())
+        assert last["usage"]["completion_tokens"] == user.new, last
+        return marks
+
+    with ThreadPoolExecutor(len(users)) as pool:
+        return list(filter(None, pool.map(ask, users)))
 
 
 def genai_batch(og: Any, model: Any, padding: int, users: list[User]) -> Marks:
@@ -191,7 +238,7 @@ def percentiles(seconds: list[float]) -> str:
     return " / ".join(f"{value * 1e3:.1f}" for value in np.percentile(seconds, [50, 99]))
 
 
-def main() -> None:
+def main(stack: ExitStack) -> None:
     arguments = parse_arguments()
     model = gqa_compiler.load(arguments.artifact, threads=arguments.threads)
     codec = None if arguments.random_prompts else TextCodec(model.folder, model.companions)
@@ -204,6 +251,8 @@ def main() -> None:
         "A thread each, streaming": partial(our_threads, generator, stream=True),
         "`submit` with `notify`": partial(our_notified, generator),
     }
+    if arguments.http:
+        sides |= http_sides(generator, stack)
     rates, firsts, gaps = ({name: list[float]() for name in sides} for _ in range(3))
     turns = itertools.product(range(arguments.rounds + 1), sides.items())
     for turn, (round_number, (name, side)) in enumerate(turns):
@@ -226,4 +275,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with ExitStack() as cleanup:
+        main(cleanup)

@@ -11,6 +11,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from numpy.typing import NDArray
 
 from gqa_compiler.generation.messages import Tool
+from gqa_compiler.generation.tool_calls import TOOL_CALL
 from gqa_compiler.support.errors import GqaError
 
 Schema = Mapping[str, Any]
@@ -20,18 +21,37 @@ _NO_PARAMETERS = {"type": "object", "additionalProperties": False}
 
 
 def json_grammar(schema: Schema | None, tools: Sequence[Tool]) -> str:
-    """A value of `schema`, or a call of one of `tools`. Each schema keeps its own `$ref`s."""
-    choices: list[str] = []
-    schemas: list[Schema] = []
+    """A value of `schema`, or a call of one of `tools`."""
+    choices, rules = ["call"] if tools else [], _call_rules(tools) if tools else []
+    if schema is not None:
+        choices.append("answer")
+        rules.append(f"answer: %json {_with_layout(schema)}")
+    return "\n".join([f"start: {' | '.join(choices)}", *rules])
+
+
+def text_and_calls_grammar(
+    tools: Sequence[Tool], opener: int, closer: int, others: Collection[int]
+) -> str:
+    """Any text and any of the `others`. Calls stand between two tokens, and nowhere else."""
+    items = [f'<[{opener}]> "\\n" call "\\n" <[{closer}]>', *(f"<[{token}]>" for token in others)]
+    return "\n".join(
+        [
+            f"start: TEXT? (({' | '.join(items)}) TEXT?)*",
+            f"TEXT: /(?s:.+)/ & ~/(?s:.*){TOOL_CALL}(?s:.*)/",
+            *_call_rules(tools),
+        ]
+    )
+
+
+def _call_rules(tools: Sequence[Tool]) -> list[str]:
+    """A rule for each schema, so that each keeps its own `$ref`s."""
+    choices, rules = [], []
     for index, function in enumerate(tool["function"] for tool in tools):
         head = f'{{"name": {json.dumps(function["name"], ensure_ascii=False)}, "arguments": '
-        choices.append(f'{json.dumps(head, ensure_ascii=False)} value_{index} "}}"')
-        schemas.append({"type": "object", **(function.get("parameters") or _NO_PARAMETERS)})
-    if schema is not None:
-        choices.append(f"value_{len(schemas)}")
-        schemas.append(schema)
-    rules = (f"value_{index}: %json {_with_layout(each)}" for index, each in enumerate(schemas))
-    return "\n".join([f"start: {' | '.join(choices)}", *rules])
+        choices.append(f'{json.dumps(head, ensure_ascii=False)} arguments_{index} "}}"')
+        schema = {"type": "object", **(function.get("parameters") or _NO_PARAMETERS)}
+        rules.append(f"arguments_{index}: %json {_with_layout(schema)}")
+    return [f"call: {' | '.join(choices)}", *rules]
 
 
 def _with_layout(schema: Schema) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from gqa_compiler.generation.grammar import Schema, json_grammar
+from gqa_compiler.generation.grammar import Schema, json_grammar, text_and_calls_grammar
 from gqa_compiler.generation.messages import Conversation, Tool
 from gqa_compiler.generation.reasoning import (
     CHANNEL,
@@ -19,7 +19,7 @@ from gqa_compiler.generation.reasoning import (
 )
 from gqa_compiler.generation.reply import ReplyFormat
 from gqa_compiler.generation.text import TextCodec
-from gqa_compiler.generation.tool_calls import TOOL_CALL
+from gqa_compiler.generation.tool_calls import END_TOOL_CALL, TOOL_CALL
 from gqa_compiler.support.errors import GqaError
 
 MAX_STOPS, MAX_STOP_LENGTH = 64, 1024
@@ -65,14 +65,20 @@ def chat_prompt(
         reply = ReplyFormat(codec, (), stop, AllAnswer, tools)
         return Prompt(tokens + codec.encode_more(lead), reply, grammar)
 
-    if any(tool["function"].get("strict") for tool in tools):
-        raise GqaError(
-            'A tool with "strict" needs a tool_choice of "required" or of one function. Otherwise '
-            "its arguments are not held to its schema."
-        )
+    is_strict = any(tool["function"].get("strict") for tool in tools)
     think_tags = partial(ThinkTags, is_thinking) if split_reasoning or tools else AllAnswer
-    reply = ReplyFormat(codec, (), stop, Channels if has_channels else think_tags, tools)
-    return Prompt(tokens, reply, None)
+    reply = ReplyFormat(codec, (), stop, Channels if has_channels else think_tags, tools, is_strict)
+    return Prompt(tokens, reply, _strict_grammar(codec, tools) if is_strict else None)
+
+
+def _strict_grammar(codec: TextCodec, tools: Sequence[Tool]) -> str:
+    opener, closer, *others = map(codec.token_id, [TOOL_CALL, END_TOOL_CALL, THINK, END_THINK])
+    if opener is None or closer is None or not codec.template_writes(TOOL_CALL):
+        raise GqaError(
+            f'This model does not mark its calls with a {TOOL_CALL} token, so a "strict" tool '
+            'needs a tool_choice of "required" or of one function.'
+        )
+    return text_and_calls_grammar(tools, opener, closer, [t for t in others if t is not None])
 
 
 def checked_stops(stop: str | Sequence[str] | None) -> Sequence[str]:

@@ -19,6 +19,7 @@ class ReplyFormat:
     stop: Sequence[str] = ()
     splitter: Callable[[], Splitter] = AllAnswer
     tools: Sequence[Tool] = ()
+    only_tagged_calls: bool = False
 
 
 class ReplyReader:
@@ -29,7 +30,9 @@ class ReplyReader:
         self._decoder = form.codec.decoder(form.context)
         self._splitter = form.splitter()
         self._stops = Scanner(form.stop)
-        self._calls = CallReader(form.tools) if form.tools else None
+        self._calls = (
+            CallReader(form.tools, only_tagged=form.only_tagged_calls) if form.tools else None
+        )
         self.tool_calls: list[ToolCall] = []
 
     @property

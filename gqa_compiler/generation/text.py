@@ -96,6 +96,9 @@ class TextCodec:
         """The text of tokens, the special ones included."""
         return self._tokenizer.decode(tokens, skip_special_tokens=False)
 
+    def token_id(self, text: str) -> int | None:
+        return self._tokenizer.token_to_id(text)
+
     def vocabulary(self, size: int | None, end_tokens: Collection[int]) -> Vocabulary:
         return Vocabulary(self._tokenizer, size, end_tokens)
 

@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 from gqa_compiler.generation.messages import Tool
 from gqa_compiler.generation.scanner import Scanner
 
-TOOL_CALL = "<tool_call>"
+TOOL_CALL, END_TOOL_CALL = "<tool_call>", "</tool_call>"
 _OPENERS = (TOOL_CALL, "[TOOL_CALLS]", "<|tool_call|>", "<|python_tag|>", "functools[")
-_CLOSERS = ("</tool_call>", "<|/tool_call|>")
+_CLOSERS = (END_TOOL_CALL, "<|/tool_call|>")
 # Where these are special tokens, they are decoded all the same.
 MARKERS = frozenset([*_OPENERS, *_CLOSERS, "[CALL_ID]", "[ARGS]"])
 
@@ -51,19 +51,21 @@ class ToolCall:
 class CallReader:
     """Passes text on until a call may start. The rest is parsed when the reply has ended.
 
-    Whatever is not a whole call of one of the tools stays text.
+    Whatever is not a whole call of one of the tools stays text. With `only_tagged`, so does a call
+    in any form but `<tool_call>`.
     """
 
-    def __init__(self, tools: Sequence[Tool]) -> None:
+    def __init__(self, tools: Sequence[Tool], *, only_tagged: bool = False) -> None:
         self._schemas = {t["function"]["name"]: t["function"].get("parameters", {}) for t in tools}
-        self._scanner = Scanner(_OPENERS)
-        self._has_text = False
+        self._scanner = Scanner([TOOL_CALL] if only_tagged else _OPENERS)
+        self._opener = re.compile(TOOL_CALL) if only_tagged else _OPENER
+        self._takes_bare, self._has_text = not only_tagged, False
         self._blank = ""  # is dropped if a call follows
 
     def feed(self, piece: str) -> str:
         text = self._blank + self._scanner.feed(piece)
         # Llama 3 and Phi-4 may reply with a call's JSON alone.
-        if not self._has_text and _may_be_json_object(text):
+        if self._takes_bare and not self._has_text and _may_be_json_object(text):
             self._blank = text
             return ""
         shown = text.rstrip()
@@ -73,9 +75,9 @@ class CallReader:
     def finish(self) -> tuple[str, list[ToolCall]]:
         """The text that was held back, and the calls."""
         rest, text, calls, position = self._blank + self._scanner.held, "", [], 0
-        may_be_bare = not self._has_text
+        may_be_bare = self._takes_bare and not self._has_text
         while position < len(rest):
-            opener = _OPENER.search(rest, position)
+            opener = self._opener.search(rest, position)
             if may_be_bare:
                 before = start = position
             elif opener:
@@ -90,7 +92,7 @@ class CallReader:
                 continue
             text += rest[position:before].rstrip()
             calls += found
-            position, may_be_bare = _after(_CLOSER, rest, end), True
+            position, may_be_bare = _after(_CLOSER, rest, end), self._takes_bare
         return text + rest[position:], calls
 
     def _calls_at(self, text: str, start: int) -> tuple[list[ToolCall], int]:

@@ -9,7 +9,7 @@ from gqa_compiler import GqaError, Sampling, TextGenerator
 from gqa_compiler.generation.scanner import Scanner
 from gqa_compiler.generation.tool_calls import ToolCall
 from tests.helpers.talkers import CITY, TOKENIZER, WEATHER, dictate, ids, write_talker
-from tests.helpers.text_files import write_json
+from tests.helpers.text_files import END, write_json
 
 PLAIN = "{% for m in messages %}<s>{{ m.role }}:{{ m.content }}</s>{% endfor %}"
 OSLO = ToolCall("weather", {"city": "Oslo"})
@@ -105,6 +105,21 @@ def test_with_tools_and_a_schema_the_reply_is_either(generator):
     options = {"tools": [WEATHER], "json_schema": {"const": 7}}
     replies = [generator.generate("a", sampling=Sampling(9, seed=n), **options) for n in range(8)]
     assert {(r.text, r.tool_calls == [OSLO]) for r in replies} == {("7", False), ("", True)}
+
+
+def test_a_strict_tool_leaves_text_free_and_holds_its_calls(generator):
+    def permits(reply):
+        guides = []
+        generator.submit = lambda tokens, allowed, **options: guides.append(allowed)
+        generator.stream("a", tools=tools)
+        tokens = [*(ids(reply) if isinstance(reply, str) else reply), END]
+        return all(guides[0](tokens[:n])[t // 32] >> t % 32 & 1 for n, t in enumerate(tokens))
+
+    tools, call = [WEATHER["function"] | {"strict": True}], f"<tool_call>\n{CALL}\n</tool_call>"
+    assert permits("Hello, world <b>") and permits(f"<think>Hm</think>So\n{call}\n{call}")
+    assert not permits(call.replace("Oslo", "Rome")) and not permits(list(call.encode()))
+    dictate(generator, f"{CALL}{call}[TOOL_CALLS]{CALL}")
+    assert generator.generate("a", tools=tools).tool_calls == [OSLO]
 
 
 XML = "<tool_call>\n<function=weather>\n{}</function>\n</tool_call>"
