@@ -22,11 +22,12 @@ class PackedEntry(BatchEntry):
 
     start: Expr  # the tensor's row of its first token
     taken: Interval  # the tokens that the task at hand attends for
+    piece: Expr  # on a GPU, the number of that task's piece of the call
 
     @staticmethod
     def between(index: Expr, start: Expr, stop: Expr, past: Expr) -> PackedEntry:
         new = stop - start
-        return PackedEntry(index, new, past + new, start, Interval(new * 0, new))
+        return PackedEntry(index, new, past + new, start, Interval(new * 0, new), index)
 
 
 def call_faults(sizes: Sizes) -> list[Fault]:

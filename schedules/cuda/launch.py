@@ -39,7 +39,7 @@ def spare_shared(size: Index) -> None:
     call("gqa_spare_shared", i64(size))
 
 
-def tensor_map(memory: Memory, shape: Sequence[Index], panel_rows: int) -> Expr:
+def tensor_map(memory: Memory, shape: Sequence[Index], panel_rows: Index) -> Expr:
     """For bulk copies from a tensor of rank 3 with 16-bit elements."""
     sizes = map(i64, [*shape, panel_rows])
     return let(tirx.call_extern("handle", "gqa_tensor_map", memory.address, *sizes))

@@ -103,8 +103,8 @@ def store(memory: Memory, values: Sequence[Expr]) -> None:
         store_words(memory, packed(values, memory.dtype))
 
 
-def prefetch(memory: Memory) -> None:
-    ptx("prefetch.global.L2", memory.address)
+def prefetch(memory: Memory, level: int = 2) -> None:
+    ptx(f"prefetch.global.L{level}", memory.address)
 
 
 def prefetch_bytes(memory: Memory, size: Index) -> None:

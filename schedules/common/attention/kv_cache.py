@@ -17,7 +17,7 @@ from tvm.tirx.script import builder as T
 from gqa_compiler.attention import paging
 from gqa_compiler.attention.lengths import BatchEntry, oldest_position, stored_before
 from gqa_compiler.attention.mask import Interval
-from gqa_compiler.schedules.common.attention.operands import Operands
+from gqa_compiler.schedules.common.attention.operands import Operands, Reader
 from gqa_compiler.schedules.common.emit import (
     Index,
     Memory,
@@ -125,7 +125,8 @@ class CachedHead:
 class BlockTable:
     """One batch entry's row of it. Indices have the type of the entry's lengths."""
 
-    def __init__(self, operands: Operands, entry: BatchEntry) -> None:
+    def __init__(self, operands: Operands, entry: BatchEntry, read: Reader | None = None) -> None:
+        self._read = read or (lambda place: place[0])
         self._operands, self._entry, dtype = operands, entry, str(entry.total.ty.dtype)
         columns, self.block_size = (
             let(operands.sizes[name].astype(dtype)) for name in ("max_blocks", "block_size")
@@ -150,7 +151,7 @@ class BlockTable:
         return self._operands.tensors["block_table"] + (self._first + tirx.min(column, self._last))
 
     def block(self, position: Expr) -> Expr:
-        return let(self.place(self.column(position))[0].astype(str(position.ty.dtype)))
+        return let(self._read(self.place(self.column(position))).astype(str(position.ty.dtype)))
 
     def fault(self, column: Expr) -> Fault:
         block = let(self.place(column)[0])
@@ -160,10 +161,12 @@ class BlockTable:
 class PagedHead(CachedHead):
     """Where a position has no row, one of block 0 stands in for it. That may hold anything."""
 
-    def __init__(self, cache: KvCache, entry: BatchEntry, kv_head: Expr) -> None:
+    def __init__(
+        self, cache: KvCache, entry: BatchEntry, kv_head: Expr, read: Reader | None = None
+    ) -> None:
         spec = self._spec = cache.operands.spec
         self._sides, self._sizes, self._kv_head = cache.sides, cache.operands.sizes, kv_head
-        self.table = BlockTable(cache.operands, entry)
+        self.table = BlockTable(cache.operands, entry, read)
         self._apart = spec.kv_heads if spec.pool == "rows_first" else 1
         self.stride = self._apart * spec.cache_width  # within a block
         self._origin = let(kv_head * (1 if spec.pool == "rows_first" else self.table.block_size))
@@ -178,7 +181,10 @@ class PagedHead(CachedHead):
         return let(first + table.within(position) * self._apart)
 
     def at(self, position: Expr) -> list[Memory]:
-        offset = let(i64(self.row(position)) * self._spec.cache_width)
+        return self.at_row(self.row(position))
+
+    def at_row(self, row: Expr) -> list[Memory]:
+        offset = let(i64(row) * self._spec.cache_width)
         return [side + offset for side in self._sides]
 
     def following(self, position: Expr, byte: Expr) -> Callable[[Index], list[Memory]]:

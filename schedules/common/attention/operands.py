@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from tvm import tirx
 from tvm.ir import Expr
+from tvm.tirx.script import builder as T
 
 from gqa_compiler.attention import mask, quantization, rotary, score
 from gqa_compiler.attention.arithmetic import Arithmetic, retyped
@@ -14,7 +16,7 @@ from gqa_compiler.attention.paging import PackedEntry
 from gqa_compiler.attention.softmax import Softmax, State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.ops.attention import Attention
-from gqa_compiler.schedules.common.emit import Index, Memory, i64, let
+from gqa_compiler.schedules.common.emit import Index, Memory, Variable, i64, let
 from gqa_compiler.schedules.common.floats import widen
 from gqa_compiler.schedules.common.parameters import Parameters
 
@@ -60,6 +62,20 @@ class Operands:
         starts = self.tensors["cumulative_sequence_length"] + index
         places = starts, starts + 1, self.tensors["past_seqlens"] + index
         return [let((read(x) if read else x[0]).astype(str(index.ty.dtype))) for x in places]
+
+    def last_entry(
+        self, bound: Callable[[Expr], Expr], like: Expr, read: Reader | None = None
+    ) -> Expr:
+        """Bisects for the last packed entry that starts before the bound for its index."""
+        starts, dtype = self.tensors["cumulative_sequence_length"], str(like.ty.dtype)
+        low, high = Variable(like * 0), Variable(self.sizes["batch"].astype(dtype))
+        with T.While(high.get() - low.get() > 1):
+            middle = let((low.get() + high.get()) >> 1)
+            start = read(starts + middle) if read else starts[middle]
+            is_before = let(start.astype(dtype) < bound(middle))
+            low.set(tirx.Select(is_before, middle, low.get()))
+            high.set(tirx.Select(is_before, high.get(), middle))
+        return let(low.get())
 
     def entry(self, index: Expr, read: Reader | None = None) -> BatchEntry:
         if self.spec.paged:

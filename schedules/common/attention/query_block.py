@@ -11,6 +11,7 @@ from tvm.ir import Expr
 from gqa_compiler.attention import mask
 from gqa_compiler.attention.lengths import BatchEntry, TokenHead
 from gqa_compiler.attention.mask import Interval
+from gqa_compiler.attention.paging import PackedEntry
 from gqa_compiler.schedules.common.attention.operands import Operands
 from gqa_compiler.schedules.common.emit import Index, let
 
@@ -32,8 +33,10 @@ class QueryBlock(Generic[_Operands]):
         rows: int,
         share: Callable[[Interval], Interval] = lambda keys: keys,
     ) -> None:
-        self.operands, self.entry, self.kv_head, self.first = operands, entry, kv_head, first
         spec = self.spec = operands.spec
+        if isinstance(entry, PackedEntry):
+            first = let(first + entry.taken.start * spec.group)
+        self.operands, self.entry, self.kv_head, self.first = operands, entry, kv_head, first
         stop = operands.token_stop(entry)
         self.rows = let(tirx.min(stop * spec.group - first, rows))  # in the tensor
         real = stop if spec.paged else entry.new

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from tvm import tirx
 from tvm.ir import Expr
-from tvm.tirx.script import builder as T
 
 from gqa_compiler.attention.lengths import BatchEntry, TokenHead
 from gqa_compiler.schedules.common.attention.kv_cache import KvCache
-from gqa_compiler.schedules.common.emit import Memory, Variable, i64, let, loop, when
+from gqa_compiler.schedules.common.emit import Memory, i64, let, loop, when
 from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention.operands import CpuOperands
 
@@ -64,11 +63,5 @@ def _owner(operands: CpuOperands, row: Expr) -> tuple[BatchEntry, Expr]:
     """The entry and the token of one of the query's rows."""
     if not operands.spec.paged:
         return operands.entry(let(row // operands.sequence)), let(row % operands.sequence)
-    starts = operands.tensors["cumulative_sequence_length"]
-    low, high = Variable(0), Variable(operands.batch)
-    with T.While(high.get() - low.get() > 1):
-        middle = let((low.get() + high.get()) // 2)
-        is_before = let(i64(starts[middle]) <= row)
-        low.set(tirx.Select(is_before, middle, low.get()))
-        high.set(tirx.Select(is_before, high.get(), middle))
-    return operands.entry(let(low.get())), let(row - i64(starts[low.get()]))
+    entry = operands.entry(operands.last_entry(lambda _: row + 1, row))
+    return entry, let(row - operands.token_row(entry, i64(0)))

@@ -36,7 +36,8 @@ def append_head(
     `also` gets each stored piece: its side, its offset in the row in bytes, and its words.
     """
     spec, bits = operands.spec, operands.spec.cache_bits
-    rows, names = cache.head(new.entry, new.head).at(new.position), ["key", *["value"] * values]
+    cached, names = cache.head(new.entry, new.head), ["key", *["value"] * values]
+    rows, has_row = cached.at(new.position), cached.has(new.position)
     contents = [heads.new_pieces(operands, name, new) for name in names]
     stored = [
         (side, piece, _words(operands, names[side], new, piece))
@@ -46,7 +47,8 @@ def append_head(
     for side, piece, words in stored:
         with when(tirx.all(new.is_real, piece.is_own)):
             byte = let(piece.channel * bits // 8)
-            memory.store_fields(rows[side].as_bytes() + byte, words, min(span(spec) * bits, 32))
+            with when(has_row):
+                memory.store_fields(rows[side].as_bytes() + byte, words, min(span(spec) * bits, 32))
             if also:
                 also(side, byte, words)
 
@@ -63,9 +65,13 @@ def heads_per_block(spec: AttentionSpec) -> int:
     return THREADS // heads.lanes_per_head(spec)
 
 
+def blocks(spec: AttentionSpec, tokens: Expr) -> Expr:
+    return tirx.ceildiv(tokens * spec.kv_heads, heads_per_block(spec))
+
+
 @functools.cache
 def append(spec: AttentionSpec, *, leaves_values: bool = False) -> PrimFunc:
-    """Also reports bad lengths and positions. Grid: (new heads / heads_per_block, batch).
+    """Also reports bad lengths and positions. Grid: (blocks, batch), or paged (blocks).
 
     With `leaves_values`, the next kernel must store the values of first prompts.
     """
@@ -75,8 +81,8 @@ def append(spec: AttentionSpec, *, leaves_values: bool = False) -> PrimFunc:
         cache = KvCache.parameter(operands)
         threads.await_inputs()
         row = let(BLOCK[0] * heads_per_block(spec) + THREAD // heads.lanes_per_head(spec))
-        entry = operands.entry(BLOCK[1])
-        new = TokenHead(entry, let(row // spec.kv_heads), let(row % spec.kv_heads))
+        entry, token = operands.new_token(BLOCK[1], let(row // spec.kv_heads))
+        new = TokenHead(entry, token, let(row % spec.kv_heads))
         with when(~operands.is_borrowed):
             both = partial(append_head, operands, cache, new)
             if leaves_values:
@@ -86,5 +92,8 @@ def append(spec: AttentionSpec, *, leaves_values: bool = False) -> PrimFunc:
         if spec.positions != "implicit":
             with when(operands.is_borrowed):
                 operands.table_row(new)
+        if spec.paged:
+            teams = let(blocks(spec, threads.i32(operands.sizes["tokens"])))
+            operands.check_entries(BLOCK[0], teams, THREAD, THREADS)
 
     return device.kernel(kernel_name("append", spec, leaves_values), THREADS, body)

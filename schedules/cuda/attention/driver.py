@@ -24,7 +24,7 @@ from gqa_compiler.schedules.cuda.attention.plain import PlainKnobs, plain
 from gqa_compiler.schedules.cuda.attention.tiled import padding_bytes, tiled
 from gqa_compiler.schedules.cuda.attention.tiled_layout import TiledKnobs
 from gqa_compiler.schedules.cuda.attention.warpgroup import warpgroup
-from gqa_compiler.schedules.cuda.attention.warpgroup_layout import WarpgroupKnobs
+from gqa_compiler.schedules.cuda.attention.warpgroup_layout import WarpgroupKnobs, box_rows
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
 from gqa_compiler.schedules.gpu.attention.carry_over import carry_over
 from gqa_compiler.schedules.gpu.attention.driver import GpuDriver
@@ -33,6 +33,7 @@ from gqa_compiler.schedules.gpu.threads import sync_block
 
 _COPY_BYTES = 1 << 15  # for one block
 _LEAST_STEP_KEYS, _SHORT_KEYS = 128, 256  # of a split
+_LEAST_CHUNK_KEYS = 1024  # beside decodes, where the merge must also pass over the empty pieces
 
 
 @kernel_for(Attention, "cuda")
@@ -53,8 +54,7 @@ class _Driver(GpuDriver):
         super().__init__(spec, launcher)
         self.schedules = schedules
 
-    def attend(self, cache: KvCache) -> None:
-        shape = self.sequence, self.sizes["total"], self.batch
+    def run_bucket(self, cache: KvCache, shape: tuple[Expr, Expr, Expr]) -> None:
         launch.dispatch(self.schedules, shape, partial(self._attend, cache))
 
     def carry(self, target: KvCache, source: KvCache, *, appended: bool) -> None:
@@ -68,10 +68,9 @@ class _Driver(GpuDriver):
 
     def _attend(self, cache: KvCache, machine: Machine, knobs: Knobs) -> None:
         spec = self.spec
-        if not (isinstance(knobs, TiledKnobs) and knobs.appends):
-            kernel = append.append(spec, leaves_values=isinstance(knobs, WarpgroupKnobs))
-            blocks = tirx.ceildiv(self.sequence * spec.kv_heads, append.heads_per_block(spec))
-            self.launch(kernel, (blocks, self.batch), *cache.arguments)
+        self.cut_pieces(knobs.rows)
+        can_wait = isinstance(knobs, TiledKnobs) and knobs.appends
+        self.append_first(partial(self._append, cache, knobs), can_wait=can_wait)
         kernel = _kernel(spec, machine, knobs)
         items = let(
             tirx.ceildiv(self.sequence * spec.group, knobs.rows) * spec.kv_heads * self.batch
@@ -83,7 +82,9 @@ class _Driver(GpuDriver):
         blocks = self._blocks(knobs, items)
         queries = self.sequence * spec.heads
         count = choose(blocks > items, self.batch * queries * tirx.ceildiv(blocks, items), 0)
-        splits = heap(count * spec.head_size), heap(count * 2), blocks
+        splits = [heap(count * spec.head_size), heap(count * 2), blocks]
+        if spec.paged:
+            splits.append(heap(choose(blocks > items, 2 * self.batch, 0), "int32"))
         if isinstance(knobs, TiledKnobs) and (padding := padding_bytes(spec, machine, knobs)):
             launch.spare_shared(choose(blocks > launch.multiprocessors(), padding, 0))
         self.launch(kernel, (blocks,), *cache.arguments, *splits)
@@ -91,14 +92,21 @@ class _Driver(GpuDriver):
             grid = queries, merge.blocks_per_head(spec), self.batch
             self.launch(merge.merge(spec), grid, knobs.rows, *splits)
 
+    def _append(self, cache: KvCache, knobs: Knobs) -> None:
+        spec = self.spec
+        kernel = append.append(spec, leaves_values=isinstance(knobs, WarpgroupKnobs))
+        grid = append.blocks(spec, self.tokens), 1 if spec.paged else self.batch
+        self.launch(kernel, grid, *cache.arguments)
+
     def _maps(self, cache: KvCache, knobs: WarpgroupKnobs) -> list[Expr]:
         """The TMA descriptors of the cache's sides, and of the new values."""
         holder, width, _ = new_heads(self.spec, "value")
         # An empty tensor has no map, so another stands in for it, unread.
         given = self.tensors[holder].unless(cache.operands.is_borrowed, self.tensors["query"])
+        shape = 1 if self.spec.paged else self.batch, self.tokens, width
         return [
-            *(launch.tensor_map(side, cache.shape, knobs.keys) for side in cache.sides),
-            launch.tensor_map(given, (self.batch, self.sequence, width), knobs.keys),
+            *(launch.tensor_map(x, cache.shape, box_rows(cache, knobs)) for x in cache.sides),
+            launch.tensor_map(given, shape, knobs.keys),
         ]
 
     def _blocks(self, knobs: PlainKnobs | TiledKnobs, items: Expr) -> Expr:
@@ -109,6 +117,9 @@ class _Driver(GpuDriver):
         if isinstance(knobs, TiledKnobs):
             least = max(knobs.keys, _LEAST_STEP_KEYS * knobs.appends)
         room = let(launch.multiprocessors() * knobs.blocks_per_multiprocessor)
+        if self.takes_chunks:
+            busy = items // self.batch * self.busy
+            return let(tirx.max(tirx.min(keys // _LEAST_CHUNK_KEYS, room // busy), 1) * items)
         splits = let(tirx.max(tirx.min(tirx.ceildiv(keys, least), room // items), 1))
         # The merge's blocks crowd onto a few idle multiprocessors, which delays it. Long splits
         # would lose more by being uneven.

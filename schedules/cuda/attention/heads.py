@@ -13,6 +13,7 @@ from tvm.ir import Expr
 from gqa_compiler.attention import quantization, score
 from gqa_compiler.attention.lengths import BatchEntry, TokenHead
 from gqa_compiler.attention.norm import inverse_rms
+from gqa_compiler.attention.paging import PackedEntry
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.common.emit import let, when
 from gqa_compiler.schedules.cuda import device, memory
@@ -23,6 +24,7 @@ from gqa_compiler.schedules.gpu.attention.operands import rotated
 from gqa_compiler.schedules.gpu.threads import THREAD, f32, i32
 
 _LINE_CHANNELS = 32
+_SECTOR_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,24 @@ def pieces(spec: AttentionSpec) -> list[Piece]:
 def prefetch_step(operands: CudaOperands, index: Expr, kv_head: Expr) -> None:
     """Draws the first token's inputs into the L2 cache, which is safe before they are written."""
     spec, entry = operands.spec, BatchEntry(index, i32(1), i32(1))
-    memory.prefetch(operands.tensors["seqlens_k"] + index)
+    if spec.paged:
+        row = let(tirx.min(index, i32(operands.sizes["tokens"]) - 1))
+        entry = PackedEntry.between(index, row, row + 1, i32(0))
+    else:
+        memory.prefetch(operands.tensors["seqlens_k"] + index)
     for name, count in [("query", spec.group), ("key", 1), ("value", 1)]:
         absent = operands.is_borrowed if name != "query" else tirx.const(False)
         with when(tirx.all(tirx.Not(absent), count * spec.head_size > THREAD * _LINE_CHANNELS)):
             first = operands.new_head(name, TokenHead(entry, i32(0), kv_head * count)).rebased()
             memory.prefetch(first + THREAD * _LINE_CHANNELS)
+
+
+def prefetch_table(operands: CudaOperands, index: Expr) -> None:
+    """Draws an entry's blocks into the L1 cache, while its lengths are still under way."""
+    batch, columns = (i32(operands.sizes[name]) for name in ("batch", "max_blocks"))
+    with when(columns > THREAD * _SECTOR_COLUMNS):
+        place = tirx.min(index, batch - 1) * columns + THREAD * _SECTOR_COLUMNS
+        memory.prefetch(operands.tensors["block_table"] + place, level=1)
 
 
 def prefetch_angles(operands: CudaOperands, query: TokenHead) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cache, partial
 
 from tvm import tirx
@@ -10,6 +11,7 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.lengths import BatchEntry, TokenHead
+from gqa_compiler.attention.paging import PackedEntry
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.common.attention.running_state import RunningState
@@ -49,6 +51,8 @@ def _merge(spec: AttentionSpec) -> None:
     device.admit_next()  # so that it can prefetch
     # The splits of padding rows are empty, so the real lengths need not be read.
     entry = BatchEntry(BLOCK[2], operands.sequence, operands.sequence)
+    if spec.paged:
+        entry = PackedEntry.between(BLOCK[2], i32(0), operands.sequence, i32(0))
     query = TokenHead(entry, BLOCK[0] // spec.heads, BLOCK[0] % spec.heads)
     warp, own = BLOCK[1] * _WARPS + WARP_INDEX, let(LANE // _CHANNEL_LANES)
     channel = let((warp * _CHANNEL_LANES + LANE % _CHANNEL_LANES) * count)
@@ -58,6 +62,8 @@ def _merge(spec: AttentionSpec) -> None:
         for place in (states, column, operands.output(query)):
             memory.prefetch(place)
     device.await_inputs_only()
+    if spec.paged:
+        query = replace(query, entry=splits.noted(BLOCK[2]))
     running = RunningState(softmax, softmax.empty(f32(0.0), [f32(0.0)] * count))
 
     def read(split: Expr) -> State:
@@ -70,5 +76,5 @@ def _merge(spec: AttentionSpec) -> None:
     across = partial(device.across, apart=_CHANNEL_LANES)
     state, _ = softmax.raised(running.get(), across(running.get().row_max, tirx.Max))
     state = State.of([state.row_max, *(across(x, tirx.Add) for x in state.values[1:])])
-    with when(tirx.all(own == 0, channel < size)):
+    with when(tirx.all(own == 0, channel < size, *[query.is_real] * spec.paged)):
         operands.write_output(query, channel, state)

@@ -6,6 +6,7 @@ and the channels to apply them.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tvm import tirx
@@ -16,10 +17,10 @@ from gqa_compiler.attention import quantization
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache, PagedHead
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.attention.running_state import RunningState
-from gqa_compiler.schedules.common.emit import kernel_name, let, when
+from gqa_compiler.schedules.common.emit import Memory, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands, span
@@ -49,19 +50,24 @@ def plain(spec: AttentionSpec, knobs: PlainKnobs) -> PrimFunc:
         split = splits.own()
         staged = let(memory.shared_memory() + WARP_INDEX * (4 * spec.head_size))
         threads.await_inputs()
-        with when(split.first + WARP_INDEX < operands.sequence * spec.group):
-            _Warp(operands, cache, split, staged).run(splits)
+        block = QueryBlock(
+            operands, operands.entry(split.entry), split.kv_head, split.first, knobs.rows
+        )
+        splits.note_place(block.entry)
+        with when(block.rows > WARP_INDEX):
+            _Warp(block, cache, split, staged).run(splits)
 
     name = kernel_name("attend_plain", spec, knobs)
     return device.kernel(name, knobs.rows * WARP, body, shared_bytes=shared_bytes(spec, knobs))
 
 
 class _Warp:
-    def __init__(self, operands: CudaOperands, cache: KvCache, split: Split, staged: Expr) -> None:
-        spec = self.spec = operands.spec
+    def __init__(
+        self, block: QueryBlock[CudaOperands], cache: KvCache, split: Split, staged: Expr
+    ) -> None:
+        operands, entry, kv_head = block.operands, block.entry, block.kv_head
         self.operands, self.split, self.staged = operands, split, staged
-        entry, kv_head = operands.entry(split.entry), split.kv_head
-        query = self.query = QueryBlock(operands, entry, kv_head, split.first, 1).query(WARP_INDEX)
+        spec, query = self.spec, self.query = block.spec, block.query(WARP_INDEX)
         self.cached, self.hook = cache.head(entry, kv_head), operands.logits_of(query)
         seen = operands.visible_keys(query)
         stop = tirx.Select(query.is_real, seen.stop, seen.start)
@@ -80,8 +86,9 @@ class _Warp:
         zeros = [f32(0.0)] * (len(pieces) * span(spec))
         running = RunningState(softmax, softmax.empty(f32(0.0), zeros))
         with threads.strided(keys.start, keys.stop, WARP) as first:
-            logit = self._logit(let(tirx.min(first + LANE, keys.stop - 1)))
-            logit = let(softmax.masked(logit, first + LANE < keys.stop))
+            own = let(tirx.min(first + LANE, keys.stop - 1))
+            visible = let(tirx.all(first + LANE < keys.stop, self.cached.has(own)))
+            logit, value_of = let(softmax.masked(self._logit(own), visible)), self._values(own)
             state, _ = softmax.raised(running.get(), device.across(logit, tirx.Max))
             weights, added = (
                 softmax.weight(logit, state.row_max),
@@ -92,7 +99,7 @@ class _Warp:
             with threads.loop(lanes) as step:
                 lane = let(step * (WARP // lanes) + LANE // lanes)
                 weight, key = device.from_lane(weights, lane), tirx.min(first + lane, keys.stop - 1)
-                for i, value in enumerate(x for p in pieces for x in self._read(1, key, p.channel)):
+                for i, value in enumerate(value_of(lane, key, pieces)):
                     added[i] = added[i] + weight * value
             running.set(State(state.row_max, row_sum, [*map(tirx.Add, state.sums, added)]))
         state = running.get()
@@ -104,9 +111,26 @@ class _Warp:
         if spec.qk_output != "none":
             self._write_qk_output(state)
 
-    def _read(self, side: int, key: Expr, channel: Expr) -> list[Expr]:
-        """A piece of a key (side 0) or a value, without the scale of a quantized cache."""
-        spec, row = self.spec, self.cached.at(key)[side]
+    def _values(self, own: Expr) -> Callable[[Expr, Expr, list[heads.Piece]], list[Expr]]:
+        """Reads pieces of the value of some lane's key. That lane has looked up its block."""
+        cached = self.cached
+        if not isinstance(cached, PagedHead):
+            return lambda _, key, pieces: self._pieces(cached.at(key)[1], pieces)
+        rows = let(tirx.Select(cached.has(own), cached.row(own), i32(-1)))
+
+        def read(lane: Expr, _: Expr, pieces: list[heads.Piece]) -> list[Expr]:
+            row = device.from_lane(rows, lane)
+            values = self._pieces(cached.at_row(tirx.max(row, 0))[1], pieces)
+            return [tirx.Select(row >= 0, x, f32(0.0)) for x in values]
+
+        return read
+
+    def _pieces(self, row: Memory, pieces: list[heads.Piece]) -> list[Expr]:
+        return [x for piece in pieces for x in self._read(row, piece.channel)]
+
+    def _read(self, row: Memory, channel: Expr) -> list[Expr]:
+        """A piece of a key or a value, without the scale of a quantized cache."""
+        spec = self.spec
         if not spec.quantized:
             return memory.load(row + channel, span(spec))
         bits = spec.cache_bits
@@ -115,9 +139,10 @@ class _Warp:
 
     def _logit(self, key: Expr) -> Expr:
         count, dot = span(self.spec), Registers(1, initial=f32(0.0))
+        row = self.cached.at(key)[0]
         with threads.loop(self.spec.head_size // count) as step:
             query = memory.load_shared(self.staged + step * (4 * count), count)
-            pairs = zip(query, self._read(0, key, step * count), strict=True)
+            pairs = zip(query, self._read(row, step * count), strict=True)
             dot[0] = dot[0] + sum(a * b for a, b in pairs)
         return let(self.hook(dot[0], key))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import dataclass
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -12,11 +13,14 @@ from gqa_compiler.attention import score
 from gqa_compiler.attention.arithmetic import LOG2_E
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import HIDDEN_LOGIT, State
+from gqa_compiler.attention.spec import SMALLEST_BLOCK
+from gqa_compiler.schedules.common.attention.kv_cache import CachedHead, PagedHead
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import let, when
 from gqa_compiler.schedules.cuda import device, matrix
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
-from gqa_compiler.schedules.gpu.threads import Registers, f32, u32
+from gqa_compiler.schedules.cuda.device import LANE
+from gqa_compiler.schedules.gpu.threads import Registers, f32, loop, u32
 
 # Conditional rescaling: a maximum may lag this far behind the scores. The weights then reach
 # 256, which 16 bits still hold.
@@ -40,6 +44,31 @@ def _bits_from(column: Expr, skipped: int) -> Expr:
     return device.ptx_result("shl.b32", 1, "uint32", u32(2**_WORD_BITS - 1), shift)[0]
 
 
+@dataclass(frozen=True)
+class Holes:
+    """The keys of a tile whose blocks are unmapped."""
+
+    cached: PagedHead
+    exist: Expr
+
+    @staticmethod
+    def among(cached: CachedHead, first_key: Expr, count: int, stop: Expr) -> Holes | None:
+        """Of `count` keys, less those from `stop` on. A whole warp asks."""
+        if not isinstance(cached, PagedHead):
+            return None
+        last = tirx.min(first_key + count, stop) - 1
+        key = let(tirx.min(first_key + LANE * SMALLEST_BLOCK, last))
+        return Holes(cached, device.any_in_warp(~cached.has(key)))
+
+    def others(self, own_key: Expr, skipped: int) -> Expr:
+        """As `_bits_from`, but set for the keys that have a row."""
+        bits = Registers(1, "uint32", u32(2**_WORD_BITS - 1))
+        with when(self.exist), loop(_WORD_BITS, unroll=False) as bit:
+            key = let(own_key + (bit + skipped) // 2 * matrix.COLUMNS + bit % 2)
+            bits[0] = bits[0] ^ (u32(~self.cached.has(key)) << u32(bit))
+        return let(bits[0])
+
+
 class Strip:
     def __init__(
         self, block: QueryBlock[CudaOperands], first: Expr, score_factor: Expr, width: int
@@ -53,7 +82,9 @@ class Strip:
         self._row_max, self._row_sum = (Registers(2, initial=x) for x in empty.values)
         self.sums = Registers(width // 2, initial=f32(0.0))
 
-    def weigh(self, scores: Registers, first_key: Expr, *, lazily: bool = False) -> list[Expr]:
+    def weigh(
+        self, scores: Registers, first_key: Expr, holes: Holes | None, *, lazily: bool = False
+    ) -> list[Expr]:
         """Turns dot products into weights. Returns what `rescale` must apply to earlier sums.
 
         `lazily` raises a maximum only for a much higher score, so that most factors are 1.
@@ -65,8 +96,9 @@ class Strip:
                 scores[i] = self._hooks[_half(i)](dot * factor, own_key + _column(i))
             factor = f32(1.0)
         tile = Interval(first_key, first_key + 2 * len(scores))
-        with when(tirx.Not(self._block.unmasked.covers(tile))):
-            self._mask(scores, own_key)
+        is_cut = tirx.Not(self._block.unmasked.covers(tile))
+        with when(tirx.any(is_cut, holes.exist) if holes else is_cut):
+            self._mask(scores, own_key, holes)
         factors = []
         for half in range(2):
             own = [i for i in range(len(scores)) if _half(i) == half]
@@ -84,17 +116,19 @@ class Strip:
             factors.append(earlier)
         return factors
 
-    def _mask(self, scores: Registers, own_key: Expr) -> None:
+    def _mask(self, scores: Registers, own_key: Expr, holes: Holes | None) -> None:
         """Tests bits, which takes fewer instructions than comparing with both ends."""
         operands, block = self._operands, self._block
+        words = range(0, len(scores) // 2, _WORD_BITS)
+        mapped = {skipped: holes.others(own_key, skipped) for skipped in words if holes}
         for half, query in enumerate(self.queries):
             seen = block.clipped(operands.visible_keys(query))
             own = [i for i in range(len(scores)) if _half(i) == half]
-            for skipped in range(0, len(own), _WORD_BITS):
+            for skipped in words:
                 start, stop = (
                     _bits_from(let(n - own_key), skipped) for n in (seen.start, seen.stop)
                 )
-                bits = let(start & ~stop)
+                bits = let(start & ~stop & mapped[skipped] if holes else start & ~stop)
                 for bit, i in enumerate(own[skipped : skipped + _WORD_BITS]):
                     visible = (bits & u32(1 << bit)) != u32(0)
                     scores[i] = operands.softmax.masked(scores[i], visible, hidden=-math.inf)

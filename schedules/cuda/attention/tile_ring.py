@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from itertools import product
 
 from tvm import tirx
 from tvm.ir import Expr
 
 from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.mask import Interval
-from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache, PagedHead
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import Index, let, when
 from gqa_compiler.schedules.cuda import memory
@@ -28,6 +29,8 @@ from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import THREAD, i32
 
+_PREFETCHED_BYTES = 64
+
 
 class TileRing:
     def __init__(
@@ -35,7 +38,7 @@ class TileRing:
     ) -> None:
         self._block, self._cache, self._knobs, self._shared = block, cache, knobs, shared
         self._spec, self._layout = block.spec, Layout(block.spec, knobs)
-        self._cached = cache.head(block.entry, block.kv_head)
+        self.cached = cache.head(block.entry, block.kv_head)
         self.tiles = let(tirx.ceildiv(block.keys.size, knobs.keys))
 
     def address(self, tile: Index) -> Expr:
@@ -43,11 +46,18 @@ class TileRing:
         return self._shared + self._layout.ring + tile % self._knobs.stages * 2 * self._layout.tile
 
     def prefetch(self) -> None:
-        """One thread draws the first keys and values into the L2 cache."""
+        """Draws the first keys and values into the L2 cache: one thread, or paged all helpers."""
         keys, step, size = self._block.keys, self._knobs.keys, self._spec.row_bytes
         stop = let(tirx.min(keys.start + self._knobs.prefetch_kib * 1024 // (2 * size), keys.stop))
-        with self._cached.tiles(Interval(keys.start, stop), step) as tile:
-            for row in self._cached.at(tile.start):
+        if self._spec.paged:
+            cached = PagedHead(self._cache, self._block.entry, self._block.kv_head, memory.peek)
+            first = keys.start + (THREAD - self._knobs.workers)
+            with threads.strided(first, stop, HELPER_WARPS * WARP, unroll=False) as key:
+                for row, byte in product(cached.at(key), range(0, size, _PREFETCHED_BYTES)):
+                    memory.prefetch(row.as_bytes() + byte)
+            return
+        with self.cached.tiles(Interval(keys.start, stop), step) as tile:
+            for row in self.cached.at(tile.start):
                 memory.prefetch_bytes(row, tile.size * size)
 
     def fill(self) -> None:
@@ -73,25 +83,31 @@ class TileRing:
         key = let(keys.start + tile * knobs.keys + row)
         left = keys.stop - key
         left = let(left if stored == layout.row_bytes else tirx.Select(byte < stored, left, i32(0)))
-        sources = self._cached.following(key, byte)
+        sources = self.cached.following(key, byte)
         # Warps that have no keys skip the tile, so their rows need no zeros.
         used = tirx.ceildiv(keys.size - tile * knobs.keys, knobs.warp_keys) * knobs.warp_keys
         used = let(tirx.Select(row < step, tirx.min(used, knobs.keys) - row, i32(0)))
         address = let(self.address(tile))
-        for start in range(0, knobs.keys, step):
+        # Blocks are looked up before the first copy, so that those loads overlap.
+        looked_up = {
+            start: (sources(start), let(self.cached.has(key + start)))
+            for start in range(0, knobs.keys, step)
+        }
+        for start, (sides, has_row) in looked_up.items():
             starts = start < used
             if omitted is not None:
                 starts = tirx.all(starts, tirx.any(start < let(omitted - key), start >= left))
             lines, inside = divmod(start, SWIZZLED_ROWS)
             target = address + layout.place(row + inside, byte)
             target += lines * SWIZZLED_ROWS * layout.pitch
-            for side, source in enumerate(sources(start)):
-                memory.copy_async(target + side * layout.tile, source, size, start < left, starts)
+            wanted = tirx.all(start < left, has_row)
+            for side, source in enumerate(sides):
+                memory.copy_async(target + side * layout.tile, source, size, wanted, starts)
 
     def _new_keys(self) -> Interval:
         block, keys = self._block, self._block.keys
         first = let(tirx.max(keys.start, block.entry.past))
-        return Interval(let(tirx.Select(block.operands.is_borrowed, keys.stop, first)), keys.stop)
+        return Interval(let(tirx.Select(block.operands.is_appended, keys.stop, first)), keys.stop)
 
     def append(self, helper: Expr) -> None:
         """Stores the new tokens among the block's keys: in the cache, and in the first tiles."""
@@ -113,3 +129,12 @@ class TileRing:
 
             token = TokenHead(block.entry, let(position - block.entry.past), block.kv_head)
             append_head(block.operands, self._cache, token, stage)
+
+    def append_all(self) -> None:
+        """The whole block stores the packed tokens of all entries, for its kv head."""
+        operands, lanes = self._block.operands, heads.lanes_per_head(self._spec)
+        first, tokens = THREAD // WARP * (WARP // lanes), i32(operands.sizes["tokens"])
+        with threads.strided(first, tokens, self._knobs.threads // lanes, unroll=False) as row:
+            token = operands.new_token(i32(0), let(row + LANE // lanes))
+            append_head(operands, self._cache, TokenHead(*token, self._block.kv_head))
+        threads.sync_block()

@@ -26,7 +26,7 @@ from gqa_compiler.schedules.cuda import device, matrix, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
 from gqa_compiler.schedules.cuda.attention.split_kv import SplitKv
-from gqa_compiler.schedules.cuda.attention.strip import Strip
+from gqa_compiler.schedules.cuda.attention.strip import Holes, Strip
 from gqa_compiler.schedules.cuda.attention.tile_ring import TileRing
 from gqa_compiler.schedules.cuda.attention.tiled_layout import (
     HELPER_WARPS,
@@ -38,7 +38,9 @@ from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
 from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, i32, u32
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32, i32, u32
+
+_SPARE_HELPER = HELPER_WARPS // 2  # usually it has no query and no key to prepare
 
 
 def padding_bytes(spec: AttentionSpec, machine: Machine, knobs: TiledKnobs) -> int:
@@ -75,6 +77,8 @@ class _Kernel:
         if knobs.prefetch_kib:
             self._prefetch()
         threads.await_inputs()
+        if spec.paged:
+            heads.prefetch_table(operands, self.split.entry)
         self.block = self._block(operands.entry(self.split.entry))
         self.ring = TileRing(self.block, self.cache, knobs, self.shared)
 
@@ -88,12 +92,27 @@ class _Kernel:
         """For programmatic dependent launch. L2 is coherent, so the kernel ahead may write it."""
         operands, knobs = self.operands, self.knobs
         heads.prefetch_step(operands, self.split.entry, self.split.kv_head)
-        with when(self.helper == HELPER_WARPS // 2), when(LANE == 0):
+        is_spare = tirx.all(self.helper == _SPARE_HELPER, LANE == 0)
+        with when(self.helper >= 0 if self.spec.paged else is_spare):
             block = self._block(operands.entry(self.split.entry, memory.peek))
             heads.prefetch_angles(operands, block.query(i32(0)))
             TileRing(block, self.cache, knobs, self.shared).prefetch()
 
     def run(self) -> None:
+        if not self.spec.paged:
+            self._attend()
+            return
+        operands, block = self.operands, self.block
+        self.splits.note_place(block.entry)
+        if self.knobs.appends:
+            with operands.when_others_write(block.entry, block.keys, self.knobs.threads):
+                self.ring.append_all()
+            with when(tirx.all(self.helper == _SPARE_HELPER, ~operands.is_appended)):
+                operands.check_entries(BLOCK[0], self.splits.blocks, LANE, WARP)
+        with when(block.rows > 0):
+            self._attend()
+
+    def _attend(self) -> None:
         knobs, layout, block, ring = self.knobs, self.layout, self.block, self.ring
         key_scale = self.operands.key_scale(block.kv_head)
         if knobs.appends:
@@ -113,9 +132,10 @@ class _Kernel:
                 first = let(block.keys.start + tile * knobs.keys + own)
                 with when(first < block.keys.stop if knobs.key_warps > 1 else tirx.const(True)):
                     address = let(ring.address(tile) + own * layout.pitch)
+                    holes = Holes.among(ring.cached, first, knobs.warp_keys, block.keys.stop)
                     scores = self._dot_products(address)
                     for strip, weights in zip(strips, scores, strict=True):
-                        strip.rescale(strip.weigh(weights, first))
+                        strip.rescale(strip.weigh(weights, first, holes))
                     self._accumulate(strips, scores, address + layout.tile)
         threads.sync_block()
         with when(self.is_worker):

@@ -5,7 +5,8 @@ Its first warpgroup is the producer. The consumers take 64 rows each, and ping-p
 cores.
 
 Tiles are counted back from an item's last key. So the unused rows of a cache, which may hold NaN,
-are never read, and the part of a tile before row 0 arrives as zeros.
+are never read, and the part of a tile before row 0 arrives as zeros. Paged tiles must line up with
+the blocks instead, so their unused values are cleared.
 """
 
 from __future__ import annotations
@@ -14,13 +15,15 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
+from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import branch, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, hopper, matrix, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
-from gqa_compiler.schedules.cuda.attention.strip import Strip
+from gqa_compiler.schedules.cuda.attention.strip import Holes, Strip
 from gqa_compiler.schedules.cuda.attention.warpgroup_layout import (
     SharedStorage,
     WarpgroupKnobs,
@@ -39,7 +42,8 @@ _BATCH = 8  # pieces of heads whose loads a thread has in flight at once
 def warpgroup(spec: AttentionSpec, machine: Machine, knobs: WarpgroupKnobs) -> PrimFunc:
     def body() -> None:
         shared = SharedStorage(CudaOperands(spec), knobs)
-        producer, consumer = Producer(shared), _Consumer(shared)
+        producer = Producer(shared)
+        consumer = _Consumer(shared, producer.cache)
         producer.prefetch_maps()
         shared.initialize()
         device.await_inputs_only()
@@ -56,8 +60,8 @@ def warpgroup(spec: AttentionSpec, machine: Machine, knobs: WarpgroupKnobs) -> P
 
 
 class _Consumer:
-    def __init__(self, shared: SharedStorage) -> None:
-        self.shared, self.operands = shared, shared.operands
+    def __init__(self, shared: SharedStorage, cache: KvCache) -> None:
+        self.shared, self.operands, self.cache = shared, shared.operands, cache
         self.spec, self.knobs = shared.spec, shared.knobs
         # The shuffle tells the compiler that a warp's threads agree.
         self.index = device.from_lane(let(THREAD // WARPGROUP - 1), 0)
@@ -141,11 +145,16 @@ class _Consumer:
             for i, word in enumerate(memory.packed(scores, spec.dtype)):
                 weights[i] = word
 
+        cached, first = self.cache.head(block.entry, block.kv_head), self.shared.first_key(block, 0)
         self.shared.rings[0].await_full(done)
         start_scores(done)
+        holes = Holes.among(cached, first, keys, block.keys.stop)
         finish(0, done)
-        strip.weigh(scores, self.shared.first_key(block, 0))
+        strip.weigh(scores, first, holes)
         keep_weights()
+        if spec.paged:
+            with when(~self.operands.is_first_prompt(block.entry)):
+                self._clear_values(done, Interval(let(block.entry.total - first), i32(keys)))
         with threads.loop(tiles - 1) as tile:
             use = let(done + tile + 1)
             self.shared.rings[0].await_full(use)
@@ -153,8 +162,10 @@ class _Consumer:
             start_scores(use)
             start_sums(use - 1)
             self._pass_turn()
+            first = self.shared.first_key(block, tile + 1)
+            holes = Holes.among(cached, first, keys, first + keys)
             finish(0, use, pending=1)
-            factors = strip.weigh(scores, self.shared.first_key(block, tile + 1), lazily=True)
+            factors = strip.weigh(scores, first, holes, lazily=True)
             hopper.pin(scores)
             # ptxas would move the next wait above the softmax, and lose the overlap. It moves none
             # past this one, which returns at once but needs the softmax's result for its address.
@@ -164,20 +175,20 @@ class _Consumer:
             keep_weights()
             strip.rescale_if_changed(factors)
         if spec.window:
-            self._clear_values_before_window(block, done + tiles - 1, tiles - 1)
+            with when(block.keys.start > 0):
+                hidden = let(block.keys.start - self.shared.first_key(block, tiles - 1))
+                self._clear_values(done + tiles - 1, Interval(i32(0), hidden))
         start_sums(done + tiles - 1)
         finish(1, done + tiles - 1)
 
-    def _clear_values_before_window(
-        self, block: QueryBlock[CudaOperands], use: Expr, tile: Expr
-    ) -> None:
-        """They may hold NaN too."""
+    def _clear_values(self, use: Expr, rows: Interval) -> None:
+        """Rows of a tile that lie before the window or after the end, and so may hold NaN."""
         knobs, vectors = self.knobs, PANEL_ROW_BYTES // memory.VECTOR_BYTES
-        rows = let(block.keys.start - self.shared.first_key(block, tile))
         thread_count = knobs.consumers * WARPGROUP
-        with when(tirx.all(block.keys.start > 0, rows > 0)):
+        with when(rows.size > 0):
             self.shared.rings[1].await_full(use)
-            with threads.strided(THREAD - WARPGROUP, rows * vectors, thread_count) as index:
+            first = rows.start * vectors + (THREAD - WARPGROUP)
+            with threads.strided(first, rows.stop * vectors, thread_count) as index:
                 address = self.shared.tile_address(1, use) + index * memory.VECTOR_BYTES
                 for panel in range(0, self.shared.tile_bytes, knobs.keys * PANEL_ROW_BYTES):
                     memory.store_shared(address + panel, [u32(0)] * 4)
@@ -204,6 +215,6 @@ class _Consumer:
             query = block.query(row)
             output = operands.output(query).rebased()
             for piece, words in zip(pieces, contents, strict=True):
-                with when(tirx.all(piece.is_own, query.token < operands.sequence)):
+                with when(tirx.all(piece.is_own, query.token < operands.token_stop(block.entry))):
                     memory.store_words(output + piece.channel, [query.if_real(x) for x in words])
         device.sync_warp()

@@ -11,6 +11,7 @@ from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import Index, let, size_parameter, when
 from gqa_compiler.schedules.cuda import hopper, memory
@@ -57,6 +58,12 @@ def fits_warpgroups(spec: AttentionSpec, machine: Machine) -> bool:
     return machine.warpgroups and regular and not spec.quantized
 
 
+def box_rows(cache: KvCache, knobs: WarpgroupKnobs) -> Index:
+    """Of one TMA copy. Paged, it must stay within a block."""
+    aligned = knobs.keys & -knobs.keys
+    return let(tirx.min(cache.rows, aligned)) if cache.operands.spec.paged else knobs.keys
+
+
 def _row_bytes(spec: AttentionSpec) -> int:
     return -(-spec.head_size // PANEL_COLUMNS) * PANEL_ROW_BYTES
 
@@ -93,21 +100,30 @@ class SharedStorage:
         """Each with its turn. They are dealt back and forth, to even out the load."""
         operands, items = self.operands, WorkItems(self.operands, self.knobs.rows)
         turn, item = Registers(1, "int32", i32(0)), Registers(1, "int32", BLOCK[0])
+        taken = Registers(1, "int32", i32(0))  # turns, less those of empty pieces
         with T.While(item[0] < items.count):
             entry, kv_head, first = items.place(item[0])
-            yield (
-                let(turn[0]),
-                QueryBlock(operands, operands.entry(entry), kv_head, first, self.knobs.rows),
-            )
+            block = QueryBlock(operands, operands.entry(entry), kv_head, first, self.knobs.rows)
+            if self.spec.paged:
+                with when(block.rows > 0):
+                    yield let(taken[0]), block
+                    taken[0] = taken[0] + 1
+            else:
+                yield let(turn[0]), block
             turn[0] = turn[0] + 1
             seat = tirx.Select(turn[0] % 2 == 0, BLOCK[0], self._blocks - 1 - BLOCK[0])
             item[0] = turn[0] * self._blocks + seat
 
     def tile_count(self, block: QueryBlock[CudaOperands]) -> Expr:
-        return let(tirx.max(tirx.ceildiv(block.keys.size, self.knobs.keys), 1))
+        keys = self._tiles_stop(block) - block.keys.start
+        return let(tirx.max(tirx.ceildiv(keys, self.knobs.keys), 1))
+
+    def _tiles_stop(self, block: QueryBlock[CudaOperands]) -> Expr:
+        stop, size = block.keys.stop, self.knobs.keys
+        return tirx.ceildiv(stop, size) * size if self.spec.paged else stop
 
     def first_key(self, block: QueryBlock[CudaOperands], tile: Index) -> Expr:
-        return let(block.keys.stop - (tile + 1) * self.knobs.keys)
+        return let(self._tiles_stop(block) - (tile + 1) * self.knobs.keys)
 
     def tile_address(self, side: int, use: Expr) -> Expr:
         knobs = self.knobs

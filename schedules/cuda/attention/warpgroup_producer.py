@@ -1,8 +1,8 @@
 """The producer: the first warpgroup of the warpgroup kernel.
 
-One thread feeds tiles of keys and values through TMA. The other three warps prepare the
-next item's queries. A first prompt's values need no change, so they are read from the input, and
-these warps append them meanwhile.
+One thread feeds tiles of keys and values through TMA, or paged one thread for each block of a tile.
+The other three warps prepare the next item's queries. A first prompt's values need no change, so
+they are read from the input, and these warps append them meanwhile.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from gqa_compiler.schedules.common.emit import Index, branch, let, when
 from gqa_compiler.schedules.cuda import device, hopper, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
-from gqa_compiler.schedules.cuda.attention.warpgroup_layout import HELPERS, SharedStorage
+from gqa_compiler.schedules.cuda.attention.warpgroup_layout import HELPERS, SharedStorage, box_rows
 from gqa_compiler.schedules.cuda.device import ptx
-from gqa_compiler.schedules.cuda.hopper import PANEL_COLUMNS
+from gqa_compiler.schedules.cuda.hopper import PANEL_COLUMNS, PANEL_ROW_BYTES
 from gqa_compiler.schedules.cuda.machine import WARP
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import THREAD, Registers, i32
@@ -44,7 +44,7 @@ class Producer:
 
     def run(self) -> None:
         ptx("setmaxnreg.dec.sync.aligned.u32", self.knobs.registers[0])
-        with when(THREAD == 0):
+        with when(THREAD < WARP if self.spec.paged else THREAD == 0):
             self._feed_tiles()
             # Any sooner, its blocks would crowd onto the first multiprocessors to finish.
             device.admit_next()
@@ -74,7 +74,8 @@ class Producer:
         count = let((tirx.min(stop, block.entry.new) - first) * per_row)
         source = operands.new_head("value", TokenHead(block.entry, let(first), block.kv_head))
         source = source.rebased()
-        target = self.cache.head(block.entry, block.kv_head).following(first, i32(0))
+        cached = self.cache.head(block.entry, block.kv_head)
+        target = cached.following(first, i32(0))
         _, width, _ = new_heads(spec, "value")
         batch = self.knobs.registers[0] // 10  # vectors in flight
         with threads.strided(THREAD - WARP, count, batch * HELPERS, unroll=False) as start:
@@ -84,25 +85,34 @@ class Producer:
                 for i in indices
             ]
             for index, words in zip(indices, loaded, strict=True):
-                memory.store_words(target(index // per_row)[1] + index % per_row * 16, words)
+                row = target(index // per_row)[1]
+                with when(cached.has(first + index // per_row)):
+                    memory.store_words(row + index % per_row * 16, words)
 
     def _feed_tiles(self) -> None:
         done = Registers(1, "int32", i32(0))
+        # The first of the thread's rows of a tile.
+        own = let(THREAD * i32(box_rows(self.cache, self.knobs)) if self.spec.paged else i32(0))
         with self.shared.items() as (_, block):
             tiles = self.shared.tile_count(block)
             cached = self.cache.head(block.entry, block.kv_head)
 
             def feed(side: int, tile: Index) -> None:
                 use, first = let(done[0] + tile), self.shared.first_key(block, tile)
-                self.shared.rings[side].await_free(use)
-                barrier = self.shared.rings[side].expect(use, self.shared.tile_bytes)
-                copy = partial(self._copy_tile, self.shared.tile_address(side, use), barrier)
-                from_cache = partial(copy, self.maps[side], *cached.coordinates(first))
+                ring, address = self.shared.rings[side], self.shared.tile_address(side, use)
+                at = cached.coordinates(first + own)
+                ring.await_free(use)
+                with when(own == 0):
+                    ring.expect(use, self.shared.tile_bytes)
+                if self.spec.paged:
+                    device.sync_warp()
+                copy = partial(self._copy_tile, address + own * PANEL_ROW_BYTES, ring.full(use))
+                from_cache = partial(copy, own < self.knobs.keys, self.maps[side], *at)
                 if side == 0:
                     from_cache()
                     return
                 column = (new_heads(self.spec, "value")[2] + block.kv_head) * self.spec.head_size
-                from_input = partial(copy, self.maps[2], column, first, block.entry.index)
+                from_input = partial(copy, own == 0, self.maps[2], column, first, block.entry.index)
                 branch(self.operands.is_first_prompt(block.entry), from_input, from_cache)
 
             feed(0, 0)
@@ -113,8 +123,16 @@ class Producer:
             done[0] = done[0] + tiles
 
     def _copy_tile(
-        self, address: Expr, barrier: Expr, tensor_map: Expr, left: Index, row: Expr, matrix: Expr
+        self,
+        address: Expr,
+        barrier: Expr,
+        takes_part: Expr,
+        tensor_map: Expr,
+        left: Index,
+        row: Expr,
+        matrix: Expr,
     ) -> None:
-        for column in range(0, self.spec.head_size, PANEL_COLUMNS):
-            panel = address + 2 * column * self.knobs.keys
-            hopper.copy_panel(panel, tensor_map, (left + column, row, matrix), barrier)
+        with when(takes_part):
+            for column in range(0, self.spec.head_size, PANEL_COLUMNS):
+                panel = address + 2 * column * self.knobs.keys
+                hopper.copy_panel(panel, tensor_map, (left + column, row, matrix), barrier)

@@ -3,28 +3,45 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from tvm import tirx
 from tvm.ir import Expr
 
-from gqa_compiler.attention import rotary
+from gqa_compiler.attention import paging, rotary
 from gqa_compiler.attention.lengths import BatchEntry, TokenHead, entry_faults
+from gqa_compiler.attention.mask import Interval
+from gqa_compiler.attention.paging import PackedEntry
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.common.attention.operands import Operands
-from gqa_compiler.schedules.common.emit import Memory, let, when
-from gqa_compiler.schedules.gpu.threads import f32, i32, report
+from gqa_compiler.schedules.common.attention.kv_cache import BlockTable
+from gqa_compiler.schedules.common.attention.operands import Operands, Reader
+from gqa_compiler.schedules.common.emit import Memory, Variable, let, size_parameter, when
+from gqa_compiler.schedules.gpu.attention.pieces import Selection
+from gqa_compiler.schedules.gpu.threads import THREAD, any_in_block, f32, i32, report, strided
 from gqa_compiler.support.faults import Fault
+
+_PIECES = "piece_tokens", "pieces", "selection"
 
 
 class GpuOperands(Operands):
-    """Lengths are int32. Of the kernels of one call, at least one reports what is wrong."""
+    """Lengths are int32. Of the kernels of one call, at least one reports what is wrong.
+
+    Paged, it also declares the launch's pieces. `sequence` and `batch` are then theirs.
+    """
 
     def __init__(
         self, spec: AttentionSpec, retyped: Mapping[str, str] = {}, *, reports: bool = False
     ) -> None:
         super().__init__(spec, retyped)
+        # Whether an attention kernel that can append the new tokens has no need to.
+        self.is_appended = self.is_borrowed
+        if spec.paged:
+            self.sequence, self.batch, selection = map(size_parameter, _PIECES)
+            self._selection = let(i32(selection))
+            self._tokens, self._entries = (let(i32(self.sizes[n])) for n in ("tokens", "batch"))
+            self.is_appended = ~self._is(Selection.ALL)
         self.sequence, self._reports = let(i32(self.sequence)), reports
 
     def _any_of(self, faults: Sequence[Fault], *, silent: bool = False) -> Expr:
@@ -34,11 +51,13 @@ class GpuOperands(Operands):
                 report(faults, self.spec.op_type)
         return wrong
 
-    def entry(self, index: Expr, read: Callable[[Memory], Expr] | None = None) -> BatchEntry:
+    def entry(self, index: Expr, read: Reader | None = None) -> BatchEntry:
         """An entry with bad lengths has no tokens, so nothing of it is read or appended.
 
         Lengths that come through `read` may be stale: they are kept in bounds, but not reported.
         """
+        if self.spec.paged:
+            return self._piece_entry(index, read)
         spec, given = self.spec, super().entry(index, read)
         faults = entry_faults(spec, self.sizes, given)
         if spec.rotary_size and spec.positions == "implicit":
@@ -47,6 +66,101 @@ class GpuOperands(Operands):
         wrong = self._any_of(faults, silent=read is not None)
         lengths = (let(tirx.Select(wrong, i32(0), i32(n))) for n in (given.new, given.total))
         return BatchEntry(index, *lengths)
+
+    def _is(self, selection: Selection) -> Expr:
+        return tirx.EQ(self._selection, i32(selection.value))
+
+    def selects(self, entry: BatchEntry) -> Expr:
+        """Whether this launch attends for the entry."""
+        if not self.spec.paged:
+            return tirx.const(True)
+        is_decode = tirx.EQ(entry.new, i32(1))
+        return tirx.any(
+            self._is(Selection.ALL),
+            tirx.all(self._is(Selection.DECODES), is_decode),
+            tirx.all(self._is(Selection.CHUNKS), ~is_decode),
+        )
+
+    def _packed(self, index: Expr, lengths: Sequence[Expr], *, silent: bool = True) -> PackedEntry:
+        faults = paging.entry_faults(self.spec, self.sizes, index, *lengths)
+        wrong = self._any_of(faults, silent=silent)
+        start, stop, past = (let(tirx.Select(wrong, i32(0), n)) for n in lengths)
+        entry = PackedEntry.between(index, start, stop, past)
+        # Even an entry without tokens has a row that is safe to read.
+        start = let(tirx.min(start, self._tokens - 1))
+        return replace(entry, new=let(entry.new), total=let(entry.total), start=start)
+
+    def _piece_entry(self, piece: Expr, read: Reader | None) -> PackedEntry:
+        """In a step of generation, a piece has its entry's number, and nothing is searched for."""
+        size, guess = self.sequence, let(tirx.min(piece, self._entries - 1))
+        start, stop, past = self.packed_lengths(guess, read)
+        index, first, *lengths = map(Variable, (guess, i32(0), start, stop, past))
+        is_guessed = tirx.all(self._is(Selection.ALL), start == piece, stop == piece + size)
+        with when(tirx.all(~is_guessed, ~self._is(Selection.DECODES))):
+            spread = let(tirx.Select(self._is(Selection.CHUNKS), i32(1), i32(0)))
+            found = self.last_entry(lambda b: (piece + 1 - b * spread) * size, piece, read)
+            start, stop, past = self.packed_lengths(found, read)
+            # Later tokens see more keys, so they come first.
+            later = piece - found * spread - start // size
+            token = ((stop - start - 1) // size - later) * size
+            for variable, value in zip(
+                [index, first, *lengths], (found, token, start, stop, past), strict=True
+            ):
+                variable.set(value)
+        entry, token = self._packed(let(index.get()), [let(n.get()) for n in lengths]), first.get()
+        is_own = let(tirx.all(self.selects(entry), token >= 0, token < entry.new))
+        ends = (tirx.Select(is_own, n, i32(0)) for n in (token, tirx.min(token + size, entry.new)))
+        return replace(entry, taken=Interval(*ends).named(let), piece=piece)
+
+    def new_token(self, index: Expr, token: Expr) -> tuple[BatchEntry, Expr]:
+        """An entry and one of its tokens. Packed tokens are counted through all entries."""
+        if not self.spec.paged:
+            return self.entry(index), token
+        index = self.last_entry(lambda _: token + 1, token)
+        entry = self._packed(index, self.packed_lengths(index))
+        own = tirx.Select(token < entry.start, entry.new, token - entry.start)
+        return entry, let(own)
+
+    def piece_token(self, entry: BatchEntry, token: Expr) -> Expr:
+        """Counts from the start of the entry instead of the piece."""
+        return let(entry.taken.start + token) if isinstance(entry, PackedEntry) else token
+
+    def padded_row(self, query: TokenHead) -> Expr:
+        """Among the queries of the launch, as if all entries or pieces were full."""
+        if not isinstance(entry := query.entry, PackedEntry):
+            return self.output_row(query)
+        token = entry.piece * self.sequence + (query.token - entry.taken.start)
+        return token.astype("int64") * self.spec.heads + query.head
+
+    def check_entries(self, team: Expr, teams: Expr, member: Expr, members: int) -> None:
+        """Reports bad lengths and blocks of a paged call. Teams of threads share the work."""
+        parts = let(tirx.max(teams // self._entries, 1))
+        with strided(team, self._entries * parts, teams, unroll=False) as item:
+            index = let(item // parts)
+            entry = self._packed(index, self.packed_lengths(index), silent=False)
+            table = BlockTable(self, entry)
+            used = table.columns(paging.used_positions(self.spec, entry))
+            first = let(used.start + item % parts * members + member)
+            with strided(first, used.stop, parts * members, unroll=False) as column:
+                self._any_of([table.fault(column)])
+
+    @contextmanager
+    def when_others_write(self, entry: BatchEntry, keys: Interval, threads: int) -> Iterator[None]:
+        """If another entry's new token may be among these keys, through a shared block.
+
+        A kernel that appends only its own would then read too early. The whole block must ask.
+        """
+        with when(tirx.all(self._entries > 1, ~self.is_appended)):
+            found, own = Variable(i32(0)), BlockTable(self, entry)
+            with strided(THREAD, self._entries, threads, unroll=False) as index:
+                other = self._packed(index, self.packed_lengths(index))
+                block = BlockTable(self, other).block(other.past)
+                is_shared = tirx.all(block >= 0, block == own.block(other.past))
+                writes = tirx.all(other.new == 1, keys.contains(other.past), is_shared)
+                may_write = tirx.all(index != entry.index, tirx.any(writes, other.new > 1))
+                found.set(tirx.Select(may_write, i32(1), found.get()))
+            with when(any_in_block(found.get())):
+                yield
 
     def table_row(self, new: TokenHead) -> Expr:
         """Row 0 stands in for a position outside the tables."""

@@ -29,7 +29,7 @@ from gqa_compiler.schedules.webgpu.attention.defaults import (
     workgroup_bytes,
 )
 from gqa_compiler.schedules.webgpu.attention.qk_output import show_scores
-from gqa_compiler.schedules.webgpu.attention.rows import LANES, head_pieces
+from gqa_compiler.schedules.webgpu.attention.rows import LANES
 from gqa_compiler.schedules.webgpu.attention.streaming import StreamingKnobs, streaming
 from gqa_compiler.schedules.webgpu.attention.tiled import TiledKnobs, tiled
 
@@ -69,8 +69,8 @@ class _Driver(GpuDriver):
                 with when(new.number == old.number):
                     move(new, old, in_place=True)
 
-    def attend(self, cache: KvCache) -> None:
-        spec, shape = self.spec, (self.sequence, self.sizes["total"], self.batch)
+    def run_bucket(self, cache: KvCache, shape: tuple[Expr, Expr, Expr]) -> None:
+        spec = self.spec
         first_bucket(self._schedule, shape, partial(self._dispatch, cache))
         if spec.qk_output != "none":
             grid = spec.heads, self.sequence, self.batch
@@ -87,22 +87,23 @@ class _Driver(GpuDriver):
         _either(device.allows(limits.WORKGROUP_BYTES, workgroup_bytes(self.spec, knobs)), run)
 
     def _stream(self, cache: KvCache, knobs: StreamingKnobs) -> None:
+        self.cut_pieces(knobs.rows)
         spec, blocks = self.spec, self._blocks(knobs)
         is_short = self.most_keys() <= _UNSPLIT_TILES * knobs.tile
         splits = choose(is_short, 1, self._splits(knobs, blocks, knobs.tile))
         partials, grid = self._partials(splits), (blocks, splits, self.batch)
 
         def launch(*, appends: bool, is_split: bool) -> None:
+            prepare = partial(self._prepare, cache, queries=False, appends=True)
+            self.append_first(prepare, can_wait=appends)
             kernel = streaming(spec, knobs, appends=appends, is_split=is_split)
             self.launch(kernel, grid, *cache.arguments, partials, splits)
 
         def with_merge(appends: bool) -> None:
-            if not appends:
-                self._prepare(cache, queries=False, appends=True)
             launch(appends=appends, is_split=True)
             self._merge(partials, splits, shares_splits=True)
 
-        if knobs.rows < spec.group:
+        if knobs.rows < spec.group or self.takes_chunks:
             with_merge(appends=False)
             return
         one_block = blocks == spec.kv_heads
@@ -119,7 +120,11 @@ class _Driver(GpuDriver):
             if not together:
                 self._prepare(cache, queries=False, appends=True)
 
-        _either(self._can_bind({"head_sink", "attention_bias"}, others=2), start)
+        self.cut_pieces(knobs.rows)
+        if self.takes_chunks:
+            self._prepare(cache, queries=True, appends=False)
+        else:
+            _either(self._can_bind({"head_sink", "attention_bias"}, others=2), start)
         blocks = self._blocks(knobs)
         splits = self._splits(knobs, blocks, _FEWEST_TILES * knobs.tile)
         partials, grid = self._partials(choose(splits > 1, splits, 0)), (blocks, splits, self.batch)
@@ -134,16 +139,15 @@ class _Driver(GpuDriver):
 
     def _prepare(self, cache: KvCache, *, queries: bool, appends: bool) -> None:
         spec = self.spec
-        heads = prepare.prepared_heads(spec, queries=queries, appends=appends)
-        blocks = tirx.ceildiv(self.sequence * (heads * head_pieces(spec)), prepare.THREADS)
+        blocks = prepare.blocks(spec, self.tokens, queries=queries, appends=appends)
         kernel = prepare.prepare(spec, queries=queries, appends=appends)
-        self.launch(kernel, (blocks, self.batch), *cache.arguments)
+        self.launch(kernel, (blocks, 1 if spec.paged else self.batch), *cache.arguments)
 
     def _blocks(self, knobs: Knobs) -> Expr:
         return let(tirx.ceildiv(self.sequence * self.spec.group, knobs.rows) * self.spec.kv_heads)
 
     def _splits(self, knobs: Knobs, blocks: Expr, fewest_keys: int) -> Expr:
-        most = let(tirx.max(knobs.workgroups // (blocks * self.batch), 1))
+        most = let(tirx.max(knobs.workgroups // (blocks * self.busy), 1))
         steps = let(tirx.ceildiv(self.most_keys(), fewest_keys))
         return let(tirx.ceildiv(steps, tirx.ceildiv(steps, most)))
 

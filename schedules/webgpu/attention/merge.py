@@ -107,9 +107,11 @@ def merge(shape: MergeShape) -> PrimFunc:
         item = let(BLOCK[0] * lanes + lane)
         row = let(tirx.min(item // shape.pieces, operands.sequence * spec.heads - 1))
         piece = let(tirx.min(item % shape.pieces, head_pieces(spec) - 1))
-        query = TokenHead(operands.entry(BLOCK[1]), let(row // spec.heads), let(row % spec.heads))
+        entry = operands.entry(BLOCK[1])
+        token = operands.piece_token(entry, let(row // spec.heads))
+        query = TokenHead(entry, token, let(row % spec.heads))
         softmax, vectors = operands.softmax, piece_vectors(spec)
-        first, zeros = let(operands.output_row(query) * splits), [zero()] * vectors
+        first, zeros = let(operands.padded_row(query) * splits), [zero()] * vectors
         running = RunningState(softmax, softmax.empty(f32(0.0), zeros))
         with loop(tirx.ceildiv(splits, ways * _AT_ONCE)) as step:
             wanted = (let(step * (ways * _AT_ONCE) + way + i * ways) for i in range(_AT_ONCE))
@@ -119,7 +121,8 @@ def merge(shape: MergeShape) -> PrimFunc:
             slots = Slots(lanes, vectors, Shared.of(ways * (lanes * vectors + 1), VECTOR))
             slots.write(way, lane, state)
             sync_block()
-        with when(tirx.all(way == 0, item == row * shape.pieces + piece)):
+        is_own = tirx.all(item == row * shape.pieces + piece, token < operands.token_stop(entry))
+        with when(tirx.all(way == 0, is_own)):
             if ways > 1:
                 state = softmax.merge([slots.read(i, lane) for i in range(ways)])
             if spec.positions != "implicit":

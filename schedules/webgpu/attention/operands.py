@@ -17,7 +17,7 @@ from gqa_compiler.attention.norm import inverse_rms
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.common.attention.kv_cache import KvCache
-from gqa_compiler.schedules.common.emit import Index, Memory, Variable, let
+from gqa_compiler.schedules.common.emit import Index, Memory, Variable, let, when
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.attention.operands import GpuOperands, rotated
 from gqa_compiler.schedules.gpu.threads import f32, i32, loop
@@ -35,7 +35,7 @@ from gqa_compiler.schedules.webgpu.device import ARITHMETIC
 # With these in one buffer, no kernel needs more than a default device's eight.
 _SMALL = [
     "seqlens_k", "query_seqlens", "head_sink", "q_norm_weight", "k_norm_weight", "k_scale",
-    "v_scale", "position_ids",
+    "v_scale", "position_ids", "cumulative_sequence_length", "past_seqlens", "block_table",
 ]  # fmt: skip
 
 
@@ -98,12 +98,14 @@ class WebGpuOperands(GpuOperands):
 
     def append(self, cache: KvCache, new: TokenHead, piece: Expr) -> None:
         """Stores a piece of the key and of the value of `new`, whose head is a kv head."""
-        row = let(cache.head(new.entry, new.head).row(new.position))
+        cached = cache.head(new.entry, new.head)
+        row, has_row = let(cached.row(new.position)), cached.has(new.position)
         sides = {"key": cache.keys, "value": cache.values}
         for name, values in [(name, self.new_piece(name, new, piece)) for name in sides]:
             if self.spec.quantized:
                 values = self.codes(name, new.head, piece, values)
-            self.cache_rows.write(sides[name], row, piece, values)
+            with when(has_row):
+                self.cache_rows.write(sides[name], row, piece, values)
 
     def scaled_query(self, values: Piece, kv_head: Expr, piece: Expr, padded: int) -> Piece:
         """With all that its dot products need. Of `padded` pieces, those past the head are zero."""

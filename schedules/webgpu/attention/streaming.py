@@ -16,7 +16,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.common.emit import kernel_name, let, when
-from gqa_compiler.schedules.gpu.threads import THREAD, Shared, strided, sync_block
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Shared, i32, strided, sync_block
 from gqa_compiler.schedules.webgpu import device, limits
 from gqa_compiler.schedules.webgpu.attention.merge import Slots, slot_vectors
 from gqa_compiler.schedules.webgpu.attention.operands import kernel
@@ -77,7 +77,7 @@ def streaming(
 
 class _Stream(Workgroup):
     def __init__(self, spec: AttentionSpec, knobs: StreamingKnobs, is_split: bool) -> None:
-        super().__init__(spec, knobs.rows, knobs.tile, reports=not is_split)
+        super().__init__(spec, knobs.rows, knobs.tile, reports=spec.paged or not is_split)
         self.is_split = is_split
         layout = self.layout = StreamingLayout(spec, knobs)
         self.knobs, self.memory = knobs, Shared.of(layout.size, VECTOR)
@@ -87,6 +87,16 @@ class _Stream(Workgroup):
         self.own_pieces = [let(THREAD % layout.channel_lanes + start) for start in starts]
 
     def run(self, appends: bool) -> None:
+        with self.unless_empty():
+            self._attend(appends)
+        if appends and self.spec.paged:
+            kv_heads, operands = self.spec.kv_heads, self.operands
+            team = (BLOCK[2] * self.splits + BLOCK[1]) * kv_heads + BLOCK[0]
+            teams = let(i32(operands.batch) * self.splits * kv_heads)
+            with when(~operands.is_appended):
+                operands.check_entries(let(team), teams, THREAD, self.knobs.threads)
+
+    def _attend(self, appends: bool) -> None:
         knobs, layout, rows = self.knobs, self.layout, self.operands.cache_rows
         self._stage_queries()
         if appends:
@@ -100,15 +110,14 @@ class _Stream(Workgroup):
             places = [self.cache_row(first + self.key + i) for i in range(0, knobs.tile, apart)]
             keys = [[rows.fetch(self.cache.keys, at, piece) for at in places] for piece in pieces]
             pieces = list(map(self.inside, self.own_pieces))
-            places = [
-                self.cache_row(first + self.way + i) for i in range(0, knobs.tile, layout.ways)
-            ]
+            own = [first + self.way + i for i in range(0, knobs.tile, layout.ways)]
+            places, have_rows = list(map(self.cache_row, own)), list(map(self.has, own))
             values = [[rows.fetch(self.cache.values, at, p) for p in pieces] for at in places]
             self._multiply(keys)
             sync_block()
             self._find_logits(first)
             sync_block()
-            self._apply(sums, values)
+            self._apply(sums, values, have_rows)
         self._write(sums)
 
     def _stage_queries(self) -> None:
@@ -125,11 +134,19 @@ class _Stream(Workgroup):
         first = let(tirx.max(self.keys.start, past))
         count = let((self.keys.stop - first) * pieces)
         with (
-            when(~self.operands.is_borrowed),
+            when(~self.operands.is_appended),
             strided(threads - 1 - THREAD, count, threads) as item,
         ):
             new = TokenHead(self.entry, let(first - past + item // pieces), self.kv_head)
             self.operands.append(self.cache, new, let(item % pieces))
+        if self.spec.paged:
+            with (
+                self.operands.when_others_write(self.entry, self.keys, threads),
+                strided(THREAD, i32(self.operands.sizes["tokens"]) * pieces, threads) as item,
+            ):
+                new = TokenHead(*self.operands.new_token(i32(0), let(item // pieces)), self.kv_head)
+                with when(new.is_real):
+                    self.operands.append(self.cache, new, let(item % pieces))
 
     def _multiply(self, keys: list[list[list[Expr]]]) -> None:
         """Takes what was fetched for each of the thread's pieces and keys."""
@@ -159,10 +176,12 @@ class _Stream(Workgroup):
             queries = [self.query(row + i) for i in range(LANES)]
             logits = operands.logits(let(reduce(tirx.Add, parts)), queries, key)
             seen = operands.visible(queries, self.keys.stop)
-            visible = seen.contains(device.splat(key, LANES))
+            visible = seen.contains(device.splat(tirx.Select(self.has(key), key, i32(-1)), LANES))
             self.memory[item + layout.logits] = operands.softmax.masked(logits, visible)
 
-    def _apply(self, sums: WeightedSums, values: list[list[list[Expr]]]) -> None:
+    def _apply(
+        self, sums: WeightedSums, values: list[list[list[Expr]]], have_rows: list[Expr]
+    ) -> None:
         """Takes what was fetched for each of the thread's keys and pieces."""
         layout, tile, weights = self.layout, self.knobs.tile, []
         for group in range(layout.groups):
@@ -170,8 +189,8 @@ class _Stream(Workgroup):
             places = range(first, first + tile, layout.ways)
             logits = [let(self.memory[self.way + at]) for at in places]
             weights.append(sums.weigh(group, reduce(tirx.Max, logits), logits))
-        for fetched, *own in zip(values, *weights, strict=True):
-            sums.add(own, [x for piece in fetched for x in self.operands.cache_rows.decoded(piece)])
+        for fetched, has_row, *own in zip(values, have_rows, *weights, strict=True):
+            sums.add(own, [x for piece in fetched for x in self.value(piece, has_row)])
 
     def _write(self, sums: WeightedSums) -> None:
         layout, knobs, ways = self.layout, self.knobs, self.layout.ways

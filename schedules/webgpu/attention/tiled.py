@@ -116,6 +116,10 @@ class _Tiles(Workgroup):
         self.own_pieces = [let(self.column + start) for start in starts]
 
     def run(self) -> None:
+        with self.unless_empty():
+            self._attend()
+
+    def _attend(self) -> None:
         knobs, layout = self.knobs, self.layout
         sums = WeightedSums(self.operands, knobs.thread_rows, len(self.own_pieces) * layout.vectors)
         with strided(self.keys.start, self.keys.stop, knobs.tile) as first:
@@ -179,10 +183,12 @@ class _Tiles(Workgroup):
         rows, layout, count = self.operands.cache_rows, self.layout, self.knobs.value_keys
         fetch = partial(rows.fetch, self.cache.values)
         target = let(key * (layout.pieces * layout.vectors) + piece + layout.values)
-        return _Copy(
-            lambda stage: fetch(self.cache_row(first + stage * count + key), piece),
-            lambda _, stored: self._put(is_own, target, layout.pieces, rows.decoded(stored)),
-        )
+
+        def store(stage: Expr, stored: list[Expr]) -> None:
+            has_row = self.has(first + stage * count + key)
+            self._put(is_own, target, layout.pieces, self.value(stored, has_row))
+
+        return _Copy(lambda stage: fetch(self.cache_row(first + stage * count + key), piece), store)
 
     def _score(self, scores: list[list[Variable]]) -> None:
         knobs, layout, stride = self.knobs, self.layout, self.layout.key_stride
@@ -208,7 +214,11 @@ class _Tiles(Workgroup):
         for own, queries in zip(scores, groups, strict=True):
             for score, key in zip(own, keys, strict=True):
                 score.set(operands.logits(score.get(), queries, key))
-        with when(~self.unmasked.covers(Interval(first, first + knobs.tile))):
+        have_rows = list(map(self.has, keys))
+        with when(~tirx.all(self.unmasked.covers(Interval(first, first + knobs.tile)), *have_rows)):
+            keys = [
+                tirx.Select(has, key, i32(-1)) for has, key in zip(have_rows, keys, strict=True)
+            ]
             for own, queries in zip(scores, groups, strict=True):
                 seen = operands.visible(queries, self.keys.stop)
                 for score, key in zip(own, keys, strict=True):

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from tvm import tirx
 from tvm.ir import Expr
 
+from gqa_compiler.attention.arithmetic import constant_like
 from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
-from gqa_compiler.schedules.common.emit import Index, Variable, let
+from gqa_compiler.schedules.common.emit import Index, Variable, let, when
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, i32
 from gqa_compiler.schedules.webgpu import device
 from gqa_compiler.schedules.webgpu.attention.merge import split_parameters
@@ -58,13 +60,25 @@ class Workgroup(QueryBlock[WebGpuOperands]):
         """Likewise, so that nothing unused is ever read."""
         return let(i32(self._cached.row(tirx.min(key, self.keys.stop - 1))))
 
+    def has(self, key: Expr) -> Expr:
+        return let(self._cached.has(tirx.min(key, self.keys.stop - 1)))
+
+    def value(self, fetched: Sequence[Expr], has_row: Expr) -> Piece:
+        """Zero without a row, because what stands in for that may hold NaN."""
+        if self.spec.paged:
+            fetched = [let(tirx.Select(has_row, x, constant_like(x, 0))) for x in fetched]
+        return self.operands.cache_rows.decoded(fetched)
+
+    def unless_empty(self) -> AbstractContextManager[None]:
+        return when(self.rows > 0) if self.spec.paged else nullcontext()
+
     def inside(self, piece: Expr) -> Expr:
         return let(tirx.min(piece, head_pieces(self.spec) - 1))
 
     def write(self, query: TokenHead, piece: Expr, state: State, *, is_split: bool) -> None:
         if is_split:
             self.partials.write(
-                self.operands.output_row(query) * self.splits + BLOCK[1], piece, state
+                self.operands.padded_row(query) * self.splits + BLOCK[1], piece, state
             )
         else:
             self.operands.write_output(query, piece, state)

@@ -98,7 +98,9 @@ class Array:
         else:  # other threads may be writing the rest of the word
             shift = let(f"u32({at} & {cell.lanes - 1}) * {cell.bits}u")
             bits = let(f"{dialect.packed(value, cell.times(lanes))} << {shift}")
-            yield f"atomicAnd(&{target}, ~({(1 << lanes * cell.bits) - 1:#x}u << {shift}));"
+            # Bits that stay set are never cleared, so a repeated store disturbs no reader.
+            mask = f"{(1 << lanes * cell.bits) - 1:#x}u << {shift}"
+            yield f"atomicAnd(&{target}, ~({mask}) | {bits});"
             yield f"atomicOr(&{target}, {bits});"
 
     def _index(self, at: Position) -> Position:
