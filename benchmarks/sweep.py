@@ -22,7 +22,8 @@ from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.peer.steps import phase
 from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import Difference
-from tests.helpers.random_cases import random_cases, random_spec
+from gqa_compiler.reference.paged_feeds import PagedShape
+from tests.helpers.random_cases import random_cases, random_paged_spec, random_spec
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -33,18 +34,20 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", type=int, default=2000)
     add("--per-spec", type=int, default=20, help="cases for each compiled spec")
     add("--seed", type=int, default=0, help="of the first spec; the others count up from it")
-    add("--arch", help="compile for this CPU instead of the host's")
+    add("--paged", action="store_true", help="PagedAttention instead of GroupQueryAttention")
+    add("--target", default="cpu")
+    add("--arch", help="compile for this processor instead of the host's")
     add("--threads", type=int)
     return parser.parse_args()
 
 
 def results(options: argparse.Namespace) -> Iterator[tuple[Case, list[Difference]]]:
     for seed, done in enumerate(range(0, options.cases, options.per_spec), options.seed):
-        spec = random_spec(seed)
+        spec = (random_paged_spec if options.paged else random_spec)(seed)
         print(f"{done} cases done, next is seed {seed}", file=sys.stderr)
         with TemporaryDirectory() as scratch:
             folder = Path(scratch) / "artifact"
-            gqa_compiler.compile(attention_model(spec), folder, arch=options.arch)
+            gqa_compiler.compile(attention_model(spec), folder, options.target, arch=options.arch)
             model = gqa_compiler.load(folder, threads=options.threads)
             for case in random_cases(spec, min(options.per_spec, options.cases - done), seed):
                 try:
@@ -61,6 +64,10 @@ def features(case: Case) -> Iterator[str]:
                 field.name if isinstance(value, int | float) and value else f"{field.name}={value}"
             )
     shape = case.shape
+    if isinstance(shape, PagedShape):
+        yield from (f"blocks of {shape.block_size}", f"shares {shape.shares}")
+        yield from ["unmapped blocks in use"] * (shape.holes > 0)
+        return
     yield phase(shape.sequence, max(shape.past))
     flags = {
         "batch > 1": shape.batch > 1,
@@ -82,7 +89,7 @@ def main() -> None:
             failures += 1
             print(f"FAILED {case!r}", *wrong, sep="\n  ", flush=True)
 
-    arch = options.arch or "the host's CPU"
+    arch = options.arch or options.target
     print(
         f"{options.cases} cases from seed {options.seed}, compiled for {arch}: {failures} failed."
     )
