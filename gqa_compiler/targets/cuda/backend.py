@@ -47,6 +47,7 @@ def _find_machines(arch: str | None) -> list[Machine]:
 class CudaBackend(Backend):
     name, kernel_packages, knobs = "cuda", ("gpu", "cuda"), spaces.KNOBS
     panels = Panels(dense=1, quantized=PANEL)  # each column of a dense matrix is contiguous
+    step_pool = "heads_first"
     multiplies_halves = True  # on tensor cores
     generic_kernel = staticmethod(partial(generic_kernels, target=TARGET))
 
