@@ -45,11 +45,14 @@ class PagedExecutor(Executor):
         self._groups = layer_groups(model, step.signature)
         self._held: dict[SequenceState, _Holding] = {}
         self._last_chunks: dict[int, int] = {}  # by prompt: where its last chunk began
+        self._layout: list[tuple[SequenceState, int, int]] = []  # that `_feeds` were made for
+        self._feeds: dict[str, Any] = {}
         _divide_budget(self._groups, limits)
         for group in self._groups:
             group.first_blocks = group.most_blocks if preallocate else _blocks(_FIRST_TOKENS)
 
     def admit(self, sequence: SequenceState) -> bool:
+        self._forget_feeds()
         most = sequence.first_row
         if not self._held and sequence.sampling.is_repeatable:
             # Other chunks round differently, and a request that is repeated should get its reply.
@@ -93,6 +96,7 @@ class PagedExecutor(Executor):
                 del self._last_chunks[next(iter(self._last_chunks))]
         if end <= held.covered:
             return count
+        self._forget_feeds()
         self._publish(sequence, held)
         for group, table in zip(self._groups, held.tables, strict=True):
             self._free_before(group, table, group.first_visible(sequence.computed))
@@ -105,6 +109,7 @@ class PagedExecutor(Executor):
         return count
 
     def release(self, sequence: SequenceState) -> None:
+        self._forget_feeds()
         held = self._held.pop(sequence)
         self._publish(sequence, held)
         full = len(held.keys)
@@ -115,26 +120,17 @@ class PagedExecutor(Executor):
             self._free_before(group, table, len(table))
 
     def launch(self, batch: list[Work], tokens: Any = None) -> Any:
-        ids: list[int] = []
-        ends, pasts, rows, tables = [0], [], [], []
-        total = 0
-        for sequence, start, end, count in batch:
-            ids += sequence.tokens[start:end]
-            total += end - start
-            ends.append(total)
-            pasts.append(start)
-            rows += range(total - count, total)
-            tables.append(self._held[sequence].tables)
-        feeds = {
-            "input_ids": np.array(ids, np.int64) if tokens is None else tokens,
-            "cumulative_sequence_lengths": np.array(ends, np.int32),
-            "past_sequence_lengths": np.array(pasts, np.int32),
-            "logits_indices": np.array(rows, np.int32),
-        }
-        for index, group in enumerate(self._groups):
-            feeds[group.table] = padded([own[index] for own in tables], _UNMAPPED)
-            feeds.update(group.pools)
-        return self._step.submit(feeds)[0]
+        layout = [(sequence, end - start, rows) for sequence, start, end, rows in batch]
+        if layout != self._layout:  # or else it is the same sequences decoding on
+            self._layout, self._feeds = layout, self._layout_feeds(batch)
+        if tokens is None:
+            ids: list[int] = []
+            for sequence, start, end, _ in batch:
+                ids += sequence.tokens[start:end]
+            tokens = np.array(ids, np.int64)
+        self._feeds["input_ids"] = tokens
+        self._feeds["past_sequence_lengths"] = np.array([work.start for work in batch], np.int32)
+        return self._step.submit(self._feeds)[0]
 
     def read(self, logits: Any) -> NDArray[Any]:
         return self._step.read([logits])[0]
@@ -146,6 +142,25 @@ class PagedExecutor(Executor):
             sum(pool.free for pool in pools),
             sum(pool.cached for pool in pools),
         )
+
+    def _layout_feeds(self, batch: list[Work]) -> dict[str, Any]:
+        ends, wanted = [0], list[int]()
+        for _, start, end, rows in batch:
+            ends.append(ends[-1] + end - start)
+            wanted += range(ends[-1] - rows, ends[-1])
+        feeds = {
+            "cumulative_sequence_lengths": np.array(ends, np.int32),
+            "logits_indices": np.array(wanted, np.int32),
+        }
+        tables = [self._held[work.sequence].tables for work in batch]
+        for index, group in enumerate(self._groups):
+            feeds[group.table] = padded([own[index] for own in tables], _UNMAPPED)
+            feeds.update(group.pools)
+        return feeds
+
+    def _forget_feeds(self) -> None:
+        """Before a table or a pool changes."""
+        self._layout, self._feeds = [], {}
 
     def _adopt(self, sequence: SequenceState, most: int) -> _Holding:
         """Takes the longest prefix, of at most this length, that every layer still has."""

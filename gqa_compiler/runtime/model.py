@@ -53,6 +53,7 @@ class Model(ABC):
         self.signature: Signature = manifest.signatures()[program]
         self._names = [info.name for info in self.signature.inputs]
         self._positions = {info.name: i for i, info in enumerate(self.signature.outputs)}
+        self._not_caches = [i for x, i in self._positions.items() if x not in self.signature.caches]
         self._optional = not program and (manifest.defaults or manifest.switched_pasts is not None)
 
     def get_inputs(self) -> list[NodeArg]:
@@ -102,8 +103,7 @@ class Model(ABC):
         return list(outputs)
 
     def _without_caches(self, outputs: Sequence[Any]) -> list[Any]:
-        caches = self.signature.caches
-        return [outputs[i] for name, i in self._positions.items() if name not in caches]
+        return [outputs[i] for i in self._not_caches]
 
     def run(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from gqa_compiler.artifact.manifest import Manifest
 from gqa_compiler.runtime import library, tensors
-from gqa_compiler.runtime.library import FAILED, IN_PLACE, OK, RAW_BITS
+from gqa_compiler.runtime.library import FAILED, IN_PLACE, MISMATCH, OK, RAW_BITS
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.runtime.output_memory import OutputMemory
 from gqa_compiler.support.errors import GqaError
@@ -69,6 +70,12 @@ class NativeModel(Model):
             for allocate in fresh:
                 arguments.append(allocate())
             status = program.run(program.handle, flags, *arguments)
+            if status == MISMATCH:  # as when a request joins a batch
+                del arguments[len(feeds) :]
+                fresh = self._allocators(self._output_shapes(arguments, flags), places)
+                arguments += [allocate() for allocate in fresh]
+                status = program.run(program.handle, flags, *arguments)
+                self._layouts[flags] = fresh, places
         except Exception:  # The checked call finds the cause.
             return None
         if status == FAILED:
@@ -90,12 +97,11 @@ class NativeModel(Model):
         arguments = [tensors.exported(value) for value in inputs]
         shapes = self._output_shapes(arguments, flags)
 
-        fresh: list[_Allocator] = []
-        places = []
-        for info, shape in zip(signature.outputs, shapes, strict=True):
-            places.append(pasts.get(info.name, len(inputs) + len(fresh)))
-            if info.name not in pasts:
-                fresh.append(self._memory.allocator(shape, tensors.numpy_dtype(info.dtype)))
+        after_inputs = itertools.count(len(inputs))
+        places = [
+            pasts[x.name] if x.name in pasts else next(after_inputs) for x in signature.outputs
+        ]
+        fresh = self._allocators(shapes, places)
         try:
             outputs = [allocate() for allocate in fresh]
         except (MemoryError, ValueError) as error:
@@ -114,6 +120,14 @@ class NativeModel(Model):
             self._layouts[flags] = fresh, places
         passed = [*given, *outputs]
         return [passed[i] for i in places]
+
+    def _allocators(self, shapes: list[tuple[int, ...]], places: list[int]) -> list[_Allocator]:
+        """For the outputs that are not written into an input."""
+        return [
+            self._memory.allocator(shape, tensors.numpy_dtype(info.dtype))
+            for info, shape, place in zip(self.signature.outputs, shapes, places, strict=True)
+            if place >= len(self._names)
+        ]
 
     def _output_shapes(self, arguments: list[Any], flags: int) -> list[tuple[int, ...]]:
         signature, program = self.signature, self._program
