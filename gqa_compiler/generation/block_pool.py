@@ -9,6 +9,7 @@ class BlockPool:
     """Counts each block's users. A published block outlives them, until its room is needed."""
 
     def __init__(self) -> None:
+        self.touched = 0  # the blocks from here on have never been used
         self._users: list[int] = []
         self._empty: list[int] = []  # a stack, so that memory that was touched is used first
         self._cached: OrderedDict[int, None] = OrderedDict()  # no users; the longest unused first
@@ -41,6 +42,7 @@ class BlockPool:
             block, _ = self._cached.popitem(last=False)
             self.withdraw(block)
         self._users[block] = 1
+        self.touched = max(self.touched, block + 1)
         return block
 
     def share(self, key: bytes) -> int:

@@ -43,8 +43,8 @@ class Driver:
     def cancel(self, sequence: SequenceState) -> None:
         """Takes no lock, so a finalizer may call it."""
         if sequence.stop_reason is None:
+            self._scheduler.ended.append(sequence)  # first, since Ctrl-C may come between the two
             sequence.end("cancelled")
-            self._scheduler.has_ended = True
 
     def counters(self) -> Counters:
         self._tidy()
@@ -54,6 +54,11 @@ class Driver:
         """Runs a step or waits for some, unless the reply has ended or has this length."""
         if self._process != os.getpid() or self._inherited:
             self._resume_after_fork(sequence)
+        if sequence.thread != threading.get_ident():  # handed over, so threads may now be several
+            with self._adding.held():
+                sequence.thread = threading.get_ident()
+                if self._background is None and len(self._scheduler.queue) > 1:
+                    self._start_background(sequence)
         if self._background is None:
             with self._stepping.held():
                 if self._background is None and sequence.lacks(length):
@@ -99,8 +104,7 @@ class Driver:
                 scheduler.step()
             except BaseException as error:  # nobody else would wake the readers
                 for sequence in scheduler.queue[:]:
-                    sequence.fail(error)
-                scheduler.has_ended = True
+                    scheduler.fail(sequence, error)
 
     def _tidy(self) -> None:
         """If a step is running, it does this itself."""

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gqa_compiler.generation.block_pool import BlockPool
 from gqa_compiler.generation.executor import BLOCK_TOKENS
 from gqa_compiler.runtime.model import DeviceCache
@@ -64,7 +62,7 @@ class LayerGroup:
             if isinstance(new := grown[name], DeviceCache):
                 new.start_with(old)
             else:
-                np.copyto(new[: len(old)], old)
+                new[: self.blocks.touched] = old[: self.blocks.touched]  # no other page is mapped
         self.pools = grown
         self.blocks.grow(size)
 

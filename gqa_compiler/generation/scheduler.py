@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class Scheduler:
         self._running = 0
         self._out_of_room = False  # so nothing is admitted until a sequence leaves
         self._unread: _Launched | None = None
-        self.has_ended = False  # whether a sequence in the queue may have
+        self.ended: deque[SequenceState] = deque()  # and may still be in the queue
         # Ctrl-C or a fork can stop a call anywhere. The next one finds this set, and starts over.
         self.is_torn = False
         self._involved: list[SequenceState] = []  # in what is being done, should it fail
@@ -102,28 +103,39 @@ class Scheduler:
         """Frees what the sequences that have ended hold."""
         if self.is_torn:
             self._start_over()
-        elif not self.has_ended:
+        while self.ended:
+            self.is_torn = True
+            self._remove(self.ended.popleft())
+            self.is_torn = False
+
+    def _remove(self, sequence: SequenceState) -> None:
+        sequence.end("cancelled")  # unless it has a reason already
+        try:
+            index = self.queue.index(sequence)
+        except ValueError:  # it was refused, or has ended twice
             return
-        self.is_torn, self.has_ended = True, False
-        for index, sequence in reversed(list(enumerate(self.queue[:]))):
-            if sequence.stop_reason is None:
-                continue
-            if index < self._running:
-                self._executor.release(sequence)
-                self._running -= 1
-            del self.queue[index]
-            self._suspects.discard(sequence)
-            self._out_of_room = False
-            if sequence.notify is not None:
-                with suppress(Exception):  # the request is over, so there is nothing to fail
-                    sequence.notify()
-        self.is_torn = False
+        if index < self._running:
+            self._executor.release(sequence)
+            self._running -= 1
+        del self.queue[index]
+        self._suspects.discard(sequence)
+        self._out_of_room = False
+        if sequence.notify is not None:
+            with suppress(Exception):  # the request is over, so there is nothing to fail
+                sequence.notify()
 
     def _start_over(self) -> None:
         self._running, self._out_of_room, self._unread, self._involved = 0, False, None, []
         self._executor, self._sampler = self._start()
         for sequence in self.queue[:]:
             sequence.rewind()
+            if sequence.stop_reason is not None:
+                self.ended.append(sequence)
+        self.is_torn = False
+
+    def fail(self, sequence: SequenceState, error: BaseException) -> None:
+        sequence.fail(error)
+        self.ended.append(sequence)
 
     def _blame(self, error: Exception) -> None:
         """A sequence fails only by a step of its own. After a shared one, each runs alone once."""
@@ -211,8 +223,7 @@ class Scheduler:
                 f"Not enough memory for a cache of {len(sequence.tokens)} tokens. The budget, "
                 f"cache_bytes, is {self._limits.cache_bytes:,}."
             )
-            sequence.fail(GqaError(message))
-            self.has_ended = True
+            self.fail(sequence, GqaError(message))
 
     def _plan_ahead(self, rows: list[SequenceState]) -> list[Work]:
         """The step after an unread one, if it is the same sequences decoding on."""
@@ -255,8 +266,7 @@ class Scheduler:
                 ) is not None:
                     masks[row] = _checked_mask(mask, self._limits.vocabulary)
             except Exception as error:
-                sequence.fail(error)
-                self.has_ended = True
+                self.fail(sequence, error)
         return masks
 
     def _deliver(self, launched: _Launched) -> None:
@@ -270,8 +280,7 @@ class Scheduler:
                 continue
             logprob, top = logprobs[row], sequence.logprobs
             if logprob != logprob:  # NaN
-                sequence.fail(GqaError(_no_token(sequence)))
-                self.has_ended = True
+                self.fail(sequence, GqaError(_no_token(sequence)))
                 continue
             if top is None:
                 token = Token(tokens[row])
@@ -309,7 +318,7 @@ class Scheduler:
             if len(sequence.reply) == sequence.awaited:
                 sequence.wakeups.put(None)
         if sequence.stop_reason is not None:
-            self.has_ended = True
+            self.ended.append(sequence)
 
 
 def _checked_mask(mask: Any, vocabulary: int | None) -> Any:
