@@ -16,7 +16,7 @@ from gqa_compiler.schedules.gpu import threads as any_gpu
 from gqa_compiler.schedules.gpu.threads import THREAD, Registers, builtin, u32
 
 LANE, WARP_INDEX = THREAD % WARP, THREAD // WARP
-_WHOLE_WARP = 0xFFFFFFFF
+WHOLE_WARP = 0xFFFFFFFF
 
 
 def kernel(
@@ -58,7 +58,7 @@ def admit_next() -> None:
 
 
 def any_in_warp(condition: Expr) -> Expr:
-    return let(tirx.call_extern("int32", "__any_sync", u32(_WHOLE_WARP), condition)) != 0
+    return let(tirx.call_extern("int32", "__any_sync", u32(WHOLE_WARP), condition)) != 0
 
 
 def sync_warp() -> None:
@@ -66,7 +66,7 @@ def sync_warp() -> None:
 
 
 def from_lane(value: Expr, lane: Index) -> Expr:
-    return let(tirx.call_extern(value.ty, "__shfl_sync", u32(_WHOLE_WARP), value, lane))
+    return let(tirx.call_extern(value.ty, "__shfl_sync", u32(WHOLE_WARP), value, lane))
 
 
 def across(
@@ -75,7 +75,7 @@ def across(
     """Combines the lanes that are `apart` within each group of `lanes`. A whole warp takes part."""
     value = let(value)
     for bit in range(apart.bit_length() - 1, lanes.bit_length() - 1):
-        other = tirx.call_extern(value.ty, "__shfl_xor_sync", u32(_WHOLE_WARP), value, 1 << bit)
+        other = tirx.call_extern(value.ty, "__shfl_xor_sync", u32(WHOLE_WARP), value, 1 << bit)
         value = let(combine(value, let(other)))
     return value
 

@@ -10,7 +10,7 @@ from tvm.ir import Expr
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.ir.ops.sample import Sample
-from gqa_compiler.schedules.common.emit import Index, Memory, i64, kernel_name, let
+from gqa_compiler.schedules.common.emit import Index, Memory, i64, kernel_name, let, when
 from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.common.sampling.draw import choose_token
 from gqa_compiler.schedules.common.sampling.row import Grid, Row
@@ -37,8 +37,11 @@ class Block(Team):
         if isinstance(count, int) and count % self.threads == 0:
             with device.loop(count // self.threads) as turn:
                 yield let(turn * self.threads + THREAD)
+        elif isinstance(count, int) and count < self.threads:
+            with when(count > THREAD):
+                yield THREAD
         else:
-            with device.strided(THREAD, count, self.threads) as item:
+            with device.strided(THREAD, count, self.threads, unroll=False) as item:
                 yield item
 
     def loop(self, count: int) -> AbstractContextManager[Expr]:

@@ -119,11 +119,11 @@ def _race(row: Row, count: int, weight: Callable[[Expr], Expr], key: Variable) -
     with team.share(count // team.lanes) as item:
         weights, items = let(weight(item * team.lanes)), let(team.counting(item * team.lanes))
         with when(team.highest(weights) > 0.0):
-            bits = _scrambled(
-                _scrambled(items.astype(retyped(items, "uint32"))) ^ team.splat(key.get())
-            )
+            bits = _scrambled(items.astype(retyped(items, "uint32")) ^ team.splat(key.get()))
             uniform = ((bits >> constant_like(bits, 9)).astype(weights.ty.dtype) + 0.5) * 2.0**-23
-            speed = let(weights / tirx.max(-team.log2(uniform), 2.0**-24))
+            speed = let(
+                weights * team.math.reciprocal(tirx.max(team.log2(uniform) * -(2.0**24), 1.0))
+            )
             winner.set(select(speed > fastest.get(), items.astype(weights.ty.dtype), winner.get()))
             fold(fastest, tirx.Max, speed)
             fold(total, tirx.Add, weights)

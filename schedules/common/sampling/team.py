@@ -18,7 +18,7 @@ Combine: TypeAlias = Callable[[Expr, Expr], Expr]
 
 
 class Team(ABC):
-    """Values are float32. A vector has `lanes` of them, and with one lane it is a scalar."""
+    """A vector has `lanes` of them, and with one lane it is a scalar."""
 
     lanes: int
     math: Arithmetic

@@ -5,41 +5,47 @@ from __future__ import annotations
 from tvm import tirx
 from tvm.ir import Expr
 
+from gqa_compiler.attention.arithmetic import clamp
 from gqa_compiler.schedules.common.emit import Variable, let, when
 from gqa_compiler.schedules.common.sampling.row import DEPTH, EXCLUDED, INVALID, Row, fold, select
 
-_FEW = 4  # so many scores too many are dropped one by one
+_FEW = 2  # so many scores too many are dropped one by one
 
 
 def raise_to_top_k(row: Row, floor: Variable, peak: Expr, wanted: Expr) -> None:
     """The k highest columns hold k scores and seldom more, and are found without visiting any."""
     for visits in (False, True):
-        _bisect(row, floor, peak, wanted, visits)
+        _search(row, floor, peak, wanted, visits)
 
 
-def _bisect(row: Row, floor: Variable, peak: Expr, wanted: Expr, visits: bool) -> None:
+def _search(row: Row, floor: Variable, peak: Expr, wanted: Expr, visits: bool) -> None:
     """The k-th score lies from `low` to `high`, and `low` is the first score above the floor."""
     k = row.settings["top_k"]
-    pivot, low, high, kept = map(Variable, (floor.get(), floor.get(), peak, k))
+    pivot, low, high = map(Variable, (floor.get(), floor.get(), peak))
+    kept, highest = Variable(k), Variable(tirx.const(1.0))  # about how many reach each
     with row.team.repeat(wanted) as go_on:
         count, above, below = _split(row, let(pivot.get()), visits)
         for variable, value in [(floor, pivot.get()), (low, above), (kept, count)]:
             variable.set(select(count >= k, value, variable.get()))
         high.set(select(count >= k, high.get(), below))
-        middle = let(low.get() * 0.5 + high.get() * 0.5)
-        halves = tirx.all(kept.get() > k + _FEW, middle > low.get(), middle < high.get())
-        pivot.set(select(halves, middle, low.get()))
+        highest.set(select(count >= k, highest.get(), count + 1.0))
+        # Counts fall about exponentially, so this takes fewer rounds than halving.
+        surplus, whole = (row.team.log2(kept.get() / n) for n in (k + 0.5, highest.get()))
+        middle = let(low.get() + (high.get() - low.get()) * clamp(surplus / whole, 0.03, 0.9))
+        leaps = tirx.all(kept.get() > k + _FEW, middle > low.get(), middle < high.get())
+        pivot.set(select(leaps, middle, low.get()))
         go_on(tirx.all(kept.get() > k, low.get() < high.get()))
 
 
 def _split(row: Row, pivot: Expr, visits: bool) -> list[Expr]:
     """How many scores are above the pivot, the lowest of those, and the highest of the others."""
     team = row.team
-    count, above, below = (Variable(team.splat(x)) for x in (0.0, INVALID, EXCLUDED))
+    zero, one = (team.splat(tirx.const(n, "int32")) for n in range(2))
+    count, above, below = map(Variable, (zero, team.splat(INVALID), team.splat(EXCLUDED)))
 
     def add(scores: Expr, may_count: bool = True) -> None:
         if may_count:
-            fold(count, tirx.Add, select(scores > pivot, team.splat(1.0), 0.0))
+            fold(count, tirx.Add, select(scores > pivot, one, zero))
             fold(above, tirx.Min, select(scores > pivot, scores, INVALID))
         fold(below, tirx.Max, select(scores > pivot, EXCLUDED, scores))
 
@@ -49,4 +55,5 @@ def _split(row: Row, pivot: Expr, visits: bool) -> list[Expr]:
         if visits:
             with when(team.highest(top) > pivot), team.loop(DEPTH) as level:
                 add(row.in_column(item * team.lanes, level))
-    return team.combined((count.get(), tirx.Add), (above.get(), tirx.Min), (below.get(), tirx.Max))
+    parts = (count.get(), tirx.Add), (above.get(), tirx.Min), (below.get(), tirx.Max)
+    return [let(x.astype("float32")) for x in team.combined(*parts)]
