@@ -68,7 +68,7 @@ class LayerGroup:
 
 
 def layer_groups(model: Model, step: Signature) -> list[LayerGroup]:
-    pasts = set(step.caches.values())
+    pasts = {past for present, past in step.caches.items() if present not in step.states}
     infos = [info for info in step.inputs if info.name in pasts]
     windows = [entry.spec.window for entry in model.manifest.attention] or [0]
     if not any(info.name == WINDOW_TABLE for info in step.inputs):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gqa_compiler.generation.executor import BLOCK_TOKENS, BlockCounts, Executor, Limits, padded
 from gqa_compiler.generation.paged_cache import LayerGroup, layer_groups
 from gqa_compiler.generation.sequence import SequenceState, Work
+from gqa_compiler.generation.state_slots import StateSlots, checkpoint
 
 if TYPE_CHECKING:
     from gqa_compiler.runtime.model import Model
@@ -47,12 +48,18 @@ class PagedExecutor(Executor):
         self._last_chunks: dict[int, int] = {}  # by prompt: where its last chunk began
         self._layout: list[tuple[SequenceState, int, int]] = []  # that `_feeds` were made for
         self._feeds: dict[str, Any] = {}
+        self._states: StateSlots | None = None
+        if step.signature.states:
+            self._states = StateSlots(model, step.signature, limits, preallocate=preallocate)
+            limits = replace(limits, cache_bytes=limits.cache_bytes - self._states.most_bytes)
         _divide_budget(self._groups, limits)
         for group in self._groups:
             group.first_blocks = group.most_blocks if preallocate else _blocks(_FIRST_TOKENS)
 
     def admit(self, sequence: SequenceState) -> bool:
         self._forget_feeds()
+        if self._states and not self._states.make_room(1):
+            return False
         most = sequence.first_row
         if not self._held and sequence.sampling.is_repeatable:
             # Other chunks round differently, and a request that is repeated should get its reply.
@@ -70,7 +77,7 @@ class PagedExecutor(Executor):
         return True
 
     def will_cache(self, sequence: SequenceState, batch: list[Work]) -> bool:
-        for other, start, end, _ in batch:
+        for other, start, end, _ in () if self._states else batch:
             length = (start // BLOCK_TOKENS + 1) * BLOCK_TOKENS
             if (
                 length <= min(end, sequence.first_row, other.prompt_tokens)
@@ -87,6 +94,8 @@ class PagedExecutor(Executor):
             self.release(sequence)
             held = self._held[sequence] = self._adopt(sequence, sequence.first_row)
             end = min(sequence.computed + self._chunk, len(sequence.tokens))
+        if self._states and sequence.computed < checkpoint(sequence):
+            end = min(end, checkpoint(sequence))
         if held.is_long:
             end = int(max(end, self._switch + 1))  # every chunk must select the long tables
         count = end - sequence.computed
@@ -98,6 +107,8 @@ class PagedExecutor(Executor):
             return count
         self._forget_feeds()
         self._publish(sequence, held)
+        if self._states and 0 < sequence.computed == checkpoint(sequence):
+            self._states.keep(sequence, held.keys[-1])
         for group, table in zip(self._groups, held.tables, strict=True):
             self._free_before(group, table, group.first_visible(sequence.computed))
             needed = _blocks(end) - len(table)
@@ -114,10 +125,15 @@ class PagedExecutor(Executor):
         self._publish(sequence, held)
         full = len(held.keys)
         rest = sequence.tokens[full * BLOCK_TOKENS : sequence.computed]
+        last = _key(held.keys, rest, held.is_long) if rest or not full else held.keys[-1]
         for group, table in zip(self._groups, held.tables, strict=True):
             if rest:
-                group.blocks.publish(table[full], _key(held.keys, rest, held.is_long))
+                group.blocks.publish(table[full], last)
             self._free_before(group, table, len(table))
+        if self._states:
+            # A step that ran ahead may have read a token that the sequence did not keep.
+            is_known = sequence.computed <= len(sequence.tokens)
+            self._states.release(sequence, last if is_known else None)
 
     def launch(self, batch: list[Work], tokens: Any = None) -> Any:
         layout = [(sequence, end - start, rows) for sequence, start, end, rows in batch]
@@ -130,6 +146,8 @@ class PagedExecutor(Executor):
             tokens = np.array(ids, np.int64)
         self._feeds["input_ids"] = tokens
         self._feeds["past_sequence_lengths"] = np.array([work.start for work in batch], np.int32)
+        if self._states:
+            self._feeds |= self._states.advance(batch)
         return self._step.submit(self._feeds)[0]
 
     def read(self, logits: Any) -> NDArray[Any]:
@@ -165,6 +183,8 @@ class PagedExecutor(Executor):
     def _adopt(self, sequence: SequenceState, most: int) -> _Holding:
         """Takes the longest prefix, of at most this length, that every layer still has."""
         is_long = len(sequence.tokens) > self._switch
+        if self._states and not self._states.make_room(2):
+            most = 0
         keys, partial = self._find(sequence.tokens, most, is_long)
         length = len(keys) * BLOCK_TOKENS + partial
         found = keys[:]
@@ -177,6 +197,8 @@ class PagedExecutor(Executor):
             if partial:
                 group.blocks.withdraw(table[-1])  # it is about to be written
             tables.append(table)
+        if self._states:
+            self._states.admit(sequence, found[-1] if found else None)
         sequence.computed = length
         return _Holding(tables, keys, is_long)
 
@@ -184,21 +206,24 @@ class PagedExecutor(Executor):
         """The keys of the prefix's full blocks, and how many tokens its partial one has."""
         keys: list[bytes] = []
         gaps = dict.fromkeys(self._groups, 0)  # the block after the last one that a group lacks
-        best = 0
+        complete = [0]  # numbers of blocks from which every group can go on
         for end in range(BLOCK_TOKENS, most + 1, BLOCK_TOKENS):
             keys.append(_key(keys, tokens[end - BLOCK_TOKENS : end], is_long))
             gaps.update((group, len(keys)) for group in gaps if keys[-1] not in group.blocks)
             if any(gap and not group.window for group, gap in gaps.items()):
                 break
             if all(gap <= group.first_visible(end) for group, gap in gaps.items()):
-                best = len(keys)
-        del keys[best:]
-        start = best * BLOCK_TOKENS
+                complete.append(len(keys))
+        start = complete[-1] * BLOCK_TOKENS
+        del keys[complete[-1] :]
         for partial in range(min(most - start, BLOCK_TOKENS - 1), 0, -1):
             key = _key(keys, tokens[start : start + partial], is_long)
-            if all(key in group.blocks for group in self._groups):
+            if all(key in group.blocks for group in self._groups) and self._has_state(key):
                 return keys, partial
-        return keys, 0
+        return keys[: next(n for n in complete[::-1] if not n or self._has_state(keys[n - 1]))], 0
+
+    def _has_state(self, key: bytes) -> bool:
+        return self._states is None or key in self._states
 
     def _publish(self, sequence: SequenceState, held: _Holding) -> None:
         keys, tokens = held.keys, sequence.tokens

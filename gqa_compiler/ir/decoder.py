@@ -12,11 +12,13 @@ KEPT_LOGITS = "num_logits_to_keep"  # the step takes it to be 0, which keeps all
 STARTS, PASTS = "cumulative_sequence_lengths", "past_sequence_lengths"
 TABLE, WANTED = "block_table", "logits_indices"
 WINDOW_TABLE, METADATA = "block_table_windowed", "attention_metadata"
+# A hybrid's: for each sequence, the slot that its states start from (-1: zeros), and their new one.
+STATE_SLOTS, SLOTS_AXIS = "state_slots", "slots"
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """Outside attention, a token's values depend only on its id and its position."""
+    """Outside attention and states, a token's values depend only on its id and its position."""
 
     presents: Mapping[str, str] = field(default_factory=dict)  # by the pasts that they continue
     counters: frozenset[str] = frozenset()  # nodes whose output is each token's position

@@ -11,7 +11,7 @@ GQA = "com.microsoft.GroupQueryAttention"
 CONVOLUTIONS = ("CausalConvWithState", "com.microsoft.CausalConvWithState")
 LINEAR_ATTENTIONS = ("LinearAttention", "com.microsoft.LinearAttention")
 DELTA_NET = "com.microsoft.GatedDeltaNet"
-STATEFUL = (*CONVOLUTIONS, *LINEAR_ATTENTIONS, DELTA_NET)
+STATEFUL = {**dict.fromkeys((*CONVOLUTIONS, *LINEAR_ATTENTIONS), 3), DELTA_NET: 6}  # its input
 PAGED = "com.microsoft.PagedAttention"
 
 

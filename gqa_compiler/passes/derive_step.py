@@ -1,7 +1,7 @@
 """Adds the entry function "step": packed tokens of many sequences, on a paged cache.
 
 It is the model's own function, called as for one prompt of all the tokens, with three changes:
-attention is paged, each token has its own position, and only some rows get logits.
+caches and states are in pools, each token has its own position, and only some rows get logits.
 gqa_compiler/frontend/decoder/ has proved that nothing else can tell the difference.
 """
 
@@ -17,6 +17,7 @@ from tvm import IRModule, ir, relax, te, tirx
 from tvm.ir import Expr, Var
 
 from gqa_compiler.artifact.manifest import STEP, TensorInfo
+from gqa_compiler.attention.packing import POSITION_STREAMS
 from gqa_compiler.ir.dataflow import Dataflow, callee, operands, tvm_pass
 from gqa_compiler.ir.decoder import (
     IDS,
@@ -26,7 +27,9 @@ from gqa_compiler.ir.decoder import (
     METADATA,
     PASTS,
     POSITIONS,
+    SLOTS_AXIS,
     STARTS,
+    STATE_SLOTS,
     TABLE,
     WANTED,
     WINDOW_TABLE,
@@ -48,6 +51,7 @@ from gqa_compiler.ir.ops.input_checks import CheckIndices
 from gqa_compiler.ir.ops.linear import Product
 from gqa_compiler.ir.ops.memory import Choice, View, Weight
 from gqa_compiler.ir.ops.operator import op_of, operands_of
+from gqa_compiler.ir.ops.stateful import Stateful
 from gqa_compiler.support.errors import Unproven
 
 _TOKEN_COUNTS = (1, 1 << 20)  # the graph must accept both
@@ -82,6 +86,11 @@ class _Step:
             call: op
             for call in self._main.values.values()
             if isinstance(op := op_of(call), Attention)
+        }
+        self._stateful = {
+            call: op
+            for call in self._main.values.values()
+            if isinstance(op := op_of(call), Stateful)
         }
         self._has_full_layers = not all(op.spec.window for op in self._attention.values())
         self._interface = Interface(copies_cache=self._main.interface.copies_cache)
@@ -121,6 +130,8 @@ class _Step:
         tables = {call: self._table(call) for call in self._attention}
         for table in sorted({*tables.values()}):
             self._add_input(table, ["batch", "table_columns"], "int32")
+        if self._stateful:
+            self._add_input(STATE_SLOTS, ["batch", 2], "int32")
         self._add_input(WANTED, ["rows"], "int32")
         for call, op in self._attention.items():
             spec = self._paged(op).spec
@@ -129,6 +140,11 @@ class _Step:
                 if (past := self._names.get(operands_of(call)[name])) is None:
                     raise Unproven("one of its caches is not an input")
                 self._add_input(past, dims, spec.cache_dtype)
+        for call, stateful in self._stateful.items():
+            if "cumulative_lengths" in stateful.inputs:
+                raise Unproven("one of its recurrent layers takes packed sequences already")
+            dims = [SLOTS_AXIS, *(stateful.state.shape or ())[1:]]
+            self._add_input(self._past_state(call), dims, stateful.state.dtype)
         known = {
             *self._inputs,
             POSITIONS,
@@ -186,9 +202,11 @@ class _Step:
         declared = shape_of(self._given[name])
         if name == KEPT_LOGITS:
             return declared
+        if name in map(self._past_state, self._stateful):
+            return [1, *(self._main.interface.derived.get(n, n) for n in declared[1:])]
         if not self._decoder.paged:
             if name not in self._decoder.presents:
-                return [1, self._tokens]
+                return [*[POSITION_STREAMS] * (len(declared) == 3), 1, self._tokens]
             _, heads, rows, width = (self._main.interface.derived.get(n, n) for n in declared)
             return [1, heads, rows if isinstance(rows, int) else 0, width]
         if name == METADATA:
@@ -215,6 +233,10 @@ class _Step:
 
     def _feed_model(self) -> None:
         feeds = {**self._inputs, POSITIONS: self._positions()}
+        if POSITIONS in self._given and len(shape_of(self._given[POSITIONS])) == 3:
+            streams = [POSITION_STREAMS, self._tokens]  # for text they are equal
+            repeated = computed(self._builder, streams, lambda x, _, at: x[at], feeds[POSITIONS])
+            feeds[POSITIONS] = self._emit(repeated)
         for name, parameter in self._given.items():
             if name in feeds and name not in self._decoder.presents:
                 self._copies[parameter] = self._like(parameter, feeds[name])
@@ -226,6 +248,8 @@ class _Step:
             return
         if isinstance(op, Attention) and not op.spec.paged:
             self._attend(op, variable, value)
+        elif isinstance(op, Stateful):
+            self._carry(op, variable, value)
         elif self._is_counter(variable):
             self._copies[variable] = self._like(variable, self._positions())
         elif variable.same_as(main.result):
@@ -346,6 +370,29 @@ class _Step:
             lambda at, total: at + (total > switch).astype("int64") * len(short)
         )
         return [*tables, rows]
+
+    # States.
+
+    def _past_state(self, call: Expr) -> str:
+        past = self._names.get(self._viewed(operands_of(call)["past_state"]))
+        if past is None or past not in self._decoder.presents:
+            raise Unproven("one of its states is not an input")
+        return past
+
+    def _carry(self, op: Stateful, variable: Var, call: Expr) -> None:
+        past, inputs, given = self._past_state(call), self._inputs, operands_of(call)
+        del given["past_state"]
+        if any(x not in self._copies for tensor in given.values() for x in operands(tensor)):
+            raise Unproven("one of its layers has no effect on the logits")
+        named = {name: self._copied(x) for name, x in given.items()}
+        named |= {"cumulative_lengths": inputs[STARTS], "state_slots": inputs[STATE_SLOTS]}
+        result = self._emit(op.with_packing("slots")(**named, past_state=inputs[past]))
+        output, pool = (self._emit(relax.TupleGetItem(result, k)) for k in range(2))
+        self._add_cache(past, self._decoder.presents[past], pool)
+        self._interface.states.append(self._decoder.presents[past])
+        for user in self._main.users[variable]:
+            if self._main.values[user].index == 0:
+                self._copies[user] = output
 
     # The logits.
 

@@ -9,7 +9,7 @@ from gqa_compiler.ir.dataflow import Dataflow, operands, tvm_pass
 from gqa_compiler.ir.module import info_of
 from gqa_compiler.ir.ops.input_checks import CheckIndices, CheckPadding
 from gqa_compiler.ir.ops.lookup import Lookup
-from gqa_compiler.ir.ops.stateful import CausalConvolution, LinearAttention
+from gqa_compiler.ir.ops.stateful import Stateful
 
 
 @tvm_pass
@@ -26,7 +26,7 @@ def hoist_checks(module: IRModule) -> IRModule:
 def _checks_and_their_sources(flow: Dataflow) -> set[Var]:
     after_a_state: set[Var] = set()
     for variable, value in flow.values.items():
-        is_stateful = isinstance(flow.op(variable), CausalConvolution | LinearAttention)
+        is_stateful = isinstance(flow.op(variable), Stateful)
         if is_stateful or not after_a_state.isdisjoint(operands(value)):
             after_a_state.add(variable)
     early: set[Var] = set()

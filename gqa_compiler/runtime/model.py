@@ -184,7 +184,8 @@ class Model(ABC):
             raise GqaError(f"inplace needs {name!r} to be a writable array.")
         if inputs[index] is not past:
             array = tensors.as_array(past)
-            if any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)):
+            axes = zip(array.shape, array.strides, strict=True)
+            if array.size and any(n > 1 and not step for n, step in axes):
                 raise GqaError(f"inplace cannot write {name!r}: it is broadcast along an axis.")
         # The library finds overlaps itself, but not those of an array that it gets a copy of.
         for other, value in enumerate(given):

@@ -8,7 +8,7 @@ import numpy as np
 
 from gqa_compiler.artifact.manifest import STEP, Manifest
 from gqa_compiler.attention.spec import SMALLEST_BLOCK
-from gqa_compiler.ir.decoder import IDS, PASTS, STARTS, TABLE, WANTED, WINDOW_TABLE
+from gqa_compiler.ir.decoder import IDS, PASTS, STARTS, STATE_SLOTS, TABLE, WANTED, WINDOW_TABLE
 from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.language import LanguageFeeds
 from gqa_compiler.peer.source_model import read_source
@@ -84,9 +84,12 @@ def _run_together(step: Model, sequences: list[Array]) -> Iterator[tuple[str, Ar
         elif info.name in step.signature.caches.values():
             inner = (n if isinstance(n, int) else SMALLEST_BLOCK for n in info.shape[1:])
             feeds[info.name] = step.new_cache([blocks, *inner], info.dtype)
-    for case, counts in STEPS.items():
+    slots = np.full(len(sequences), -1, np.int32)
+    for turn, (case, counts) in enumerate(STEPS.items()):
         starts, ends = np.cumsum([0, *counts], dtype=np.int32), pasts + np.array(counts, np.int32)
         ids = np.concatenate([x[a:b] for x, a, b in zip(sequences, pasts, ends, strict=True)])
+        if step.signature.states:  # each step moves them, as when a checkpoint is kept
+            feeds[STATE_SLOTS] = np.stack([slots, slots := table[:, turn]], 1)
         packed = {IDS: ids, STARTS: starts, PASTS: pasts, WANTED: starts[1:] - 1}
         yield case, ends, step.read(step.submit(feeds | packed))[0]
         pasts = ends

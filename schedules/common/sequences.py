@@ -28,7 +28,6 @@ class TokenSpan:
     def __init__(self, given: Parameters, index: Expr, state_size: int) -> None:
         tokens, states, slot = given["tokens"], given["states"], i64(index)
         self.faults: list[Fault] = []
-        self.is_new: Expr | None = None  # its state counts as zeros
         if "cumulative_lengths" in given:
             start, stop = (let(i64(given["cumulative_lengths"][index + k])) for k in range(2))
             is_wrong = tirx.any(
@@ -43,10 +42,17 @@ class TokenSpan:
         else:
             self.length = let(tokens // states)
             self.first = let(slot * self.length)
+        self.is_new: Expr | None = None  # it starts from zeros, whatever `source` holds
+        slots = [slot, slot]
         if "state_slots" in given:
-            wanted = let(i64(given["state_slots"][index]))
-            is_wrong = tirx.any(wanted < 0, wanted >= states)
-            self.faults.append(Fault(is_wrong, "there is no slot {} among {}", (wanted, states)))
-            slot = tirx.max(tirx.min(wanted, states - 1), 0)
-            self.is_new = let(given["past_lengths"][index]) == 0
-        self.state: Memory = given["present_state"] + slot * state_size
+            slots = [let(i64(given["state_slots"][2 * index + k])) for k in range(2)]
+            self.is_new = slots[0] < 0
+            for wanted, least in zip(slots, (-1, 0), strict=True):
+                is_wrong, message = (
+                    tirx.any(wanted < least, wanted >= states),
+                    "slot {} is not among {}",
+                )
+                self.faults.append(Fault(is_wrong, message, (wanted, states)))
+            slots = [tirx.max(tirx.min(wanted, states - 1), 0) for wanted in slots]
+        self.source: Memory = given["present_state"] + slots[0] * state_size
+        self.state: Memory = given["present_state"] + slots[1] * state_size

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tvm import tirx
+
 from gqa_compiler.schedules.common.emit import loop, when
 from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.common.sequences import SUBJECT, TokenSpan, sequence_count
@@ -20,3 +22,5 @@ def prepare_states(given: Parameters, state_size: int) -> None:
             span = TokenSpan(given, index, state_size)
             with when(span.is_new):
                 host.clear(span.state, state_size)
+            with when(tirx.all(tirx.Not(span.is_new), span.source.number != span.state.number)):
+                host.copy(span.state, span.source, state_size)

@@ -13,9 +13,11 @@ from gqa_compiler.schedules.common.emit import Index, Memory, i64, let, size_par
 from gqa_compiler.schedules.common.floats import widen
 from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.common.sequences import SUBJECT, TokenSpan
+from gqa_compiler.schedules.common.services import require
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.launch import Launcher
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, f32
+from gqa_compiler.support.faults import Fault
 
 _THREADS = 256
 
@@ -23,6 +25,8 @@ _THREADS = 256
 def carry_over(launch: Launcher, given: Parameters, state_size: int) -> None:
     """Kernels only update present_state: WebGPU cannot bind one buffer as both states."""
     past, present = given["past_state"], given["present_state"]
+    if "state_slots" in given:
+        require([Fault(given["states"] < 1, "the pool has no slots")], SUBJECT)
     with when(past.number != present.number):
         count = let(given["states"] * state_size)
         launch(_copy(past.dtype), [(count + _THREADS - 1) // _THREADS], past, present, count)
@@ -49,7 +53,7 @@ def checked_span(given: Parameters, index: Expr, state_size: int) -> TokenSpan:
 
 
 def starting_value(span: TokenSpan, offset: Index) -> Expr:
-    value = widen(span.state[offset], span.state.dtype)
+    value = widen(span.source[offset], span.state.dtype)
     return value if span.is_new is None else tirx.Select(span.is_new, f32(0.0), value)
 
 

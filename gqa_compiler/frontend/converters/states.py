@@ -12,7 +12,7 @@ from gqa_compiler.frontend.conversion.context import Context
 from gqa_compiler.frontend.conversion.nodes import wired
 from gqa_compiler.frontend.converters.standard import widened
 from gqa_compiler.ir.extents import Extent, dtype_of, shape_of
-from gqa_compiler.ir.ops.stateful import CausalConvolution, LinearAttention
+from gqa_compiler.ir.ops.stateful import Stateful
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 from gqa_compiler.support.errors import GqaError
 
@@ -32,7 +32,7 @@ def static_size(size: Extent, what: str) -> int:
 def emit_with_state(
     context: Context,
     node: ir.Node,
-    op: LinearAttention | CausalConvolution,
+    op: Stateful,
     past_index: int,
     batch: Extent,
     inputs: dict[str, Expr],

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 import onnx_ir as ir
 
+from gqa_compiler.attention.packing import POSITION_STREAMS
 from gqa_compiler.frontend.rewrites.analysis.cases import Case, holds_at_every_index
 from gqa_compiler.frontend.rewrites.analysis.elements import Evaluator
 from gqa_compiler.frontend.rewrites.analysis.terms import Term, constant_term, number_in
@@ -22,7 +23,9 @@ from gqa_compiler.support.errors import Unproven
 NEW, PAST = (Poly.of(Symbol(name, "sequence")) for name in ("new", "past"))
 
 
-def shapes_of_one_sequence(model: ir.Model, pasts: Collection[str]) -> Tensors:
+def shapes_of_one_sequence(
+    model: ir.Model, pasts: Collection[str], states: Collection[str]
+) -> Tensors:
     tensors = Tensors(model, Facts(len(model.graph)))
     tensors.facts.require((NEW - 1,), "there are no new tokens")
     for value in (*model.graph.inputs, *model.graph.initializers.values()):
@@ -31,17 +34,23 @@ def shapes_of_one_sequence(model: ir.Model, pasts: Collection[str]) -> Tensors:
             zeros = np.zeros([static(size) for size in tensors.shape(value)], np.int64)
             tensors.record_array(value, tensors.dtype(value), zeros)
         elif value.const_value is None:
-            tensors.record(value, value.dtype, _input_shape(tensors, value, pasts))
+            tensors.record(value, value.dtype, _input_shape(tensors, value, pasts, states))
     for node in model.graph:
         add_node(tensors, node)
     return tensors
 
 
-def _input_shape(tensors: Tensors, value: ir.Value, pasts: Collection[str]) -> Dims:
+def _input_shape(
+    tensors: Tensors, value: ir.Value, pasts: Collection[str], states: Collection[str]
+) -> Dims:
     declared = tensors.shape(value)
-    if value.name in pasts and len(declared) == 4:
+    if value.name in states:
+        wanted: Dims = (ONE, *declared[1:])
+    elif value.name in pasts and len(declared) == 4:
         rows = PAST if declared[2].symbols else declared[2]
-        wanted: Dims = (ONE, declared[1], rows, declared[3])
+        wanted = (ONE, declared[1], rows, declared[3])
+    elif value.name == POSITIONS and len(declared) == 3:
+        wanted = (Poly.of(POSITION_STREAMS), ONE, NEW)
     elif value.name in (IDS, POSITIONS, MASK):
         wanted = (ONE, PAST + NEW if value.name == MASK else NEW)
     else:
@@ -84,7 +93,7 @@ class _Unpadded(Evaluator):
             if value.name == MASK:
                 return constant_term(1, tensors.dtype(value))
             if value.name == POSITIONS:
-                return PAST + index[1]
+                return PAST + index[-1]
         node = made_by(value, "CumSum", "ReduceMax", "ReduceSum")
         if node is None or tensors.dtype(value) not in (ir.DataType.INT32, ir.DataType.INT64):
             return super()._derive(value, index)

@@ -121,6 +121,10 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(_PAIRED, _along_axis(0, None)),
     **dict.fromkeys(("Slice", "Split"), _strided),
     **dict.fromkeys(_contrib("GatherBlockQuantized"), lambda *_: {1: ()}),
+    **dict.fromkeys(
+        _contrib("GatedAdd", "GatedRMSNorm", "LinearAttentionGate"),
+        lambda *_: dict.fromkeys(range(4), (-1,)),
+    ),
     "Concat": _along_axis(0, None),
     "Gather": lambda _, node: {0: [node.attributes.get_int("axis", 0)], 1: ()},
     "Gemm": lambda _, node: {0: [0 if node.attributes.get_int("transA") else 1], 2: ()},

@@ -1,4 +1,4 @@
-"""Follows the tokens from the ids to the logits. Only causal attention may let them meet."""
+"""Follows the tokens from the ids to the logits. They may meet only in attention and states."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from gqa_compiler.frontend.decoder.per_token import (
     token_axis,
 )
 from gqa_compiler.ir.decoder import IDS, KEPT_LOGITS, LOGITS, POSITIONS, Decoder
-from gqa_compiler.ir.onnx_nodes import GQA, is_used, made_by, operand, operator
+from gqa_compiler.ir.onnx_nodes import GQA, STATEFUL, is_used, made_by, operand, operator
 from gqa_compiler.ir.sizes.facts import symbols_of
 from gqa_compiler.ir.sizes.polynomial import ONE, ZERO, Poly
 from gqa_compiler.ir.sizes.rules import Stride, slice_strides
@@ -73,6 +73,19 @@ def _presents(graph: ir.Graph) -> dict[str, str]:
     return presents
 
 
+def _states(graph: ir.Graph) -> dict[str, str]:
+    """Also by their pasts."""
+    states: dict[str, str] = {}
+    for node in graph:
+        if (index := STATEFUL.get(operator(node))) is not None:
+            past, present = wired(node.inputs, index), wired(node.outputs, 1)
+            is_own = past and past.is_graph_input() and past.name not in states
+            if not (past and is_own and present and present.is_graph_output()):
+                raise Unproven(f"{node.op_type} {node_name(node)!r} has no state of its own")
+            states[past.name or ""] = present.name or ""
+    return states
+
+
 class _Proof:
     def __init__(self, model: ir.Model, rotary_switch: int | None) -> None:
         self._graph, self._switch, self._presents = (
@@ -80,12 +93,14 @@ class _Proof:
             rotary_switch,
             _presents(model.graph),
         )
-        self._tensors = shapes_of_one_sequence(model, self._presents)
+        states = _states(model.graph)
+        self._tensors = shapes_of_one_sequence(model, self._presents, states)
+        self._presents |= states
         self._names = Counter(map(node_name, model.graph))
         self._counters: set[str] = set()
         self._switched = False
         self._kinds: dict[ir.Value | None, _Kind] = {
-            value: TokenAxis(1, 1, 1)
+            value: token_axis(self._tensors.shape(value))
             if value.name in (IDS, POSITIONS)
             else _Other(f"{value.name!r} is read outside attention")
             for value in model.graph.inputs
@@ -115,9 +130,8 @@ class _Proof:
         if not any(map(self._kinds.get, node.inputs)):
             return None
         try:
-            kind = (
-                self._attended(node, output) if operator(node) == GQA else self._plain(node, output)
-            )
+            rule = self._carried if operator(node) in STATEFUL else self._plain
+            kind = (self._attended if operator(node) == GQA else rule)(node, output)
         except Unproven as reason:
             kind = _Other(f"{node.op_type} {name!r} {reason}")
         if not isinstance(kind, _Other):
@@ -161,6 +175,18 @@ class _Proof:
             return tensors.sizes(operand(node, 1)) == (-ONE,)
         last = [Stride(ZERO, ONE), Stride(NEW - 1, ONE), Stride(ZERO, shape[2])]
         return node.op_type == "Slice" and slice_strides(tensors, node) == last
+
+    def _carried(self, node: ir.Node, output: ir.Value) -> _Kind:
+        """The converter holds the node to a batch of one, like its state."""
+        if output.index():
+            raise Unproven("hands its state to other nodes")
+        for position, value in enumerate(node.inputs):
+            kind = None if position == STATEFUL[operator(node)] else self._kinds.get(value)
+            if isinstance(kind, _Other):
+                return kind
+            if kind and not (isinstance(kind, TokenAxis) and kind.per_token == 1):
+                raise Unproven("does not have one row for each token")
+        return token_axis(self._tensors.shape(output))
 
     def _attended(self, node: ir.Node, output: ir.Value) -> _Kind:
         if output.index():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gqa_compiler.attention.linear_spec import LinearAttentionSpec
 from gqa_compiler.attention.packing import Packing
@@ -14,7 +14,7 @@ def _state_inputs(state: Tensor, packing: Packing) -> Inputs:
     if packing != "even":
         inputs["cumulative_lengths"] = Tensor("int32", ("bounds",))
     if packing == "slots":
-        inputs |= dict.fromkeys(["state_slots", "past_lengths"], Tensor("int32"))
+        inputs["state_slots"] = Tensor("int32")
     return inputs
 
 
@@ -29,6 +29,9 @@ class LinearAttention(Operator):
     @property
     def state(self) -> Tensor:
         return Tensor(self.spec.state_dtype, ("states", *self.spec.state_shape))
+
+    def with_packing(self, packing: Packing) -> LinearAttention:
+        return LinearAttention(replace(self.spec, packing=packing))
 
     @property
     def inputs(self) -> Inputs:
@@ -71,6 +74,9 @@ class CausalConvolution(Operator):
     def state(self) -> Tensor:
         return Tensor(self.state_dtype, ("states", *self.state_shape))
 
+    def with_packing(self, packing: Packing) -> CausalConvolution:
+        return replace(self, packing=packing)
+
     @property
     def inputs(self) -> Inputs:
         weights = Tensor("float32", (self.taps + self.bias, self.channels))  # the bias comes last
@@ -80,3 +86,6 @@ class CausalConvolution(Operator):
     @property
     def outputs(self) -> dict[str, Tensor]:
         return {"output": _rows(self.channels), "present_state": self.state}
+
+
+Stateful = LinearAttention | CausalConvolution

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from gqa_compiler.attention.linear_spec import PACKED_WIDTHS
 from gqa_compiler.ir.onnx_nodes import DELTA_NET, GQA, PAGED, operand, optional
 from gqa_compiler.ir.sizes.polynomial import ONE, ZERO, Dims, Poly, product
 from gqa_compiler.ir.sizes.rules import Rule, static
@@ -68,7 +69,9 @@ def _group_query(tensors: Tensors, node: ir.Node) -> list[Dims]:
 
 
 def _linear_attention(tensors: Tensors, node: ir.Node) -> list[Dims]:
-    batch, rows, width = tensors.shape(operand(node, 2), 3)
+    batch, rows, _ = tensors.shape(operand(node, 0), 3)
+    packed = node.attributes.get_ints(PACKED_WIDTHS)
+    width = Poly.of(packed[-1]) if packed else tensors.shape(operand(node, 2), 3)[2]
     heads, kv_heads = (node.attributes.get_int(n, 0) for n in ("q_num_heads", "kv_num_heads"))
     return [(batch, rows, width * max(heads // max(kv_heads, 1), 1))]
 

@@ -91,14 +91,33 @@ def test_generation_gives_onnx_runtimes_tokens_in_a_batch_and_in_later_turns(den
 
     generator = gqa_compiler.TextGenerator(dense, prefill_chunk=8)
     first, second = list(range(5, 45)), [9, 8, 7]
-    assert replies(first, second, first[:35]) == [0, 0, 0]
+    assert replies(second, first[:20], first) == [0, 0, 0]
+    assert generator.counters().steps < 18  # together
     assert replies([*first, *greedy(first, 6), 11, 12])[0] >= len(first)
-    replies([*first[:33], 3, 4], second)  # a state cannot go back
+    # A state cannot go back, but one is kept from shortly before the end of each prompt.
+    assert replies([*first[:38], 3, 4], [*first[:33], 5], [*first[:31], 3, 4]) == [32, 32, 0]
+    generator = gqa_compiler.TextGenerator(dense, prefill_chunk=8, max_batch=1)  # with few slots
+    replies(first, second, first, first[:30], [*first, 3], second)
+
+
+def test_a_step_refuses_a_slot_outside_its_pools(dense):
+    step = dense.entry("step")
+    pools = {
+        x.name: step.new_cache([n if isinstance(n, int) else 16 for n in x.shape], x.dtype)
+        for x in step.signature.inputs
+        if x.name in step.signature.caches.values()
+    }
+    numbers = {"cumulative_sequence_lengths": [0, 1], "past_sequence_lengths": [0]}
+    numbers |= {"input_ids": [5], "block_table": [[0]], "logits_indices": [0]}
+    for slots in ([-2, 0], [16, 0], [0, -1], [0, 16]):
+        with pytest.raises(GqaError, match="is not among 16"):
+            step.read(step.submit(pools | numbers | {"state_slots": [slots]}))
 
 
 def test_gated_delta_net_and_gated_experts_match_their_reference(build):
     report = verify(build(SPARSE), SPARSE)
     assert report.passed, report
+    assert any(check.subject == "step" for check in report.checks)
 
 
 def test_gates_and_rotations_that_nothing_absorbs(build, ort):
