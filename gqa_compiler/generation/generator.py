@@ -83,7 +83,7 @@ class TextGenerator:
         """A reply to each prompt, in order. Takes the options of `stream`."""
         if isinstance(prompts, str):
             raise GqaError("generate_batch takes a list of prompts. For one prompt, use generate.")
-        streams, completions = [], []
+        streams, completions = list[TextStream](), list[Completion]()
         try:
             for prompt in prompts:
                 streams.append(self.stream(prompt, **options))

@@ -166,7 +166,7 @@ class Scheduler:
 
     def _plan(self) -> list[Work]:
         """A token for everything that decodes, and a chunk of prompts in the order they came."""
-        limits, queue, batch = self._limits, self.queue, []
+        limits, queue, batch = self._limits, self.queue, list[Work]()
         decodes = self._running > 0 and bool(queue[0].reply) and queue[0].scored is None
         budget = limits.chunk_beside_decoding if decodes else limits.chunk
         index = 0
