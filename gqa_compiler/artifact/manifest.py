@@ -156,6 +156,8 @@ class Manifest:
     format_version: int = field(default=FORMAT_VERSION, kw_only=True)  # as written
     # How many float32 values of the weights are stored, exactly, in each narrower type.
     narrowed: dict[str, int] = field(default_factory=dict, kw_only=True)
+    # What --kv-cache asked for. It holds for the entry point "step".
+    kv_cache: str | None = field(default=None, kw_only=True)
     # If so, the signature and program 0 are those of the first attention kernel.
     attention_only: bool = field(default=False, kw_only=True)
     # Past this many tokens the graph changes its rotary tables, which makes cached keys stale.

@@ -32,6 +32,10 @@ SMALLEST_BLOCK = 16  # rows
 # With paged attention, tokens are packed, and the cache is a pool of blocks. This is the order of
 # the axes within a block. ONNX Runtime's is "rows_first".
 Pool = Literal["none", "rows_first", "heads_first"]
+# What --kv-cache asks for. Either also allows products that round about as float16 does.
+# A row of "int8" holds its codes, and then a float32 scale for each SCALED_CHANNELS of them.
+Storage = Literal["graph", "float16", "int8"]
+SCALED_CHANNELS = 32
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class AttentionSpec:
     k_norm_epsilon: float | None = None
     query_lengths: bool = False  # the query_seqlens input is wired
     pool: Pool = "none"
+    storage: Storage = "graph"
 
     def __post_init__(self) -> None:
         if faults := [message for holds, message in self._rules() if not holds]:
@@ -97,6 +102,10 @@ class AttentionSpec:
                 "a quantized cache needs past_key and past_value",
             ),
             (self.quantization != "int4" or size % 2 == 0, "a 4-bit cache needs an even head size"),
+            (
+                self.storage == "graph" or not self.quantized,
+                "the graph quantizes its cache already",
+            ),
             (len(epsilons) != 1, "q_norm_weight and k_norm_weight go together"),
             (all(0 <= e < math.inf for e in epsilons), f"the norm epsilons are {epsilons}"),
             *(
@@ -145,7 +154,14 @@ class AttentionSpec:
 
     @property
     def cache_dtype(self) -> str:
+        if self.storage == "int8" or (self.storage, self.dtype) == ("float16", "float32"):
+            return self.storage
         return CODE_TYPES.get(self.quantization, self.dtype)
+
+    @property
+    def scales_offset(self) -> int:
+        """In a row that has its own scales."""
+        return -(-self.head_size // 4) * 4
 
     @property
     def packing(self) -> int:
@@ -155,16 +171,20 @@ class AttentionSpec:
     @property
     def cache_width(self) -> int:
         """Elements in one row of the cache."""
+        if self.storage == "int8":
+            return self.scales_offset + 4 * -(-self.head_size // SCALED_CHANNELS)
         return self.head_size // self.packing
 
     @property
     def cache_bits(self) -> int:
         """Of one channel."""
-        return (8 if self.quantized else 32 if self.dtype == "float32" else 16) // self.packing
+        return {"float32": 32, "float16": 16, "bfloat16": 16}.get(
+            self.cache_dtype, 8
+        ) // self.packing
 
     @property
     def row_bytes(self) -> int:
-        return self.head_size * self.cache_bits // 8
+        return self.cache_width * self.packing * self.cache_bits // 8
 
     @property
     def query_width(self) -> int:

@@ -139,6 +139,10 @@ def compile(
     shipped_records: Annotated[
         bool, Option(help="Use the tuning records that come with gqac.")
     ] = True,
+    kv_cache: Annotated[
+        str | None,
+        Option(metavar="TYPE", help="float16 or int8: a narrower cache for generation."),
+    ] = None,
     attention_only: Annotated[
         bool,
         Option("--attention-only", help="Compile only the GQA nodes, for use in another runtime."),
@@ -160,6 +164,7 @@ def compile(
             arch=arch,
             db=db or [],
             shipped_records=shipped_records,
+            kv_cache=kv_cache,
             attention_only=attention_only,
             dump_ir=dump_ir,
             progress=progress,

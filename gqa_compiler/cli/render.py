@@ -61,6 +61,8 @@ def artifact(manifest: Manifest) -> None:
         _schedules(f"MatMul {product.depth} x {product.width}, {product.dtype}", product.buckets)
     _bullets("Rewrites", manifest.rewrites)
     _step(manifest.no_step)
+    if manifest.kv_cache:
+        line(f"Generation runs with --kv-cache {manifest.kv_cache}.")
 
 
 def _step(no_step: str | None) -> None:

@@ -26,6 +26,7 @@ def compile(
     variant: str | None = None,
     precision: str | None = None,
     arch: str | None = None,
+    kv_cache: str | None = None,
     db: Location | Sequence[Location] = (),
     shipped_records: bool = True,
     attention_only: bool = False,
@@ -37,6 +38,7 @@ def compile(
     model is an .onnx file, a folder, a name on Hugging Face ("ORG/NAME") or a ModelProto.
     variant picks among published ONNX files. precision is for a checkpoint, which is exported.
     arch defaults to this machine's. dump_ir names a folder that gets the IR after each phase.
+    kv_cache, "float16" or "int8", narrows the cache of generation, at a small cost in accuracy.
     db names databases of tuning records, as folders or fsspec URLs; the first one wins.
     attention_only compiles just the GroupQueryAttention nodes, for use inside another runtime.
     """
@@ -44,8 +46,9 @@ def compile(
         [db] if isinstance(db, str | os.PathLike) else db, shipped=shipped_records
     )
     backend = make_backend(target, arch, lookup).for_every_level()
+    storage = backend.storage(kv_cache)
     model = obtain(model, Choice(variant, precision, backend.name), progress)
     run = PhaseRunner(None if dump_ir is None else Path(dump_ir), progress)
     module = run(pipeline.frontend(backend, attention_only=attention_only), model)
     with file_errors(f"write {output}"), staged(Path(output)) as folder:
-        return run(pipeline.code_generation(backend, folder), module)
+        return run(pipeline.code_generation(backend, folder, storage), module)

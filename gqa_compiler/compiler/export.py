@@ -49,6 +49,7 @@ def export(backend: Backend, folder: Path, planned: Planned) -> Manifest:
         ],
         narrowed=dict(facts.narrowed),
         no_step=facts.no_step,
+        kv_cache=facts.kv_cache,
         attention_only=facts.attention_only,
         rotary_switch=facts.rotary_switch,
         rotary_limit=facts.rotary_limit,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tvm.relax import transform
 
+from gqa_compiler.attention.spec import Storage
 from gqa_compiler.compiler.export import export, plan_memory
 from gqa_compiler.compiler.phase import Phase, relax_phase, rewrite_phase
 from gqa_compiler.frontend.loader.assembly import assemble
@@ -90,11 +91,11 @@ def frontend(backend: Backend, *, attention_only: bool = False) -> list[Phase]:
     return [LOAD, ASSEMBLE, *REWRITES, IMPORT, *OPTIMIZATIONS, narrow]
 
 
-def code_generation(backend: Backend, folder: Path) -> list[Phase]:
+def code_generation(backend: Backend, folder: Path, storage: Storage = "graph") -> list[Phase]:
     """From that module to an artifact in an empty folder."""
     return [
         Phase("add_attention_entries", add_attention_entries, "Generating kernels"),
-        relax_phase(derive_step(backend.step_pool)),
+        relax_phase(derive_step(backend.step_pool, storage)),
         relax_phase(add_sampler()),
         relax_phase(select_last_token()),
         *[relax_phase(narrow_product_inputs())] * backend.multiplies_halves,

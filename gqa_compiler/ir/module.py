@@ -37,6 +37,7 @@ class ModelFacts:
     decoder: Decoder | None = None
     no_step: str | None = None  # why a language model is no such decoder
     attention_only: bool = False
+    kv_cache: str | None = None
     narrowed: Mapping[str, int] = field(default_factory=dict)
     ort_forms: Sequence[NodeForm] = ()  # the nodes that the library for ONNX Runtime takes
 

@@ -18,6 +18,7 @@ from tvm.ir import Expr, Var
 
 from gqa_compiler.artifact.manifest import STEP, TensorInfo
 from gqa_compiler.attention.packing import POSITION_STREAMS
+from gqa_compiler.attention.spec import Storage
 from gqa_compiler.ir.dataflow import Dataflow, callee, operands, tvm_pass
 from gqa_compiler.ir.decoder import (
     IDS,
@@ -52,7 +53,7 @@ from gqa_compiler.ir.ops.linear import Product
 from gqa_compiler.ir.ops.memory import Choice, View, Weight
 from gqa_compiler.ir.ops.operator import op_of, operands_of
 from gqa_compiler.ir.ops.stateful import Stateful
-from gqa_compiler.support.errors import Unproven
+from gqa_compiler.support.errors import GqaError, Unproven
 
 _TOKEN_COUNTS = (1, 1 << 20)  # the graph must accept both
 _LAYOUT = ("cumulative_sequence_length", "past_seqlens", "block_table")  # of attention's operands
@@ -60,21 +61,31 @@ _BLOCKS = {TABLE: "blocks", WINDOW_TABLE: "num_blocks_windowed"}  # the first ax
 
 
 @tvm_pass
-def derive_step(module: IRModule, pool: str) -> IRModule:
-    """`pool` is the layout of the target's paged cache, as in AttentionSpec."""
+def derive_step(module: IRModule, pool: str, storage: Storage = "graph") -> IRModule:
+    """`pool` and `storage` are the layout and the type of its cache, as in AttentionSpec."""
     facts = info_of(module).facts
-    if facts.decoder is None:
-        return module
     try:
+        if facts.decoder is None:
+            if storage == "graph":
+                return module
+            raise Unproven(facts.no_step or "it is not a whole language model")
         if pool == "none":
             raise Unproven("this target has no paged attention")
-        return relax.transform.DeadCodeElimination()(_Step(module, facts.decoder, pool).added())
+        module = _Step(module, facts.decoder, pool, storage).added()
     except Unproven as reason:
+        if storage != "graph":
+            raise GqaError(
+                f"--kv-cache {storage} is for the step that generation runs, and this model has "
+                f"none, because {reason}. Compile it without that option."
+            ) from reason
         return with_info(module, facts=replace(facts, no_step=str(reason)))
+    facts = replace(facts, kv_cache=None if storage == "graph" else storage)
+    return relax.transform.DeadCodeElimination()(with_info(module, facts=facts))
 
 
 class _Step:
-    def __init__(self, module: IRModule, decoder: Decoder, pool: Any) -> None:
+    def __init__(self, module: IRModule, decoder: Decoder, pool: Any, storage: Storage) -> None:
+        self._storage: Storage = storage
         self._info, self._main, self._decoder = info_of(module), Dataflow(module), decoder
         self._builder, self._pool = relax.BlockBuilder(module), pool
         names = [info.name for info in self._main.interface.inputs]
@@ -300,12 +311,14 @@ class _Step:
     # Attention.
 
     def _paged(self, op: Attention) -> Attention:
+        if self._storage != "graph" and (op.spec.paged or op.spec.quantized):
+            kind = "paged" if op.spec.paged else "quantized"
+            raise GqaError(f"--kv-cache cannot change a cache that is {kind} in the graph itself.")
         if op.spec.paged:
             return op
         off: dict[str, Any] = dict.fromkeys(["bias", "window_cache", "query_lengths"], False)
-        return Attention(
-            replace(op.spec, pool=self._pool, positions="implicit", qk_output="none", **off)
-        )
+        spec = replace(op.spec, pool=self._pool, positions="implicit", qk_output="none", **off)
+        return Attention(replace(spec, storage=self._storage))
 
     def _attend(self, op: Attention, variable: Var, call: Expr) -> None:
         given, spec, inputs = operands_of(call), self._paged(op).spec, self._inputs

@@ -22,6 +22,7 @@ from gqa_compiler.support.errors import GqaError
 from gqa_compiler.support.progress import Progress
 from gqa_compiler.targets.registry import load
 from gqa_compiler.verify.graph import GraphVerifier
+from gqa_compiler.verify.kv_cache import cache_cost
 from gqa_compiler.verify.products import ProductVerifier
 from gqa_compiler.verify.report import Check, VerifyReport
 from gqa_compiler.verify.step import check_step, step_tolerance
@@ -54,6 +55,9 @@ def verify(
     if graph:
         checks += graph.checks(say)
         notes = graph.notes
+    if compiled.manifest.kv_cache and all(check.passed for check in checks):
+        say("Measuring what the narrower cache costs")
+        notes.append(cache_cost(compiled))
     if model is not None and not compiled.manifest.attention_only:
         for verifier in (
             UnroundedVerifier(compiled, model, threads),

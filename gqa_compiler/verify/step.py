@@ -37,6 +37,7 @@ def step_tolerance(manifest: Manifest, source: ModelLike | None) -> float:
     precisions = {
         x for kernel in manifest.attention for x in (kernel.spec.dtype, kernel.spec.quantization)
     }
+    precisions.add(manifest.kv_cache or "none")
     graph = None if source is None else read_source(source).graph
     is_smooth = graph is not None and not rounding_decides(graph)
     precisions |= (

@@ -52,3 +52,10 @@ def adding(
         name = _MULTIPLY_PAIRS[lanes][1]
         words = tirx.call_llvm_pure_intrin(total.get().ty, name, sums[key].get(), one)
         total.set(total.get() + words)
+
+
+def add_pairs(machine: Machine, total: Expr, a: Expr, b: Expr) -> Expr:
+    """The same for two int16 in each word. Needs VNNI."""
+    halves = (tirx.reinterpret(f"int16x{2 * machine.lanes}", words) for words in (a, b))
+    name = f"llvm.x86.avx512.vpdpwssd.{32 * machine.lanes}"
+    return tirx.call_llvm_pure_intrin(total.ty, name, total, *halves)

@@ -32,7 +32,6 @@ from gqa_compiler.schedules.cpu import host, integer_dot
 from gqa_compiler.schedules.cpu.linear import LinearKernel, LinearKnobs, Strip, Tile
 from gqa_compiler.schedules.cpu.machine import Machine
 
-_LARGEST_CODE = 127.0
 _TURN_STEPS = 8  # of the depth, in each turn of the integer kernel's inner loop
 
 # The integer kernel takes half the rows. Its unpacked block fits the first-level cache.
@@ -151,18 +150,12 @@ class _IntegerKernel(_BlockKernel):
 
     def _round(self, values: list[Expr], block: Expr) -> None:
         simd = self.simd
-        largest, codes = simd.splat(_LARGEST_CODE), values
-        if not self.whole_input:
-            magnitudes = [tirx.Max(x * -1.0, x) for x in values]
-            largest = simd.across(functools.reduce(tirx.Max, magnitudes), tirx.Max)
-            inverse = let(_LARGEST_CODE / tirx.Max(largest, simd.splat(1e-30)))
-            codes = [let(tirx.nearbyint(x * inverse)) for x in values]
+        codes, scale = (values, None) if self.whole_input else simd.as_int8(values)
         for i, code in enumerate(codes):
             narrow = code.astype(retyped(code, "int32")).astype(retyped(code, "int8"))
             self.codes[block * self.form.block + i * simd.lanes] = narrow
         total = let(simd.first(simd.across(functools.reduce(tirx.Add, codes), tirx.Add)))
-        # A NaN or an infinity in the block has no code, so it reaches the output through the scale.
-        scale = let(simd.first(largest) / _LARGEST_CODE + (total - total))
+        scale = let(total - total + 1.0) if scale is None else scale
         self.factors[2 * block] = scale
         if self.form.zero_points:
             self.factors[2 * block + 1] = total * scale * -1.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -146,6 +147,19 @@ class Simd:
         for bit in self._bits():
             x = let(combine(x, tirx.Shuffle([x], [i ^ bit for i in range(self.lanes)])))
         return x
+
+    def as_int8(self, values: Sequence[Expr]) -> tuple[list[Expr], Expr]:
+        """Whole numbers up to 127, and the one scale that they share.
+
+        A NaN or an infinity has no code, so it makes the scale NaN.
+        """
+        largest = self.across(
+            functools.reduce(tirx.Max, [tirx.Max(x * -1.0, x) for x in values]), tirx.Max
+        )
+        inverse = let(127.0 / tirx.Max(largest, self.splat(1e-30)))
+        codes = [let(tirx.nearbyint(x * inverse)) for x in values]
+        total = let(self.first(self.across(functools.reduce(tirx.Add, codes), tirx.Add)))
+        return codes, let(self.first(largest) / 127.0 + (total - total))
 
     def first(self, x: Expr) -> Expr:
         return tirx.Shuffle([x], [0])

@@ -13,7 +13,7 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo, MatMulInfo
 from gqa_compiler.artifact.weights_file import Shard
-from gqa_compiler.attention.spec import AttentionSpec, Pool
+from gqa_compiler.attention.spec import AttentionSpec, Pool, Storage
 from gqa_compiler.ir.ops.operator import Operator, Panels
 from gqa_compiler.ir.plan import Plan
 from gqa_compiler.ir.workloads import MatMul, Workload
@@ -41,6 +41,7 @@ class Backend(ABC):
     multiplies_halves: ClassVar[bool] = False  # a product's input must have its weights' 16 bits
     serves_ort: ClassVar[bool] = False  # its attention kernels can replace ONNX Runtime's
     step_pool: ClassVar[Pool] = "none"  # the layout of the pools of the step for generation
+    kv_caches: ClassVar[Sequence[Storage]] = ()  # the narrow types that those pools can have
 
     arch: str
     machines: Sequence[Any]
@@ -63,6 +64,15 @@ class Backend(ABC):
     @abstractmethod
     def export(self, planned: Planned, folder: Path) -> list[LibraryInfo]:
         """Writes the code, with one program for each plan. The most portable library is first."""
+
+    def storage(self, kv_cache: str | None) -> Storage:
+        if kv_cache is None:
+            return "graph"
+        for storage in self.kv_caches:
+            if storage == kv_cache:
+                return storage
+        advice = f"Use {' or '.join(self.kv_caches)}." if self.kv_caches else "Leave it out."
+        raise GqaError(f"The target {self.name} has no --kv-cache {kv_cache!r}. {advice}")
 
     def for_every_level(self) -> Backend:
         """The backend of a whole artifact, if `arch` names a family. The tuner takes one level."""

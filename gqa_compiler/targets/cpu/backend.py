@@ -12,6 +12,7 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo, MatMulInfo
 from gqa_compiler.ir.module import info_of, kernels_of
+from gqa_compiler.ir.ops.attention import Attention
 from gqa_compiler.ir.ops.experts import Experts
 from gqa_compiler.ir.ops.linear import QuantizedLinear
 from gqa_compiler.ir.ops.operator import Operator, Panels
@@ -36,6 +37,7 @@ class CpuBackend(Backend):
     name, kernel_packages, knobs = "cpu", ("cpu",), spaces.KNOBS
     serves_ort = True
     step_pool = "heads_first"
+    kv_caches = ("float16", "int8")
     generic_kernel = staticmethod(generic_kernel)
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:
@@ -108,7 +110,8 @@ class _EveryLevel(CpuBackend):
 
     def _variants(self, op: Operator | None) -> list[int]:
         """Whose kernel each level runs. Of those with one width, the later add only dots."""
-        if isinstance(op.up if isinstance(op, Experts) else op, QuantizedLinear):
+        quantized = isinstance(op.up if isinstance(op, Experts) else op, QuantizedLinear)
+        if quantized or (isinstance(op, Attention) and op.spec.storage != "graph"):
             return list(range(len(self._levels)))
         lanes = [level.machines[0].lanes for level in self._levels]
         return [lanes.index(count) for count in lanes]

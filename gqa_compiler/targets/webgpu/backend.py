@@ -44,6 +44,7 @@ class WebGpuBackend(Backend):
     panels = Panels(PANEL, PANEL)
     storage_dtypes = ("bfloat16",)  # WGSL may flush the smallest float16 values to zero
     step_pool = "heads_first"
+    kv_caches = ("float16",)
     most_shard_bytes = 25 << 20  # what static hosts take, and a browser can check
     generic_kernel = staticmethod(partial(generic_kernels, target=Target("webgpu")))
 

@@ -92,6 +92,7 @@ class _Kernel:
         """
         spec, knobs = self.spec, self.knobs
         line = CACHE_LINE // rows.memory.itemsize * spec.packing
+        line //= 2 if spec.storage == "int8" else 1  # its scales spread the channels out
         for channel in (c for c in channels if knobs.prefetch and c % line == 0):
             rows.prefetch(offset + channel + knobs.prefetch * spec.head_size, knobs.prefetch_level)
 

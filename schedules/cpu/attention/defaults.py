@@ -60,16 +60,16 @@ def _decode_knobs(spec: AttentionSpec, machine: Machine, rows: int) -> DecodeKno
     ahead = min(max((8192 if rows > 2 else 4096) // (4 * spec.head_size), 4), 32)
     itemsize, tile = np.dtype(spec.cache_dtype).itemsize, DecodeKnobs.key_tile
     ahead *= 4 // itemsize
-    if spec.quantized:
+    if itemsize == 1:
         ahead = max(ahead, 64)
     knobs = DecodeKnobs(
         rows,
         4 if most >= 4 else 2,
         -(-vectors // passes),
         prefetch=ahead,
-        pv_keys=tile if passes == 1 else 32 if spec.quantized else 16,
+        pv_keys=tile if passes == 1 else 32 if itemsize == 1 else 16,
     )
-    if rows > 2 and spec.head_size >= 128 and not spec.quantized:
+    if rows > 2 and spec.head_size >= 128 and itemsize > 1:
         return replace(knobs, qk_channels=16 if itemsize == 4 else 64)
     # Found by tuning: with little to compute for each key, this streams a float32 cache faster.
     if spec.cache_dtype == "float32" and (rows <= 2 or (rows <= 4 and spec.head_size <= 64)):

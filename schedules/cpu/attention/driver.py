@@ -33,6 +33,8 @@ from gqa_compiler.schedules.cpu import host
 from gqa_compiler.schedules.cpu.attention import cache_update, tasks
 from gqa_compiler.schedules.cpu.attention.defaults import Knobs
 from gqa_compiler.schedules.cpu.attention.operands import CpuOperands
+from gqa_compiler.schedules.cpu.attention.prefill import PrefillKnobs
+from gqa_compiler.schedules.cpu.attention.prefill_int16 import Int16Kernel
 from gqa_compiler.schedules.cpu.attention.qk_output import write_qk_output
 from gqa_compiler.schedules.cpu.machine import Machine
 from gqa_compiler.support.buckets import Bucket
@@ -63,9 +65,13 @@ def attention(
 
 
 def _tiled(spec: AttentionSpec, machine: Machine, knobs: Knobs) -> None:
-    tasks.attend(
-        CpuOperands(spec, machine), knobs.rows(machine), knobs.tasks_per_thread, knobs.block
-    )
+    def run(task: tasks.Task) -> tasks.Result:
+        in_int16 = spec.storage != "graph" and machine.integer_dot == "vnni"
+        if in_int16 and isinstance(knobs, PrefillKnobs):
+            return Int16Kernel(task, knobs).run()
+        return knobs.block(task)
+
+    tasks.attend(CpuOperands(spec, machine), knobs.rows(machine), knobs.tasks_per_thread, run)
 
 
 class _Driver(Driver):

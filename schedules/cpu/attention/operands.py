@@ -10,7 +10,7 @@ from gqa_compiler.attention.arithmetic import constant_like, retyped
 from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.norm import inverse_rms
 from gqa_compiler.attention.softmax import State
-from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.attention.spec import SCALED_CHANNELS, AttentionSpec
 from gqa_compiler.schedules.common.attention.operands import Operands
 from gqa_compiler.schedules.common.emit import Index, Memory, let
 from gqa_compiler.schedules.cpu.machine import Machine
@@ -75,6 +75,9 @@ class CpuOperands(Operands):
     def read_cache(self, row: Memory, channel: Index, live: int) -> Expr:
         """A vector of a cached row, without the scale of a quantized cache."""
         spec, lanes = self.spec, self.simd.lanes
+        if spec.storage == "int8":
+            scale = self._own_scales(row)[channel // SCALED_CHANNELS]
+            return self.simd.load(row, channel, live) * self.simd.splat(scale)
         if not spec.quantized:
             return self.simd.load(row, channel, live)
         if spec.quantization == "int4":
@@ -87,6 +90,9 @@ class CpuOperands(Operands):
 
     def write_cache(self, row: Memory, name: str, new: TokenHead) -> None:
         spec, simd, vectors = self.spec, self.simd, self._new_vectors(name, new)
+        if spec.storage == "int8":
+            self._store_with_scales(row, vectors)
+            return
         if not spec.quantized:
             self._store(row, vectors)
             return
@@ -97,6 +103,16 @@ class CpuOperands(Operands):
                 row[at // 2] = (low + high * 16).astype(retyped(low, "uint8"))
             else:
                 row[at] = resized(codes.astype(retyped(codes, "int8")), live)
+
+    def _own_scales(self, row: Memory) -> Memory:
+        return Memory.at((row + self.spec.scales_offset).address, "float32")
+
+    def _store_with_scales(self, row: Memory, vectors: list[Expr]) -> None:
+        count, codes = SCALED_CHANNELS // self.simd.lanes, []
+        for i, first in enumerate(range(0, len(vectors), count)):
+            own, self._own_scales(row)[i] = self.simd.as_int8(vectors[first : first + count])
+            codes += own
+        self._store(row, codes)
 
     def write_output(self, row: Expr, state: State) -> None:
         vectors = self.epilogue(let(row % self.spec.heads), 0, state)

@@ -47,11 +47,13 @@ class PrefillKnobs:
         return self.row_vectors * machine.lanes
 
     def block(self, task: Task) -> Result:
-        return _Kernel(task, self).run()
+        return PrefillKernel(task, self).run()
 
 
-class _Kernel:
+class PrefillKernel:
     """Scratch arrays are transposed: a line holds one key or channel for all the rows."""
+
+    steps_per_element = 1  # of a product's depth
 
     def __init__(self, task: Task, knobs: PrefillKnobs) -> None:
         self.task, self.block, self.knobs = task, task.block, knobs
@@ -70,11 +72,11 @@ class _Kernel:
         self.hook = score.Trace(self.spec)
 
     def run(self) -> Result:
-        self._start()
+        self.start()
         with self.task.cached.tiles(self.block.keys, self.tile_size) as tile:
             count, size = let(tile.size), self.tile_size
             keys, values = tile_rows(self.spec, self.task.cached, tile, size, ahead=size)
-            self._dot_products(keys, count, upcoming=values)
+            self.dot_products(keys, count, upcoming=values)
             self._make_logits(tile)
             if self.task.recorded:
                 width = self.operands.machine.padded(self.tile_size)
@@ -84,7 +86,7 @@ class _Kernel:
             with when(tirx.Not(self.block.unmasked.covers(tile))):
                 self._mask(tile, count)
             self._weigh(count)
-            self._add_values(values, count, upcoming=keys + count)
+            self.add_values(values, count, upcoming=keys + count)
         self._transpose(self.queries, self.sums, self.padded, self.rows)
         return self._state
 
@@ -102,7 +104,7 @@ class _Kernel:
             ):
                 new[n * lines] = line
 
-    def _start(self) -> None:
+    def start(self) -> None:
         simd = self.simd
         with loop(self.rows) as row:
             query = self.block.query(row)
@@ -126,7 +128,13 @@ class _Kernel:
             for channel, live in self.simd.spans(self.spec.head_size):
                 target[line * self.padded + channel] = self.operands.read_cache(row, channel, live)
 
-    def _multiply(
+    def new_sum(self) -> Variable:
+        return Variable(self.simd.zero)
+
+    def add_product(self, total: Variable, a: Expr, b: Expr) -> None:
+        self.simd.accumulate(total, a, b)
+
+    def multiply(
         self,
         scalars: list[Memory],
         stride: int,
@@ -137,20 +145,20 @@ class _Kernel:
     ) -> dict[tuple[int, int], Variable]:
         """Sums scalars[i][k x stride] x lines[k] over k, and prefetches as much after `done`."""
         simd = self.simd
-        sums = {cell: Variable(simd.zero) for cell in product(range(len(scalars)), self.columns)}
+        sums = {cell: self.new_sum() for cell in product(range(len(scalars)), self.columns)}
 
         def step(k: Expr) -> None:
-            upcoming.prefetch(done + k * len(scalars), level=2)
+            upcoming.prefetch(done + k * (len(scalars) * self.steps_per_element), level=2)
             vectors = {c: let(simd.load(lines, k * self.rows + c)) for c in self.columns}
             for i, scalar in enumerate(scalars):
                 factor = let(simd.splat(scalar[k * stride]))
                 for column, vector in vectors.items():
-                    simd.accumulate(sums[i, column], factor, vector)
+                    self.add_product(sums[i, column], factor, vector)
 
         unrolled(depth, self.knobs.unroll, step)
         return sums
 
-    def _dot_products(self, cached: TileRows, count: Expr, upcoming: TileRows) -> None:
+    def dot_products(self, cached: TileRows, count: Expr, upcoming: TileRows) -> None:
         spec, per_step = self.spec, self.knobs.qk_keys
         copied = host.stack(per_step * self.padded)
         in_place = self.reads_in_place and spec.head_size == self.padded
@@ -161,7 +169,7 @@ class _Kernel:
             with when(left < per_step if in_place else tirx.const(True)):
                 self._widen(keys, source, per_step, left)
             scalars = [keys + i * self.padded for i in range(per_step)]
-            sums = self._multiply(scalars, 1, self.queries, spec.head_size, upcoming + first, 0)
+            sums = self.multiply(scalars, 1, self.queries, spec.head_size, upcoming + first, 0)
             for (i, column), total in sums.items():
                 self.scores[(first + i) * self.rows + column] = total.get()
 
@@ -252,16 +260,19 @@ class _Kernel:
         for column, total in totals.items():
             self.row_sum[column] = simd.load(self.row_sum, column) + total.get()
 
-    def _add_values(self, cached: TileRows, count: Expr, upcoming: TileRows) -> None:
-        spec, simd = self.spec, self.simd
+    def add_values(self, cached: TileRows, count: Expr, upcoming: TileRows) -> None:
+        spec = self.spec
         values, stride = cached[0], spec.cache_width
         if not self.reads_in_place:
             values, stride = host.stack(self.tile_size * self.padded), self.padded
             self._widen(values, cached, count, count)
         for first, channels in blocks(spec.head_size, self.knobs.pv_channels):
             scalars = [values + (first + i) for i in range(channels)]
-            sums = self._multiply(scalars, stride, self.scores, count, upcoming, let(first * count))
+            sums = self.multiply(scalars, stride, self.scores, count, upcoming, let(first * count))
             for (i, column), added in sums.items():
-                at = (first + i) * self.rows + column
-                kept, rescale = simd.load(self.sums, at), simd.load(self.rescales, column)
-                self.sums[at] = simd.fma(kept, rescale, added.get())
+                self.add_to_sums(first + i, column, added.get())
+
+    def add_to_sums(self, channel: Index, column: int, added: Expr) -> None:
+        at = channel * self.rows + column
+        kept, rescale = self.simd.load(self.sums, at), self.simd.load(self.rescales, column)
+        self.sums[at] = self.simd.fma(kept, rescale, added)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from tvm import tirx
 from tvm.tirx.script import builder as T
@@ -32,7 +33,8 @@ class TileRows:
 
     def prefetch(self, channel: Index, level: int) -> None:
         """Channels are counted on through the rows."""
-        offset = channel // self.spec.packing
+        stretch = Fraction(self.spec.cache_width, self.spec.head_size)
+        offset = channel * stretch.numerator // stretch.denominator
         if self.gaps:
             offset += self.gaps[tirx.truncdiv(i64(channel), i64(self.spec.head_size))]
         host.prefetch(self.memory, offset, level=level)
