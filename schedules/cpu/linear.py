@@ -35,6 +35,7 @@ from gqa_compiler.schedules.cpu.linear_buckets import by_rows
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
 from gqa_compiler.schedules.cpu.simd import Simd
 
+_FEWEST_HALVED = 4  # rows
 _WHOLE = 1 << 16  # shares are fixed-point numbers, because a division for each strip is slow
 
 
@@ -112,10 +113,17 @@ class LinearKernel:
         strips = tirx.ceildiv(self.rows, tirx.max(row_blocks, 1) * knobs.register_rows)
         block_rows = let(strips * knobs.register_rows)
         worthwhile = self.rows * (op.depth * op.width * op.products) // host.TASK_ELEMENTS
-        with host.parallel(row_blocks * panels, worthwhile) as task:
+        # An odd number of tasks would leave one of two threads idle, so the middle one is halved.
+        count = let(row_blocks * panels)
+        extra, middle = choose(self.rows >= _FEWEST_HALVED, count % 2, 0), let(count // 2)
+        with host.parallel(count + extra, worthwhile) as index:
+            task = let(index - choose(index > middle, extra, 0))
             first_row = let(task // panels * block_rows)
             rows = let(tirx.min(self.rows - first_row, block_rows))
-            self._task(let(task % panels), first_row, rows)
+            cut = let(rows - extra * (rows // 2))
+            start = choose(tirx.all(task == middle, index > task), cut, 0)
+            stop = choose(index == middle, cut, rows)
+            self._task(let(task % panels), let(first_row + start), let(stop - start))
 
     def prepare_input(self) -> None:
         """Widens it once, rather than at each broadcast."""
