@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 
-from starlette.concurrency import run_in_threadpool
-
 from gqa_compiler.generation.generator import TextGenerator
 from gqa_compiler.generation.stream import Completion, Delta, TextStream
 from gqa_compiler.server.parameters import Object
@@ -21,6 +19,7 @@ class Job:
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self._streams: list[TextStream] = []
         self._wants_tokens = False  # or else only the ends of replies
+        self._ended = 0
         self.is_closed = False
         self.completions: list[Completion] = []
 
@@ -34,7 +33,7 @@ class Job:
             if self.is_closed:
                 self.close()
 
-        await run_in_threadpool(submit)
+        await asyncio.to_thread(submit)
 
     def close(self) -> None:
         """Cancels what still runs, which frees its blocks."""
@@ -75,6 +74,7 @@ class Job:
         self.completions = [ends[index] for index in sorted(ends)]
 
     def _notify(self) -> None:
-        if self._wants_tokens or any(stream.done for stream in self._streams):
-            self._wants_tokens = False
+        ended = sum(stream.done for stream in self._streams)
+        if self._wants_tokens or ended != self._ended:
+            self._wants_tokens, self._ended = False, ended
             self._loop.call_soon_threadsafe(self._news.set)
