@@ -10,7 +10,8 @@ from gqa_compiler.generation.stream import Completion, Delta, TextStream
 from gqa_compiler.server.parameters import Object
 
 # Tokens that come faster are sent together, since each write takes the interpreter from the steps.
-_CHUNK_SECONDS = 0.025
+# All jobs wait for the same ticks, so that one wake-up serves them all.
+_TICK_SECONDS = 0.04
 Update = tuple[int, Delta, Completion | None]
 
 
@@ -67,7 +68,8 @@ class Job:
                     updates.append((index, delta, ends[index]))
             if updates:
                 self._wants_tokens = False
-                self._loop.call_later(_CHUNK_SECONDS, self._news.set)
+                tick = self._loop.time() // _TICK_SECONDS + 1
+                self._loop.call_at(tick * _TICK_SECONDS, self._news.set)
                 yield updates
             if unread:
                 await self._news.wait()
