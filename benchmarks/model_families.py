@@ -40,6 +40,10 @@ CONVOLUTIONS = {"layer_types": ["conv", "full_attention"], "block_multiple_of": 
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
 LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 GEMMA4 = WINDOW | {"global_head_dim": 64, "num_global_key_value_heads": 1, "attention_k_eq_v": True}
+LLAMA3_ROPE = {
+    "rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0, "original_max_position_embeddings": 64,
+}  # fmt: skip
 SECTIONS = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 6, 6]}
 QWEN35 = {
     "layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 32,
@@ -56,13 +60,15 @@ SETTINGS = {
     | {"enable_moe_block": True, "top_k_experts": 2, "hidden_size_per_layer_input": 0},
     "Gemma4UnifiedForConditionalGeneration": GEMMA4,
     "GptOssForCausalLM": WINDOW | LOCAL_EXPERTS,
-    "GraniteMoeHybridForCausalLM": LOCAL_EXPERTS | {
+    "GraniteMoeHybridForCausalLM": {
+        "num_local_experts": 0, "num_experts_per_tok": 0,
         "layer_types": ["attention"] * 2, "shared_intermediate_size": 64,
         "position_embedding_type": "rope",
     },
     "Lfm2ForCausalLM": CONVOLUTIONS,
     "Lfm2MoeForCausalLM": CONVOLUTIONS | EXPERTS | {"num_dense_layers": 1},
     "Lfm2VlForConditionalGeneration": CONVOLUTIONS,
+    "LlamaForCausalLM": {"rope_parameters": LLAMA3_ROPE},
     "Phi3ForCausalLM": {"original_max_position_embeddings": 256},
     "Qwen2_5_VLForConditionalGeneration": {"rope_parameters": SECTIONS},
     "Qwen3VLForConditionalGeneration": {"rope_parameters": SECTIONS | {"mrope_interleaved": True}},
@@ -176,6 +182,8 @@ def outcome(architecture, precision, target):
     try:
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             export(model, precision, target)
+    except gqa_compiler.GqaError as error:
+        return f"Refused: {first_line(error).partition('. ')[0]}", "-"
     except Exception as error:
         return f"The exporter fails: {type(error).__name__}: {first_line(error)}", "-"
     try:

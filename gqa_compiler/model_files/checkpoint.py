@@ -84,7 +84,7 @@ def export(repository: Repository, precision: str, target: str, say: Progress) -
 
 def _check_architecture(config: JsonFile, label: str) -> None:
     architecture = architecture_of(config)
-    if architecture not in builder_architectures() or str(architecture).startswith("Whisper"):
+    if architecture not in builder_architectures() or architecture.startswith("Whisper"):
         raise GqaError(
             f"{label} has the architecture {architecture!r}, which the onnxruntime-genai builder "
             "does not export as a text decoder. Name a repository that publishes it as ONNX, or "

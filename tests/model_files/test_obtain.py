@@ -206,7 +206,7 @@ def test_published_variants_are_listed_when_the_checkpoint_is_taken_instead(hub,
     ("files", "message"),
     [
         ({"config.json": b'{"architectures": ["BertModel"]}'}, "architecture 'BertModel'"),
-        ({"config.json": gemma4(num_kv_shared_layers=2)}, "cannot export Gemma 4's shared caches"),
+        ({"config.json": gemma4(num_kv_shared_layers=2)}, "cannot export Gemma 4's per-layer"),
         ({"tokenizer.json": b"fail badly"}, "builder failed, exporting org/name:\n.*fail badly"),
         ({"tokenizer.json": b"fail: pass trust_remote_code"}, "own code, which is never run"),
     ],
@@ -230,6 +230,24 @@ def test_the_builder_is_told_the_heads_of_gemma_4s_full_layers(full_layers):
     config = for_builder(JsonFile(Path("config.json"), text))
     assert (config["global_head_dim"], config["num_global_key_value_heads"]) == (64, 1)
     assert config["architectures"] == ["Gemma4UnifiedForConditionalGeneration"]  # it is dense
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        ("Gemma3ForCausalLM", {"rope_scaling": {"rope_type": "linear", "factor": 8}}),
+        (
+            "GraniteMoeHybridForCausalLM",
+            {"num_local_experts": 4, "position_embedding_type": "rope"},
+        ),
+        ("OlmoForCausalLM", {}),
+        ("SmolLM3ForCausalLM", {"no_rope_layers": [1, 0]}),
+    ],
+)
+def test_what_the_builder_gets_wrong_is_refused(architecture, settings):
+    config = JsonFile(Path("config.json"), json.dumps({"architectures": [architecture]} | settings))
+    with pytest.raises(GqaError, match="builder cannot export"):
+        for_builder(config)
 
 
 def test_a_missing_exporter_is_named_before_the_weights_are_downloaded(hub, monkeypatch):
