@@ -17,7 +17,7 @@ SHAPES = {  # family, hidden, mlp, layers, heads, kv heads, head size, vocabular
     "llama-1b": ("llama", 2048, 8192, 16, 32, 8, 64, 128256),
     "llama-8b": ("llama", 4096, 14336, 32, 32, 8, 128, 128256),
 }
-PAGED = ["use_paged_attention=true", "max_batch_size=64", "num_blocks=1024"]
+PAGED = ["use_paged_attention=true", "max_batch_size=64", "num_blocks=512"]
 
 
 def write_checkpoint(shape: str, folder: Path) -> None:
