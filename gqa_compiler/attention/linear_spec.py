@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from gqa_compiler.attention.packing import Packing
@@ -50,6 +50,11 @@ class LinearAttentionSpec:
                 raise GqaError(f"{what} is {size}, not from 1 to {limit}")
         if self.state_dtype not in FLOAT_TYPES:
             raise GqaError(f"a state of {self.state_dtype} is not supported")
+
+    @property
+    def evenly_packed(self) -> LinearAttentionSpec:
+        """What its knobs are tuned for."""
+        return replace(self, packing="even")
 
     @property
     def group(self) -> int:

@@ -1,4 +1,4 @@
-"""What is tuned: an attention spec or a matrix product."""
+"""What is tuned: attention, linear attention or a matrix product."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
+from gqa_compiler.attention.linear_spec import LinearAttentionSpec
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.support.dtypes import FLOAT_TYPES
 
@@ -23,7 +24,7 @@ class MatMul:
     dtype: Annotated[str, Field(pattern=f"^({'|'.join(FLOAT_TYPES)})$")]
 
 
-Workload: TypeAlias = AttentionSpec | MatMul
+Workload: TypeAlias = AttentionSpec | MatMul | LinearAttentionSpec
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class CallShape:
 def label(workload: Workload) -> str:
     if isinstance(workload, MatMul):
         return f"matmul-{workload.depth}x{workload.width}-{workload.dtype}"
+    if isinstance(workload, LinearAttentionSpec):
+        return f"linear-attention-{'x'.join(map(str, workload.state_shape))}-{workload.state_dtype}"
     return f"attention-{workload.heads}x{workload.kv_heads}x{workload.head_size}-{workload.dtype}"
 
 
@@ -45,6 +48,8 @@ def describe(workload: Workload) -> str:
     """The label, and the features that tell two specs with the same heads apart."""
     if isinstance(workload, MatMul):
         return label(workload)
+    if isinstance(workload, LinearAttentionSpec):
+        return f"{label(workload)} decay={workload.decay} delta={workload.delta}"
     plain = asdict(
         AttentionSpec(workload.heads, workload.kv_heads, workload.head_size, workload.dtype)
     )

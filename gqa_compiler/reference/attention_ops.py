@@ -116,7 +116,8 @@ def multimodal_rotary_embedding(
             columns = slice(k, 3 * mrope_section[k], 3) if mrope_layout else columns
             time[..., columns] = other[..., columns]
         tables.append(time.reshape(batch * rows, -1))
-    return rotary_embedding(x, np.arange(batch * rows).reshape(batch, rows), *tables, **rotation)
+    own_rows = np.arange(batch * rows).reshape(batch, rows)
+    return rotary_embedding(x, own_rows, tables[0], tables[1], **rotation)
 
 
 def multi_head_attention(

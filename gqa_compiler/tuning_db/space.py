@@ -8,7 +8,8 @@ from itertools import product
 from typing import Any, TypeAlias
 
 from gqa_compiler.artifact.manifest import BucketInfo
-from gqa_compiler.ir.workloads import CallShape, MatMul, Workload
+from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.ir.workloads import CallShape, Workload
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.tuning_db.records import Key, Knobs
 
@@ -119,7 +120,7 @@ def _including(choices: Choices, default: Knobs) -> Choices:
 
 def _parts(workload: Workload, whole: Bucket) -> list[Bucket]:
     """Cuts a bucket by length and batch. Tried in this order, the parts cover it exactly."""
-    if isinstance(workload, MatMul):
+    if not isinstance(workload, AttentionSpec):
         return [whole]
     lengths = _DECODE_LENGTHS if whole.tokens == 1 else _OTHER_LENGTHS
     parts: dict[object, Bucket] = {}
@@ -153,7 +154,7 @@ def _served(
     workload: Workload, buckets: Sequence[Bucket], bucket: Bucket, steps: Iterable[CallShape]
 ) -> Iterator[CallShape]:
     for step in steps:
-        if not isinstance(workload, MatMul) and not workload.has_past:
+        if isinstance(workload, AttentionSpec) and not workload.has_past:
             length = _tighter(bucket.tokens, step.length) or 1
             step = CallShape(length, length, step.batch)
         sizes = step.tokens, step.length, step.batch

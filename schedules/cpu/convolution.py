@@ -43,7 +43,7 @@ def causal_convolution(op: CausalConvolution, codegen: Codegen) -> list[PrimFunc
     def body() -> None:
         given = Parameters(op)
         prepare_states(given, state_size)
-        work = given["tokens"] * op.channels * op.taps * 2 // host.TASK_ELEMENTS
+        work = given["tokens"] * op.channels * op.taps * 4 // host.TASK_ELEMENTS
         with host.parallel(sequence_count(given) * count, work) as task:
             span, part = TokenSpan(given, let(task // count), state_size), let(task % count)
             for width, applies in [(block * bool(whole), part < whole), (rest, part == whole)]:

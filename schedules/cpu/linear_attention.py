@@ -59,7 +59,10 @@ def default_schedule(spec: LinearAttentionSpec, machine: Machine) -> Schedule:
 @kernel_for(LinearAttention, "cpu")
 def linear_attention(op: LinearAttention, codegen: Codegen) -> list[PrimFunc]:
     spec, (machine,) = op.spec, codegen.machines
-    schedule, state_size = default_schedule(spec, machine), math.prod(spec.state_shape)
+    schedule, state_size = (
+        codegen.schedules(spec.evenly_packed)[machine],
+        math.prod(spec.state_shape),
+    )
 
     def body() -> None:
         given = Parameters(op)

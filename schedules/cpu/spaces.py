@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from gqa_compiler.attention.linear import longest_chunk
+from gqa_compiler.attention.linear_spec import LinearAttentionSpec
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.workloads import MatMul, Workload
+from gqa_compiler.schedules.cpu import linear_attention
 from gqa_compiler.schedules.cpu.attention.decode import DecodeKnobs
 from gqa_compiler.schedules.cpu.attention.defaults import default_schedule, most_row_vectors
 from gqa_compiler.schedules.cpu.attention.prefill import PrefillKnobs
 from gqa_compiler.schedules.cpu.linear import LinearKnobs, panel_width
+from gqa_compiler.schedules.cpu.linear_attention import RecurrenceKnobs
 from gqa_compiler.schedules.cpu.machine import Machine
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.tuning_db.records import Knobs
@@ -18,12 +22,22 @@ from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space
 
 ATTENTION_VERSION = 2
 MATMUL_VERSION = 2
+RECURRENCE_VERSION = 1
 
-KNOBS = KnobClasses({"decode": DecodeKnobs, "prefill": PrefillKnobs, "matmul": LinearKnobs})
+KNOBS = KnobClasses(
+    {
+        "decode": DecodeKnobs,
+        "prefill": PrefillKnobs,
+        "matmul": LinearKnobs,
+        "recurrence": RecurrenceKnobs,
+    }
+)
 _MANY_ROWS = 1 << 20
 
 
 def space(workload: Workload, arch: str, machine: Machine) -> Space:
+    if isinstance(workload, LinearAttentionSpec):
+        return _recurrence(workload, arch, machine)
     feasible = partial(_feasible, machine)
     if isinstance(workload, MatMul):
         buckets = [Bucket("decode", tokens=1), Bucket("prefill")]
@@ -84,6 +98,20 @@ def _matmul(bucket: Bucket, default: Knobs) -> list[Choices]:
     else:
         varied |= {"register_rows": [4, 5, 6], "task_rows": [48, 96, 192, 384], "unroll": [1, 2, 4]}
     return [{name: [value] for name, value in default.items()} | varied]
+
+
+def _recurrence(spec: LinearAttentionSpec, arch: str, machine: Machine) -> Space:
+    def generators(bucket: Bucket, _: Knobs) -> list[Choices]:
+        chunks = range(1, longest_chunk(spec, bucket.tokens or 8) + 1)
+        return [{"kernel": ["recurrence"], "chunk": chunks, "vectors": [1, 2, 3, 4, 8]}]
+
+    def feasible(text: Knobs) -> bool:
+        knobs: RecurrenceKnobs = KNOBS.as_object(text)
+        return knobs.vectors <= linear_attention.most_vectors(spec, machine, knobs.chunk)
+
+    schedule = linear_attention.default_schedule(spec, machine)
+    defaults = [(bucket, KNOBS.as_text(knobs)) for bucket, knobs in schedule]
+    return Space("cpu", arch, RECURRENCE_VERSION, spec, defaults, generators, feasible)
 
 
 def _even_shares(total: int, most: int) -> list[int]:

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 from functools import partial
 
+from gqa_compiler.attention.linear_spec import LinearAttentionSpec
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.schedules.cuda.attention import defaults, plain, warpgroup_layout
 from gqa_compiler.schedules.cuda.attention.plain import PlainKnobs
 from gqa_compiler.schedules.cuda.attention.tiled_layout import Layout, TiledKnobs
 from gqa_compiler.schedules.cuda.attention.warpgroup_layout import WarpgroupKnobs
 from gqa_compiler.schedules.cuda.machine import Machine
+from gqa_compiler.schedules.gpu.spaces import RECURRENCE_KNOBS, recurrence_space
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.tuning_db.records import Knobs
 from gqa_compiler.tuning_db.space import Choices, KnobClasses, Space
 
 ATTENTION_VERSION = 1
 
-KNOBS = KnobClasses({"plain": PlainKnobs, "tiled": TiledKnobs, "warpgroup": WarpgroupKnobs})
+KNOBS = KnobClasses(
+    {
+        "plain": PlainKnobs,
+        "tiled": TiledKnobs,
+        "warpgroup": WarpgroupKnobs,
+        **RECURRENCE_KNOBS.by_kernel,
+    }
+)
+_STATIC_SHARED_BYTES = 48 << 10
 _PROMPT_TOKENS = 2048  # fewer would give each multiprocessor a single block of queries
 _REGISTERS, _THREAD_REGISTERS = 1 << 16, 255
 _SPARE_REGISTERS = 24  # for addresses and the softmax
@@ -55,7 +65,9 @@ _WARPGROUP: Choices = {
 }
 
 
-def space(spec: AttentionSpec, machine: Machine) -> Space:
+def space(spec: AttentionSpec | LinearAttentionSpec, machine: Machine) -> Space:
+    if isinstance(spec, LinearAttentionSpec):
+        return recurrence_space("cuda", machine.name, spec, _STATIC_SHARED_BYTES)
     schedule = [(b, KNOBS.as_text(knobs)) for b, knobs in defaults.default_schedule(spec, machine)]
     generators = partial(_generators, spec, machine)
     feasible = partial(_feasible, spec, machine)

@@ -7,15 +7,15 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.ir.ops.stateful import CausalConvolution, LinearAttention
 from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.cuda.device import ARITHMETIC
+from gqa_compiler.schedules.cuda.launch import dispatch
 from gqa_compiler.schedules.gpu.convolution import causal_convolution
-from gqa_compiler.schedules.gpu.linear_attention import default_schedule, linear_attention
-
-_SHARED_BYTES = 48 << 10  # that a kernel may declare statically
+from gqa_compiler.schedules.gpu.linear_attention import linear_attention
 
 
 @kernel_for(LinearAttention, "cuda")
-def _linear_attention(op: LinearAttention, _: Codegen) -> list[PrimFunc]:
-    return linear_attention(op, ARITHMETIC, default_schedule(op.spec, _SHARED_BYTES))
+def _linear_attention(op: LinearAttention, codegen: Codegen) -> list[PrimFunc]:
+    schedules = codegen.schedules(op.spec.evenly_packed)
+    return linear_attention(op, ARITHMETIC, schedules, dispatch)
 
 
 @kernel_for(CausalConvolution, "cuda")

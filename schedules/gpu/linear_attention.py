@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -23,7 +24,7 @@ from gqa_compiler.schedules.common.parameters import Parameters
 from gqa_compiler.schedules.common.sequences import mean_length, sequence_count
 from gqa_compiler.schedules.gpu import states, threads
 from gqa_compiler.schedules.gpu.launch import Launcher, host_function
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, Shared, f32
+from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, Shared, f32, i32
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.support.errors import GqaError
 
@@ -101,21 +102,31 @@ def default_schedule(spec: LinearAttentionSpec, most_bytes: int) -> Schedule:
     return [(Bucket("decode", tokens=1), knobs(1, 256)), (Bucket("prefill"), knobs(4, 128))]
 
 
+def _one_machine(schedules: Mapping[Any, Schedule], shape: Any, run: Callable[..., None]) -> None:
+    ((machine, schedule),) = schedules.items()
+    first_bucket(schedule, shape, partial(run, machine))
+
+
 def linear_attention(
-    op: LinearAttention, arithmetic: Arithmetic, schedule: Schedule
+    op: LinearAttention,
+    arithmetic: Arithmetic,
+    schedules: Mapping[Any, Schedule],
+    dispatch: Callable[..., None] = _one_machine,
 ) -> list[PrimFunc]:
+    """`dispatch` picks the machine and the bucket, and calls a function with it and the knobs."""
+
     def on_host(launch: Launcher) -> None:
         given = Parameters(op)
         states.carry_over(launch, given, math.prod(op.spec.state_shape))
 
-        def run(knobs: RecurrenceKnobs) -> None:
+        def run(_: object, knobs: RecurrenceKnobs) -> None:
             layout, name = Layout(op.spec, knobs), kernel_name("recurrence", op, knobs)
             kernel = threads.kernel(name, layout.threads, partial(_run, op, layout, arithmetic))
             launch(kernel, [sequence_count(given) * op.spec.heads * layout.blocks], *given.values())
 
-        first_bucket(schedule, (mean_length(given), None, None), run)
+        dispatch(schedules, (mean_length(given), None, None), run)
 
-    return host_function(kernel_name("linear_attention", op, schedule), on_host)
+    return host_function(kernel_name("linear_attention", op, schedules), on_host)
 
 
 def _run(op: LinearAttention, layout: Layout, arithmetic: Arithmetic) -> None:
@@ -174,8 +185,7 @@ class _Block:
         """Zero past the row's end or the sequence's, where a token thus changes nothing."""
         last = self.span.length - 1
         value = let(self._part(name, tirx.min(token, last))[skip + tirx.min(at, size - 1)])
-        is_inside = token <= last if size == 1 and isinstance(at, int) else None
-        is_inside = tirx.all(token <= last, at < size) if is_inside is None else is_inside
+        is_inside = tirx.all(token <= last, i32(at) < size)
         return let(tirx.Select(is_inside, value, f32(0.0)))
 
     def _staged(self, row: Index, channel: int) -> Expr:

@@ -7,16 +7,14 @@ from tvm.tirx import PrimFunc
 from gqa_compiler.ir.ops.stateful import CausalConvolution, LinearAttention
 from gqa_compiler.schedules.common.kernel_table import Codegen, kernel_for
 from gqa_compiler.schedules.gpu.convolution import causal_convolution
-from gqa_compiler.schedules.gpu.linear_attention import default_schedule, linear_attention
+from gqa_compiler.schedules.gpu.linear_attention import linear_attention
 from gqa_compiler.schedules.webgpu.device import ARITHMETIC
-from gqa_compiler.schedules.webgpu.limits import DEFAULT_LIMITS, WORKGROUP_BYTES
-
-_SHARED_BYTES = DEFAULT_LIMITS[WORKGROUP_BYTES]
 
 
 @kernel_for(LinearAttention, "webgpu")
-def _linear_attention(op: LinearAttention, _: Codegen) -> list[PrimFunc]:
-    return linear_attention(op, ARITHMETIC, default_schedule(op.spec, _SHARED_BYTES))
+def _linear_attention(op: LinearAttention, codegen: Codegen) -> list[PrimFunc]:
+    schedules = codegen.schedules(op.spec.evenly_packed)
+    return linear_attention(op, ARITHMETIC, schedules)
 
 
 @kernel_for(CausalConvolution, "webgpu")

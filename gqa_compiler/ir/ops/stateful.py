@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from gqa_compiler.attention.linear_spec import LinearAttentionSpec
 from gqa_compiler.attention.packing import Packing
 from gqa_compiler.ir.ops.operator import Inputs, Operator, Tensor
+from gqa_compiler.ir.workloads import Workload
 
 
 def _state_inputs(state: Tensor, packing: Packing) -> Inputs:
@@ -29,6 +31,10 @@ class LinearAttention(Operator):
     @property
     def state(self) -> Tensor:
         return Tensor(self.spec.state_dtype, ("states", *self.spec.state_shape))
+
+    @property
+    def workloads(self) -> Counter[Workload]:
+        return Counter([self.spec.evenly_packed])
 
     def with_packing(self, packing: Packing) -> LinearAttention:
         return LinearAttention(replace(self.spec, packing=packing))

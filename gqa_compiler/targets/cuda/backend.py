@@ -14,10 +14,9 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.artifact.cache import ArtifactCache
 from gqa_compiler.artifact.manifest import BucketInfo, LibraryInfo
-from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.module import kernels_of
 from gqa_compiler.ir.ops.operator import Panels
-from gqa_compiler.ir.workloads import Workload
+from gqa_compiler.ir.workloads import MatMul, Workload
 from gqa_compiler.schedules.cuda import spaces
 from gqa_compiler.schedules.cuda.machine import MACHINES, Machine
 from gqa_compiler.schedules.cuda.products.dequantize import PANEL
@@ -66,7 +65,7 @@ class CudaBackend(Backend):
     @staticmethod
     def spaces(arch: str, workload: Workload) -> list[Space]:
         machines = _find_machines(arch)
-        return [spaces.space(workload, x) for x in machines if isinstance(workload, AttentionSpec)]
+        return [spaces.space(workload, x) for x in machines if not isinstance(workload, MatMul)]
 
     def buckets(self, workload: Workload) -> list[BucketInfo]:
         return [

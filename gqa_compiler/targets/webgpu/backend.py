@@ -10,10 +10,9 @@ from pathlib import Path
 from tvm.target import Target
 
 from gqa_compiler.artifact.manifest import LibraryInfo
-from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.module import kernels_of
 from gqa_compiler.ir.ops.operator import Panels
-from gqa_compiler.ir.workloads import Workload
+from gqa_compiler.ir.workloads import MatMul, Workload
 from gqa_compiler.schedules.gpu.generic import generic_kernels
 from gqa_compiler.schedules.webgpu import spaces
 from gqa_compiler.schedules.webgpu.products.matrix import PANEL
@@ -56,7 +55,7 @@ class WebGpuBackend(Backend):
     @staticmethod
     def spaces(arch: str, workload: Workload) -> list[Space]:
         arch = _find_arch(arch)
-        return [spaces.space(workload, arch)] if isinstance(workload, AttentionSpec) else []
+        return [] if isinstance(workload, MatMul) else [spaces.space(workload, arch)]
 
     def export(self, planned: Planned, folder: Path) -> list[LibraryInfo]:
         plans, shards, kernels = planned.plans, planned.shards, kernels_of(planned.module)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from gqa_compiler.attention.linear_spec import LinearAttentionSpec
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.ir.workloads import CallShape, MatMul, Workload
 from gqa_compiler.reference.cache_format import CACHES, Array, Tensors
@@ -13,6 +14,7 @@ from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import Difference, worst
 from gqa_compiler.reference.feeds import make_feeds, step_shape
 from gqa_compiler.reference.precision import coarsest, peer_difference, relative_tolerance
+from gqa_compiler.reference.recurrent_cases import recurrent_feeds, recurrent_outputs
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.targets.common.stopwatch import Probe, placed
 
@@ -24,6 +26,8 @@ def probe(workload: Workload, step: CallShape, model: Model) -> Probe:
     if isinstance(workload, MatMul):
         x, weights = (_random(shape, workload.dtype) for shape in _shapes(model, step.tokens))
         return Probe({"x": placed(x, 0), "weights": placed(weights, 0)}, False, ("weights",))
+    if isinstance(workload, LinearAttentionSpec):
+        return Probe(recurrent_feeds(workload, step.tokens), True, ("past_state",))
     spec = workload
     shape = step_shape(spec, step.tokens, step.length - step.tokens, batch=step.batch)
     feeds = make_feeds(spec, shape, poison=False)
@@ -37,20 +41,27 @@ def against_reference(workload: Workload, step: CallShape, model: Model) -> Diff
     if isinstance(workload, AttentionSpec):
         tokens, past = min(step.tokens, _CHECKED_TOKENS), _CHECKED_PAST * workload.has_past
         return worst(Case(workload, step_shape(workload, tokens, past)).check(model.run))
+    if isinstance(workload, LinearAttentionSpec):
+        given = recurrent_feeds(workload, _CHECKED_TOKENS)
+        pairs = zip(model.run(None, given), recurrent_outputs(workload, given), strict=True)
+        return worst(against_peer(workload, *pair) for pair in pairs)
     feeds, expected = _product(workload.dtype, *_shapes(model, _CHECKED_TOKENS))
     (actual,) = model.run(None, feeds)
     return against_peer(workload, actual, expected[:, : actual.shape[1]])
 
 
 def first_output(workload: Workload, timed: Probe, model: Model) -> Array:
+    if isinstance(workload, LinearAttentionSpec):  # timing has moved the probe's state on
+        return model.run(None, recurrent_feeds(workload, len(timed.feeds["query"])))[0]
     # A call that moves a window cache cannot be repeated in place.
     moves = isinstance(workload, AttentionSpec) and workload.window_cache
     return model.run(None, timed.feeds, inplace=timed.inplace and not moves)[0]
 
 
 def against_peer(workload: Workload, actual: Array, expected: Array) -> Difference:
-    stored = "none" if isinstance(workload, MatMul) else workload.quantization
-    tolerance = relative_tolerance(coarsest([workload.dtype, stored]))
+    dtype = workload.state_dtype if isinstance(workload, LinearAttentionSpec) else workload.dtype
+    stored = workload.quantization if isinstance(workload, AttentionSpec) else "none"
+    tolerance = relative_tolerance(coarsest([dtype, stored]))
     return peer_difference("output", actual, expected, tolerance)
 
 

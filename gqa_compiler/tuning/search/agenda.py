@@ -12,6 +12,7 @@ from random import Random
 import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
 import numpy as np
 
+from gqa_compiler.attention.linear_spec import LinearAttentionSpec
 from gqa_compiler.compiler import pipeline
 from gqa_compiler.compiler.phase import PhaseRunner
 from gqa_compiler.ir.dataflow import Dataflow
@@ -123,6 +124,9 @@ def _time(workload: Workload, step: CallShape) -> float:
     uses = _DECODE_STEPS_PER_PROMPT if step.tokens == 1 else 1.0
     if isinstance(workload, MatMul):
         elements, rows, dtype = workload.depth * workload.width, step.tokens, workload.dtype
+    elif isinstance(workload, LinearAttentionSpec):  # it is read twice and written once
+        elements, rows = 3 * math.prod(workload.state_shape), step.tokens
+        dtype = workload.state_dtype
     else:
         keys = min(step.length - step.tokens // 2, workload.window or step.length)
         elements = 2 * step.batch * workload.kv_heads * keys * workload.cache_width

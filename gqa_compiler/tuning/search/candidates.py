@@ -14,13 +14,16 @@ from tvm import IRModule, relax
 from tvm.ir import Var
 
 from gqa_compiler.artifact.manifest import BucketInfo, TensorInfo
+from gqa_compiler.attention.linear_spec import LinearAttentionSpec
 from gqa_compiler.attention.onnx_form import attention_model
 from gqa_compiler.compiler import pipeline
 from gqa_compiler.compiler.phase import PhaseRunner
-from gqa_compiler.ir.extents import tensor_type
+from gqa_compiler.ir.extents import dtype_of, shape_of, tensor_type
 from gqa_compiler.ir.interface import Interface
 from gqa_compiler.ir.module import MAIN, ModuleInfo
 from gqa_compiler.ir.ops.linear import Linear
+from gqa_compiler.ir.ops.operator import Operator
+from gqa_compiler.ir.ops.stateful import LinearAttention
 from gqa_compiler.ir.workloads import MatMul
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.support.system import usable_cores
@@ -29,6 +32,7 @@ from gqa_compiler.targets.registry import make_backend
 from gqa_compiler.tuning.measure.worker import CallFailedError, Worker
 from gqa_compiler.tuning_db.records import Key, Knobs
 
+_Shapes = dict[str, list[int | str]]
 _BUILD_SECONDS = 600
 _MOST_BUILDERS = 8
 # A wider matrix only repeats the same tasks, so it is timed on its first columns.
@@ -93,6 +97,8 @@ def build(request: Build) -> None:
     run = PhaseRunner()
     if isinstance(key.spec, MatMul):
         module = _product(key.spec, backend)
+    elif isinstance(key.spec, LinearAttentionSpec):
+        module = _recurrence(key.spec)
     else:
         module = run(pipeline.frontend(backend), attention_model(key.spec))
     folder.mkdir()
@@ -104,20 +110,40 @@ def _product(workload: MatMul, backend: Backend) -> IRModule:
     depth, dtype, panel = workload.depth, workload.dtype, backend.panels.dense
     most_panels = max(_MOST_WEIGHT_BYTES // (depth * panel * np.dtype(dtype).itemsize), 1)
     width = min(workload.width, most_panels * panel)
-    rows, packed = Var("rows", "int64"), [-(-width // panel), depth, panel]
-    x = relax.Var("x", tensor_type([rows, depth], dtype))
-    weights = relax.Var("weights", tensor_type(packed, dtype))
-    op = Linear(depth, width, dtype, dtype, panel=panel)
-    builder = relax.BlockBuilder()
-    with builder.function(MAIN, [x, weights]):
+    shapes: _Shapes = {"x": ["rows", depth], "weights": [-(-width // panel), depth, panel]}
+    return _one_call(Linear(depth, width, dtype, dtype, panel=panel), shapes, Interface())
+
+
+def _recurrence(spec: LinearAttentionSpec) -> IRModule:
+    shapes: _Shapes = {name: ["rows", width] for name, width in spec.input_widths.items()}
+    shapes["past_state"] = [1, *spec.state_shape]
+    interface = Interface(caches={"present_state": "past_state"}, states=["present_state"])
+    return _one_call(LinearAttention(spec), shapes, interface)
+
+
+def _one_call(op: Operator, shapes: _Shapes, interface: Interface) -> IRModule:
+    """The shapes are those of its inputs, in order. The interface gets the inputs and outputs."""
+    rows, builder = Var("rows", "int64"), relax.BlockBuilder()
+    inputs = {
+        name: relax.Var(name, tensor_type([rows if n == "rows" else n for n in shape], x.dtype))
+        for (name, shape), x in zip(shapes.items(), filter(None, op.inputs.values()), strict=True)
+    }
+    with builder.function(MAIN, list(inputs.values())):
         with builder.dataflow():
-            y = builder.emit(op(x, weights))
-            result = builder.emit_output(relax.Tuple([y]))
+            outputs = [call := builder.emit(op(*inputs.values()))]
+            if len(op.outputs) > 1:
+                outputs = [
+                    builder.emit(relax.TupleGetItem(call, i)) for i in range(len(op.outputs))
+                ]
+            result = builder.emit_output(relax.Tuple(outputs))
         builder.emit_func_output(result)
 
-    def declared(name: str, *shape: int | str) -> TensorInfo:
-        return TensorInfo(name, dtype, [*shape], [*shape])
+    def declared(name: str, tensor: Var) -> TensorInfo:
+        shape: list[int | str | None] = [
+            n if isinstance(n, int) else "rows" for n in shape_of(tensor)
+        ]
+        return TensorInfo(name, dtype_of(tensor), shape, [*shape])
 
-    inputs = [declared("x", "rows", depth), declared("weights", *packed)]
-    interface = Interface(inputs, [declared("y", "rows", width)])
+    interface.inputs += map(declared, inputs, inputs.values())
+    interface.outputs += map(declared, op.outputs, outputs)
     return ModuleInfo({MAIN: interface}).attached_to(builder.get())

@@ -92,8 +92,8 @@ def _fold_attention(rewriter: Rewriter, node: ir.Node) -> str | None:
     refuse_other_attributes(node, *known)
     widths = [static(tensors.shape(part, 3)[2], "a hidden size") for part in parts]
     size = max(widths[0] // max(node.attributes.get_int("q_num_heads", 0), 1), 1)
-    query, factor = _unscaled(tensors, parts[0])
-    query, key = (_unnormalized(rewriter, value, size) for value in (query, parts[1]))
+    unscaled, factor = _unscaled(tensors, parts[0])
+    query, key = (_unnormalized(rewriter, value, size) for value in (unscaled, parts[1]))
     scale = factor * (node.attributes.get_float("scale", 0.0) or size**-0.5)
     attributes, folded = [], []
     if query and key and scale and math.isfinite(scale):
@@ -127,4 +127,5 @@ def _pack_net(rewriter: Rewriter, node: ir.Node) -> str | None:
             return None
     if packed := packed_source(rewriter, parts, [static(product(s[2:])) for s in shapes]):
         set_inputs(node, {0: packed, 1: None, 2: None})
-    return packed and "reads Q, K and V as one tensor"
+        return "reads Q, K and V as one tensor"
+    return None
