@@ -221,12 +221,13 @@ class LinearKernel:
         whole = self.stored_size(self.knobs.depth_block) * self.weights[0].itemsize
         size = -(-whole * steps // self.knobs.depth_block)
         lines = math.ceil(size * tile.most_share / CACHE_LINE)
-        pace, done = let(tirx.ceildiv(size * tile.share, _WHOLE * lines)), Variable(0)
+        pace, done = let(tirx.ceildiv(size * tile.share, _WHOLE)), Variable(0)
 
         def prefetch() -> None:
-            for _ in range(lines):
-                host.prefetch(tile.ahead, done.get(), level=min(tile.rows, 2))
-                done.set(done.get() + pace)
+            # At constant offsets: with a pace for each line, LLVM spills a pointer for each.
+            for line in range(lines):
+                host.prefetch(tile.ahead, done.get() + line * CACHE_LINE, level=min(tile.rows, 2))
+            done.set(done.get() + pace)
 
         return prefetch
 
