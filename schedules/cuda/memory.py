@@ -103,8 +103,8 @@ def store(memory: Memory, values: Sequence[Expr]) -> None:
         store_words(memory, packed(values, memory.dtype))
 
 
-def prefetch(memory: Memory, level: int = 2) -> None:
-    ptx(f"prefetch.global.L{level}", memory.address)
+def prefetch(memory: Memory) -> None:
+    ptx("prefetch.global.L2", memory.address)
 
 
 def prefetch_bytes(memory: Memory, size: Index) -> None:
@@ -115,6 +115,11 @@ def prefetch_bytes(memory: Memory, size: Index) -> None:
 def peek(memory: Memory) -> Expr:
     """An int32, read before `await_inputs`. It may be stale, so only hints may depend on it."""
     return let(tirx.call_extern("int32", "gqa_peek", memory.address))
+
+
+def load_here(memory: Memory) -> Expr:
+    """An int32 whose load the compiler does not move past a branch, where it would start later."""
+    return ptx_result("ld.global.s32", 1, "int32", memory.address)[0]
 
 
 def shared_memory() -> Expr:

@@ -53,7 +53,7 @@ def loop(extent: Index, *, unroll: bool | None = None) -> Iterator[Expr]:
 
 
 @contextmanager
-def strided(first: Expr, stop: Index, step: Index, *, unroll: bool | None = None) -> Iterator[Expr]:
+def strided(first: Expr, stop: Index, step: int, *, unroll: bool | None = None) -> Iterator[Expr]:
     with loop(tirx.max(stop - first + (step - 1), 0) // step, unroll=unroll) as index:
         yield let(first + index * step)
 

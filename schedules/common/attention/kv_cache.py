@@ -153,13 +153,16 @@ class BlockTable:
     def block(self, position: Expr) -> Expr:
         return let(self._read(self.place(self.column(position))).astype(str(position.ty.dtype)))
 
+    def is_mapped(self, column: Expr) -> Expr:
+        return paging.is_mapped(self._operands.sizes, self.place(column)[0])
+
     def fault(self, column: Expr) -> Fault:
         block = let(self.place(column)[0])
         return paging.block_fault(self._operands.sizes, self._entry, column, block)
 
 
 class PagedHead(CachedHead):
-    """Where a position has no row, one of block 0 stands in for it. That may hold anything."""
+    """Where a position has no row, row 0 stands in for it. That may hold anything."""
 
     def __init__(
         self, cache: KvCache, entry: BatchEntry, kv_head: Expr, read: Reader | None = None
@@ -175,10 +178,13 @@ class PagedHead(CachedHead):
         return paging.is_mapped(self._sizes, self.table.block(position))
 
     def row(self, position: Expr) -> Expr:
-        table, block = self.table, self.table.block(position)
-        block = tirx.Select(paging.is_mapped(self._sizes, block), block, block * 0)
-        first = block * (table.block_size * self._spec.kv_heads) + self._origin
-        return let(first + table.within(position) * self._apart)
+        return let(tirx.max(self.row_in(self.table.block(position), position), 0))
+
+    def row_in(self, block: Expr, position: Expr) -> Expr:
+        """Given the position's element of the table. It is -1 if there is no row."""
+        first = block * (self.table.block_size * self._spec.kv_heads) + self._origin
+        row = first + self.table.within(position) * self._apart
+        return let(tirx.Select(paging.is_mapped(self._sizes, block), row, block * 0 - 1))
 
     def at(self, position: Expr) -> list[Memory]:
         return self.at_row(self.row(position))

@@ -63,16 +63,13 @@ class Operands:
         places = starts, starts + 1, self.tensors["past_seqlens"] + index
         return [let((read(x) if read else x[0]).astype(str(index.ty.dtype))) for x in places]
 
-    def last_entry(
-        self, bound: Callable[[Expr], Expr], like: Expr, read: Reader | None = None
-    ) -> Expr:
+    def last_entry(self, bound: Callable[[Expr], Expr], like: Expr) -> Expr:
         """Bisects for the last packed entry that starts before the bound for its index."""
         starts, dtype = self.tensors["cumulative_sequence_length"], str(like.ty.dtype)
         low, high = Variable(like * 0), Variable(self.sizes["batch"].astype(dtype))
         with T.While(high.get() - low.get() > 1):
             middle = let((low.get() + high.get()) >> 1)
-            start = read(starts + middle) if read else starts[middle]
-            is_before = let(start.astype(dtype) < bound(middle))
+            is_before = let(starts[middle].astype(dtype) < bound(middle))
             low.set(tirx.Select(is_before, middle, low.get()))
             high.set(tirx.Select(is_before, high.get(), middle))
         return let(low.get())

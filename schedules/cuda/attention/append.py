@@ -71,15 +71,12 @@ def blocks(spec: AttentionSpec, tokens: Expr) -> Expr:
 
 @functools.cache
 def append(spec: AttentionSpec, *, leaves_values: bool = False) -> PrimFunc:
-    """Also reports bad lengths and positions. Grid: (blocks, batch), or paged (blocks).
+    """Also reports bad lengths and positions. Grid: (blocks, batch), or paged (blocks + batch).
 
     With `leaves_values`, the next kernel must store the values of first prompts.
     """
 
-    def body() -> None:
-        operands = CudaOperands(spec, reports=True)
-        cache = KvCache.parameter(operands)
-        threads.await_inputs()
+    def store(operands: CudaOperands, cache: KvCache) -> None:
         row = let(BLOCK[0] * heads_per_block(spec) + THREAD // heads.lanes_per_head(spec))
         entry, token = operands.new_token(BLOCK[1], let(row // spec.kv_heads))
         new = TokenHead(entry, token, let(row % spec.kv_heads))
@@ -92,8 +89,15 @@ def append(spec: AttentionSpec, *, leaves_values: bool = False) -> PrimFunc:
         if spec.positions != "implicit":
             with when(operands.is_borrowed):
                 operands.table_row(new)
+
+    def body() -> None:
+        operands = CudaOperands(spec, reports=True)
+        run = partial(store, operands, KvCache.parameter(operands))
+        threads.await_inputs()
         if spec.paged:
-            teams = let(blocks(spec, threads.i32(operands.sizes["tokens"])))
-            operands.check_entries(BLOCK[0], teams, THREAD, THREADS)
+            index = let(BLOCK[0] - blocks(spec, threads.i32(operands.sizes["tokens"])))
+            branch(index < 0, run, partial(operands.check_entry, index, THREADS))
+        else:
+            run()
 
     return device.kernel(kernel_name("append", spec, leaves_values), THREADS, body)

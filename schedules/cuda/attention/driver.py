@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 from tvm import tirx
@@ -21,6 +22,7 @@ from gqa_compiler.schedules.cuda import launch
 from gqa_compiler.schedules.cuda.attention import append, merge
 from gqa_compiler.schedules.cuda.attention.defaults import Knobs, Schedule
 from gqa_compiler.schedules.cuda.attention.plain import PlainKnobs, plain
+from gqa_compiler.schedules.cuda.attention.tile_ring import MOST_PAGED_KEYS
 from gqa_compiler.schedules.cuda.attention.tiled import padding_bytes, tiled
 from gqa_compiler.schedules.cuda.attention.tiled_layout import TiledKnobs
 from gqa_compiler.schedules.cuda.attention.warpgroup import warpgroup
@@ -68,6 +70,8 @@ class _Driver(GpuDriver):
 
     def _attend(self, cache: KvCache, machine: Machine, knobs: Knobs) -> None:
         spec = self.spec
+        if spec.paged and isinstance(knobs, TiledKnobs) and knobs.keys > MOST_PAGED_KEYS:
+            knobs = replace(knobs, warp_keys=knobs.warp_keys // 2)
         self.cut_pieces(knobs.rows)
         can_wait = isinstance(knobs, TiledKnobs) and knobs.appends
         self.append_first(partial(self._append, cache, knobs), can_wait=can_wait)
@@ -95,7 +99,7 @@ class _Driver(GpuDriver):
     def _append(self, cache: KvCache, knobs: Knobs) -> None:
         spec = self.spec
         kernel = append.append(spec, leaves_values=isinstance(knobs, WarpgroupKnobs))
-        grid = append.blocks(spec, self.tokens), 1 if spec.paged else self.batch
+        grid = self.append_grid(append.blocks(spec, self.tokens))
         self.launch(kernel, grid, *cache.arguments)
 
     def _maps(self, cache: KvCache, knobs: WarpgroupKnobs) -> list[Expr]:

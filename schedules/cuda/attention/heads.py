@@ -24,7 +24,6 @@ from gqa_compiler.schedules.gpu.attention.operands import rotated
 from gqa_compiler.schedules.gpu.threads import THREAD, f32, i32
 
 _LINE_CHANNELS = 32
-_SECTOR_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -68,14 +67,6 @@ def prefetch_step(operands: CudaOperands, index: Expr, kv_head: Expr) -> None:
         with when(tirx.all(tirx.Not(absent), count * spec.head_size > THREAD * _LINE_CHANNELS)):
             first = operands.new_head(name, TokenHead(entry, i32(0), kv_head * count)).rebased()
             memory.prefetch(first + THREAD * _LINE_CHANNELS)
-
-
-def prefetch_table(operands: CudaOperands, index: Expr) -> None:
-    """Draws an entry's blocks into the L1 cache, while its lengths are still under way."""
-    batch, columns = (i32(operands.sizes[name]) for name in ("batch", "max_blocks"))
-    with when(columns > THREAD * _SECTOR_COLUMNS):
-        place = tirx.min(index, batch - 1) * columns + THREAD * _SECTOR_COLUMNS
-        memory.prefetch(operands.tensors["block_table"] + place, level=1)
 
 
 def prefetch_angles(operands: CudaOperands, query: TokenHead) -> None:

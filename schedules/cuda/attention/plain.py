@@ -116,7 +116,7 @@ class _Warp:
         cached = self.cached
         if not isinstance(cached, PagedHead):
             return lambda _, key, pieces: self._pieces(cached.at(key)[1], pieces)
-        rows = let(tirx.Select(cached.has(own), cached.row(own), i32(-1)))
+        rows = cached.row_in(cached.table.block(own), own)
 
         def read(lane: Expr, _: Expr, pieces: list[heads.Piece]) -> list[Expr]:
             row = device.from_lane(rows, lane)

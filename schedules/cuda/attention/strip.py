@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -13,19 +12,16 @@ from gqa_compiler.attention import score
 from gqa_compiler.attention.arithmetic import LOG2_E
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import HIDDEN_LOGIT, State
-from gqa_compiler.attention.spec import SMALLEST_BLOCK
-from gqa_compiler.schedules.common.attention.kv_cache import CachedHead, PagedHead
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import let, when
 from gqa_compiler.schedules.cuda import device, matrix
+from gqa_compiler.schedules.cuda.attention.holes import WORD_BITS, Holes
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
-from gqa_compiler.schedules.cuda.device import LANE
-from gqa_compiler.schedules.gpu.threads import Registers, f32, loop, u32
+from gqa_compiler.schedules.gpu.threads import Registers, f32, u32
 
 # Conditional rescaling: a maximum may lag this far behind the scores. The weights then reach
 # 256, which 16 bits still hold.
 _SLACK = 8.0
-_WORD_BITS = 32
 
 
 def _half(index: int) -> int:
@@ -41,32 +37,7 @@ def _bits_from(column: Expr, skipped: int) -> Expr:
     """Has a bit for each of a thread's columns after the skipped ones: set from `column` on."""
     before = column // matrix.COLUMNS * 2 + tirx.min(column % matrix.COLUMNS, 2)
     shift = u32(tirx.max(before - skipped, 0))  # PTX defines shifts by more than a word
-    return device.ptx_result("shl.b32", 1, "uint32", u32(2**_WORD_BITS - 1), shift)[0]
-
-
-@dataclass(frozen=True)
-class Holes:
-    """The keys of a tile whose blocks are unmapped."""
-
-    cached: PagedHead
-    exist: Expr
-
-    @staticmethod
-    def among(cached: CachedHead, first_key: Expr, count: int, stop: Expr) -> Holes | None:
-        """Of `count` keys, less those from `stop` on. A whole warp asks."""
-        if not isinstance(cached, PagedHead):
-            return None
-        last = tirx.min(first_key + count, stop) - 1
-        key = let(tirx.min(first_key + LANE * SMALLEST_BLOCK, last))
-        return Holes(cached, device.any_in_warp(~cached.has(key)))
-
-    def others(self, own_key: Expr, skipped: int) -> Expr:
-        """As `_bits_from`, but set for the keys that have a row."""
-        bits = Registers(1, "uint32", u32(2**_WORD_BITS - 1))
-        with when(self.exist), loop(_WORD_BITS, unroll=False) as bit:
-            key = let(own_key + (bit + skipped) // 2 * matrix.COLUMNS + bit % 2)
-            bits[0] = bits[0] ^ (u32(~self.cached.has(key)) << u32(bit))
-        return let(bits[0])
+    return device.ptx_result("shl.b32", 1, "uint32", u32(2**WORD_BITS - 1), shift)[0]
 
 
 class Strip:
@@ -119,7 +90,7 @@ class Strip:
     def _mask(self, scores: Registers, own_key: Expr, holes: Holes | None) -> None:
         """Tests bits, which takes fewer instructions than comparing with both ends."""
         operands, block = self._operands, self._block
-        words = range(0, len(scores) // 2, _WORD_BITS)
+        words = range(0, len(scores) // 2, WORD_BITS)
         mapped = {skipped: holes.others(own_key, skipped) for skipped in words if holes}
         for half, query in enumerate(self.queries):
             seen = block.clipped(operands.visible_keys(query))
@@ -129,7 +100,7 @@ class Strip:
                     _bits_from(let(n - own_key), skipped) for n in (seen.start, seen.stop)
                 )
                 bits = let(start & ~stop & mapped[skipped] if holes else start & ~stop)
-                for bit, i in enumerate(own[skipped : skipped + _WORD_BITS]):
+                for bit, i in enumerate(own[skipped : skipped + WORD_BITS]):
                     visible = (bits & u32(1 << bit)) != u32(0)
                     scores[i] = operands.softmax.masked(scores[i], visible, hidden=-math.inf)
 

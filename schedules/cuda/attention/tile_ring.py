@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from itertools import product
 
 from tvm import tirx
@@ -10,10 +11,11 @@ from tvm.ir import Expr
 
 from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.mask import Interval
+from gqa_compiler.attention.spec import SMALLEST_BLOCK
 from gqa_compiler.schedules.common.attention.kv_cache import KvCache, PagedHead
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
-from gqa_compiler.schedules.common.emit import Index, let, when
-from gqa_compiler.schedules.cuda import memory
+from gqa_compiler.schedules.common.emit import Index, Memory, i64, let, when
+from gqa_compiler.schedules.cuda import device, memory
 from gqa_compiler.schedules.cuda.attention import heads
 from gqa_compiler.schedules.cuda.attention.append import append_head
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
@@ -30,6 +32,10 @@ from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import THREAD, i32
 
 _PREFETCHED_BYTES = 64
+MOST_PAGED_KEYS = (WARP - 1) * SMALLEST_BLOCK  # in a tile
+
+# The key and the value some rows later, and whether they exist.
+_Sources = Callable[[int], tuple[list[Memory], Expr]]
 
 
 class TileRing:
@@ -60,19 +66,55 @@ class TileRing:
             for row in self.cached.at(tile.start):
                 memory.prefetch_bytes(row, tile.size * size)
 
-    def fill(self) -> None:
+    def look_up(self, tile: Index) -> Expr:
+        """Paged, each lane reads the table for one of the tile's runs of SMALLEST_BLOCK keys."""
+        if not isinstance(self.cached, PagedHead):
+            return i32(0)
+        table = self.cached.table
+        return let(memory.load_here(table.place(table.column(self._run_start(tile)))))
+
+    def _run_start(self, tile: Index) -> Expr:
+        first = self._block.keys.start & -SMALLEST_BLOCK
+        return let(first + LANE * SMALLEST_BLOCK + tile * self._knobs.keys)
+
+    def first_lookups(self) -> list[Expr]:
+        return [self.look_up(tile) for tile in range(self._knobs.stages - 1)]
+
+    def fill(self, lookups: list[Expr]) -> None:
         """Starts all copies that there is room for, except those of rows that `append` stores."""
         omitted = self._new_keys().start if self._knobs.appends else None
-        for tile in range(self._knobs.stages - 1):
-            self._copy(tile, omitted)
+        for tile, blocks in enumerate(lookups):
+            self._copy(tile, blocks, omitted)
             memory.commit_copies()
 
     def fetch(self, tile: Expr) -> None:
         with when(tile < self.tiles):
-            self._copy(tile, None)
+            self._copy(tile, self.look_up(tile), None)
         memory.commit_copies()
 
-    def _copy(self, tile: Index, omitted: Expr | None) -> None:
+    def _sources(self, tile: Index, blocks: Expr, row: Expr, byte: Expr) -> _Sources:
+        """From a row of the tile on."""
+        cached, keys = self.cached, self._block.keys
+        if not isinstance(cached, PagedHead):
+            sides = cached.following(let(keys.start + tile * self._knobs.keys + row), byte)
+            return lambda later: (sides(later), tirx.const(True))
+        runs, size = cached.row_in(blocks, self._run_start(tile)), self._spec.row_bytes
+        own = let(keys.start % SMALLEST_BLOCK + row)
+
+        def sources(later: int) -> tuple[list[Memory], Expr]:
+            place = let(own + later % SMALLEST_BLOCK)
+            run = device.from_lane(runs, place // SMALLEST_BLOCK + later // SMALLEST_BLOCK)
+            inside = let(
+                i64(
+                    place % SMALLEST_BLOCK * (cached.stride // self._spec.cache_width * size) + byte
+                )
+            )
+            firsts = ((side.as_bytes() + inside).rebased() for side in self._cache.sides)
+            return [first + i64(run) * size for first in firsts], run >= 0
+
+        return sources
+
+    def _copy(self, tile: Index, blocks: Expr, omitted: Expr | None) -> None:
         """Rows past the block's become zeros: unused rows may hold NaN, and 0 x NaN is NaN."""
         knobs, layout, keys = self._knobs, self._layout, self._block.keys
         stored = self._spec.row_bytes
@@ -83,16 +125,12 @@ class TileRing:
         key = let(keys.start + tile * knobs.keys + row)
         left = keys.stop - key
         left = let(left if stored == layout.row_bytes else tirx.Select(byte < stored, left, i32(0)))
-        sources = self.cached.following(key, byte)
+        sources = self._sources(tile, blocks, row, byte)
         # Warps that have no keys skip the tile, so their rows need no zeros.
         used = tirx.ceildiv(keys.size - tile * knobs.keys, knobs.warp_keys) * knobs.warp_keys
         used = let(tirx.Select(row < step, tirx.min(used, knobs.keys) - row, i32(0)))
         address = let(self.address(tile))
-        # Blocks are looked up before the first copy, so that those loads overlap.
-        looked_up = {
-            start: (sources(start), let(self.cached.has(key + start)))
-            for start in range(0, knobs.keys, step)
-        }
+        looked_up = {start: sources(start) for start in range(0, knobs.keys, step)}
         for start, (sides, has_row) in looked_up.items():
             starts = start < used
             if omitted is not None:
@@ -130,11 +168,17 @@ class TileRing:
             token = TokenHead(block.entry, let(position - block.entry.past), block.kv_head)
             append_head(block.operands, self._cache, token, stage)
 
-    def append_all(self) -> None:
-        """The whole block stores the packed tokens of all entries, for its kv head."""
+    def start_over(self) -> None:
+        """The whole block appends the tokens of all entries for its kv head, and fills again."""
+        memory.await_copies(0)
         operands, lanes = self._block.operands, heads.lanes_per_head(self._spec)
         first, tokens = THREAD // WARP * (WARP // lanes), i32(operands.sizes["tokens"])
         with threads.strided(first, tokens, self._knobs.threads // lanes, unroll=False) as row:
             token = operands.new_token(i32(0), let(row + LANE // lanes))
             append_head(operands, self._cache, TokenHead(*token, self._block.kv_head))
         threads.sync_block()
+        with (
+            when(self._knobs.workers > THREAD),
+            threads.loop(self._knobs.stages - 1, unroll=False) as tile,
+        ):
+            self.fetch(tile)

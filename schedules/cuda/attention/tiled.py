@@ -8,6 +8,7 @@ four codes, and the channels of the query and the output are permuted to match.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 
@@ -19,14 +20,15 @@ from gqa_compiler.attention import quantization
 from gqa_compiler.attention.lengths import BatchEntry
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.common.attention.kv_cache import KvCache
+from gqa_compiler.schedules.common.attention.kv_cache import KvCache, PagedHead
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
-from gqa_compiler.schedules.common.emit import Index, branch, kernel_name, let, when
+from gqa_compiler.schedules.common.emit import Index, Variable, branch, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, matrix, memory
-from gqa_compiler.schedules.cuda.attention import heads
+from gqa_compiler.schedules.cuda.attention import heads, kept
+from gqa_compiler.schedules.cuda.attention.holes import Holes
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
 from gqa_compiler.schedules.cuda.attention.split_kv import SplitKv
-from gqa_compiler.schedules.cuda.attention.strip import Holes, Strip
+from gqa_compiler.schedules.cuda.attention.strip import Strip
 from gqa_compiler.schedules.cuda.attention.tile_ring import TileRing
 from gqa_compiler.schedules.cuda.attention.tiled_layout import (
     HELPER_WARPS,
@@ -38,9 +40,7 @@ from gqa_compiler.schedules.cuda.device import LANE, WARP_INDEX
 from gqa_compiler.schedules.cuda.machine import WARP, Machine
 from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
 from gqa_compiler.schedules.gpu import threads
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Registers, f32, i32, u32
-
-_SPARE_HELPER = HELPER_WARPS // 2  # usually it has no query and no key to prepare
+from gqa_compiler.schedules.gpu.threads import THREAD, Registers, f32, i32, u32
 
 
 def padding_bytes(spec: AttentionSpec, machine: Machine, knobs: TiledKnobs) -> int:
@@ -74,13 +74,18 @@ class _Kernel:
         self.warp_row = let(warp // knobs.key_warps * (knobs.strips * matrix.ROWS))
         self.key_warp, self.helper = let(warp % knobs.key_warps), let(warp - knobs.workers // WARP)
         self.is_worker = self.helper < 0 if knobs.appends else tirx.const(True)
+        if spec.paged and knobs.prefetch_kib:
+            self._await_likely_block()
+            return
         if knobs.prefetch_kib:
             self._prefetch()
         threads.await_inputs()
-        if spec.paged:
-            heads.prefetch_table(operands, self.split.entry)
         self.block = self._block(operands.entry(self.split.entry))
-        self.ring = TileRing(self.block, self.cache, knobs, self.shared)
+        self.ring = self._ring(self.block)
+        self.lookups = self.ring.first_lookups()
+
+    def _ring(self, block: QueryBlock[CudaOperands]) -> TileRing:
+        return TileRing(block, self.cache, self.knobs, self.shared)
 
     def _block(self, entry: BatchEntry) -> QueryBlock[CudaOperands]:
         split = self.split
@@ -90,36 +95,78 @@ class _Kernel:
 
     def _prefetch(self) -> None:
         """For programmatic dependent launch. L2 is coherent, so the kernel ahead may write it."""
-        operands, knobs = self.operands, self.knobs
+        operands = self.operands
         heads.prefetch_step(operands, self.split.entry, self.split.kv_head)
-        is_spare = tirx.all(self.helper == _SPARE_HELPER, LANE == 0)
-        with when(self.helper >= 0 if self.spec.paged else is_spare):
+        with when(self.helper == HELPER_WARPS // 2), when(LANE == 0):
             block = self._block(operands.entry(self.split.entry, memory.peek))
             heads.prefetch_angles(operands, block.query(i32(0)))
-            TileRing(block, self.cache, knobs, self.shared).prefetch()
+            self._ring(block).prefetch()
+
+    def _await_likely_block(self) -> None:
+        """Finds its keys from lengths that may be stale, and after the wait only confirms those."""
+        operands, piece = self.operands, self.split.entry
+        early = operands.likely_lengths(piece, memory.peek)
+        heads.prefetch_step(operands, piece, self.split.kv_head)
+        likely = self._block(operands.likely_entry(piece, early))
+        ring, is_own = self._ring(likely), let(operands.are_own(piece, early))
+        with when(~self.is_worker):
+            ring.prefetch()
+        with when(THREAD == 0):
+            heads.prefetch_angles(operands, likely.query(i32(0)))
+        block = kept.Kept(kept.block_values(likely))
+        threads.await_inputs()
+        lengths, lookups = operands.likely_lengths(piece), kept.Kept(ring.first_lookups())
+        with when(~tirx.all(is_own, *map(tirx.EQ, early, lengths))):
+            actual = self._block(operands.entry(piece))
+            block.set(kept.block_values(actual))
+            lookups.set(self._ring(actual).first_lookups())
+        self.block, self.lookups = kept.block_like(likely, block.get()), lookups.get()
+        self.ring = self._ring(self.block)
 
     def run(self) -> None:
+        knobs, block = self.knobs, self.block
         if not self.spec.paged:
-            self._attend()
+            self._attend(self._start(), None)
             return
-        operands, block = self.operands, self.block
-        self.splits.note_place(block.entry)
-        if self.knobs.appends:
-            with operands.when_others_write(block.entry, block.keys, self.knobs.threads):
-                self.ring.append_all()
-            with when(tirx.all(self.helper == _SPARE_HELPER, ~operands.is_appended)):
-                operands.check_entries(BLOCK[0], self.splits.blocks, LANE, WARP)
-        with when(block.rows > 0):
-            self._attend()
+        has_holes, races = Variable(tirx.const(False)), Variable(i32(0))
 
-    def _attend(self) -> None:
-        knobs, layout, block, ring = self.knobs, self.layout, self.block, self.ring
-        key_scale = self.operands.key_scale(block.kv_head)
+        def survey() -> None:
+            """While the first tiles are under way."""
+            if holes := Holes.among(self.ring.cached, block.keys):
+                has_holes.set(holes.exist)
+            if knobs.appends:
+                races.set(self.operands.others_write(block.entry, block.keys, knobs.workers))
+
+        with when(block.rows > 0):
+            key_scale = self._start(survey)
+            if knobs.appends:
+                with when(self.operands.may_race), when(threads.any_in_block(races.get())):
+                    self.ring.start_over()
+            assert isinstance(self.ring.cached, PagedHead)
+            self._attend(key_scale, Holes(self.ring.cached, let(has_holes.get())))
+        self.splits.note_place(block.entry)
         if knobs.appends:
-            branch(self.is_worker, ring.fill, partial(self._prepare_step, key_scale))
+            self.operands.check_lengths(block.entry, knobs.threads)
+            with when(has_holes.get()):
+                self.operands.check_blocks(block.entry, block.keys, knobs.workers)
+
+    def _start(self, after_fill: Callable[[], None] = lambda: None) -> Expr:
+        """Starts the first copies and stages the queries. Returns the scale of the keys."""
+        key_scale = self.operands.key_scale(self.block.kv_head)
+
+        def fill() -> None:
+            self.ring.fill(self.lookups)
+            after_fill()
+
+        if self.knobs.appends:
+            branch(self.is_worker, fill, partial(self._prepare_step, key_scale))
         else:
-            ring.fill()
+            fill()
             self._prepare_prompt(key_scale)
+        return key_scale
+
+    def _attend(self, key_scale: Expr, holes: Holes | None) -> None:
+        knobs, layout, block, ring = self.knobs, self.layout, self.block, self.ring
         factor = let(self.operands.score_factor(key_scale))
         rows = [self.warp_row + i * matrix.ROWS for i in range(knobs.strips)]
         strips = [Strip(block, row, factor, layout.width) for row in rows]
@@ -132,7 +179,6 @@ class _Kernel:
                 first = let(block.keys.start + tile * knobs.keys + own)
                 with when(first < block.keys.stop if knobs.key_warps > 1 else tirx.const(True)):
                     address = let(ring.address(tile) + own * layout.pitch)
-                    holes = Holes.among(ring.cached, first, knobs.warp_keys, block.keys.stop)
                     scores = self._dot_products(address)
                     for strip, weights in zip(strips, scores, strict=True):
                         strip.rescale(strip.weigh(weights, first, holes))

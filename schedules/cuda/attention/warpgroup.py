@@ -22,8 +22,9 @@ from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import branch, kernel_name, let, when
 from gqa_compiler.schedules.cuda import device, hopper, matrix, memory
 from gqa_compiler.schedules.cuda.attention import heads
+from gqa_compiler.schedules.cuda.attention.holes import Holes
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
-from gqa_compiler.schedules.cuda.attention.strip import Holes, Strip
+from gqa_compiler.schedules.cuda.attention.strip import Strip
 from gqa_compiler.schedules.cuda.attention.warpgroup_layout import (
     SharedStorage,
     WarpgroupKnobs,
@@ -148,7 +149,7 @@ class _Consumer:
         cached, first = self.cache.head(block.entry, block.kv_head), self.shared.first_key(block, 0)
         self.shared.rings[0].await_full(done)
         start_scores(done)
-        holes = Holes.among(cached, first, keys, block.keys.stop)
+        holes = Holes.among(cached, block.keys)
         finish(0, done)
         strip.weigh(scores, first, holes)
         keep_weights()
@@ -162,9 +163,8 @@ class _Consumer:
             start_scores(use)
             start_sums(use - 1)
             self._pass_turn()
-            first = self.shared.first_key(block, tile + 1)
-            holes = Holes.among(cached, first, keys, first + keys)
             finish(0, use, pending=1)
+            first = self.shared.first_key(block, tile + 1)
             factors = strip.weigh(scores, first, holes, lazily=True)
             hopper.pin(scores)
             # ptxas would move the next wait above the softmax, and lose the overlap. It moves none

@@ -15,7 +15,7 @@ from gqa_compiler.schedules.common.attention.kv_cache import KvCache
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import Index, let, size_parameter, when
 from gqa_compiler.schedules.cuda import hopper, memory
-from gqa_compiler.schedules.cuda.attention import heads
+from gqa_compiler.schedules.cuda.attention import heads, kept
 from gqa_compiler.schedules.cuda.attention.operands import CudaOperands
 from gqa_compiler.schedules.cuda.attention.split_kv import WorkItems
 from gqa_compiler.schedules.cuda.attention.tiled_layout import fits_tensor_cores
@@ -98,18 +98,25 @@ class SharedStorage:
     @contextmanager
     def items(self) -> Iterator[tuple[Expr, QueryBlock[CudaOperands]]]:
         """Each with its turn. They are dealt back and forth, to even out the load."""
-        operands, items = self.operands, WorkItems(self.operands, self.knobs.rows)
+        operands, rows = self.operands, self.knobs.rows
+        items = WorkItems(operands, rows)
         turn, item = Registers(1, "int32", i32(0)), Registers(1, "int32", BLOCK[0])
         taken = Registers(1, "int32", i32(0))  # turns, less those of empty pieces
+        latest = kept.Kept([i32(-1)] * kept.ENTRY_VALUES)
         with T.While(item[0] < items.count):
-            entry, kv_head, first = items.place(item[0])
-            block = QueryBlock(operands, operands.entry(entry), kv_head, first, self.knobs.rows)
+            index, kv_head, first = items.place(item[0])
             if self.spec.paged:
+                with when(kept.entry_of(latest.get()).piece != index):
+                    latest.set(kept.entry_values(operands.entry(index)))
+                block = QueryBlock(operands, kept.entry_of(latest.get()), kv_head, first, rows)
                 with when(block.rows > 0):
                     yield let(taken[0]), block
                     taken[0] = taken[0] + 1
             else:
-                yield let(turn[0]), block
+                yield (
+                    let(turn[0]),
+                    QueryBlock(operands, operands.entry(index), kv_head, first, rows),
+                )
             turn[0] = turn[0] + 1
             seat = tirx.Select(turn[0] % 2 == 0, BLOCK[0], self._blocks - 1 - BLOCK[0])
             item[0] = turn[0] * self._blocks + seat

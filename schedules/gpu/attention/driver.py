@@ -65,6 +65,10 @@ class GpuDriver(Driver):
             chunk = tirx.ceildiv(self.tokens - entries + 1, size)
             self.busy = let(tirx.max(chunk, self.batch // 4))  # empty pieces are split too
 
+    def append_grid(self, blocks: Expr) -> list[Expr]:
+        """Packed tokens are all in one row, after which one more block checks each entry."""
+        return [blocks + self.sizes["batch"]] if self.spec.paged else [blocks, self.batch]
+
     def append_first(self, append: Callable[[], None], *, can_wait: bool = False) -> None:
         """With `can_wait`, the attention kernel can append the tokens of its own pieces."""
         if not (can_wait or self.takes_chunks):

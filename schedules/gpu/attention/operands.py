@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tvm import tirx
@@ -19,7 +18,7 @@ from gqa_compiler.schedules.common.attention.kv_cache import BlockTable
 from gqa_compiler.schedules.common.attention.operands import Operands, Reader
 from gqa_compiler.schedules.common.emit import Memory, Variable, let, size_parameter, when
 from gqa_compiler.schedules.gpu.attention.pieces import Selection
-from gqa_compiler.schedules.gpu.threads import THREAD, any_in_block, f32, i32, report, strided
+from gqa_compiler.schedules.gpu.threads import THREAD, f32, i32, report, strided
 from gqa_compiler.support.faults import Fault
 
 _PIECES = "piece_tokens", "pieces", "selection"
@@ -57,7 +56,7 @@ class GpuOperands(Operands):
         Lengths that come through `read` may be stale: they are kept in bounds, but not reported.
         """
         if self.spec.paged:
-            return self._piece_entry(index, read)
+            return self._piece_entry(index)
         spec, given = self.spec, super().entry(index, read)
         faults = entry_faults(spec, self.sizes, given)
         if spec.rotary_size and spec.positions == "implicit":
@@ -90,16 +89,34 @@ class GpuOperands(Operands):
         start = let(tirx.min(start, self._tokens - 1))
         return replace(entry, new=let(entry.new), total=let(entry.total), start=start)
 
-    def _piece_entry(self, piece: Expr, read: Reader | None) -> PackedEntry:
+    def likely_lengths(self, piece: Expr, read: Reader | None = None) -> list[Expr]:
         """In a step of generation, a piece has its entry's number, and nothing is searched for."""
-        size, guess = self.sequence, let(tirx.min(piece, self._entries - 1))
-        start, stop, past = self.packed_lengths(guess, read)
-        index, first, *lengths = map(Variable, (guess, i32(0), start, stop, past))
-        is_guessed = tirx.all(self._is(Selection.ALL), start == piece, stop == piece + size)
-        with when(tirx.all(~is_guessed, ~self._is(Selection.DECODES))):
+        return self.packed_lengths(self._likely_index(piece), read)
+
+    def _likely_index(self, piece: Expr) -> Expr:
+        return let(tirx.min(piece, self._entries - 1))
+
+    def are_own(self, piece: Expr, likely: Sequence[Expr]) -> Expr:
+        fits = tirx.all(likely[0] == piece, likely[1] == piece + self.sequence)
+        return tirx.any(self._is(Selection.DECODES), tirx.all(self._is(Selection.ALL), fits))
+
+    def likely_entry(self, piece: Expr, likely: Sequence[Expr]) -> PackedEntry:
+        """If those lengths `are_own`, this is the piece's entry. If not, it is still in bounds."""
+        return self._taking(self._packed(self._likely_index(piece), likely), piece, i32(0))
+
+    def _taking(self, entry: PackedEntry, piece: Expr, token: Expr) -> PackedEntry:
+        is_own = let(tirx.all(self.selects(entry), token >= 0, token < entry.new))
+        stop = tirx.min(token + self.sequence, entry.new)
+        ends = (tirx.Select(is_own, n, i32(0)) for n in (token, stop))
+        return replace(entry, taken=Interval(*ends).named(let), piece=piece)
+
+    def _piece_entry(self, piece: Expr) -> PackedEntry:
+        size, likely = self.sequence, self.likely_lengths(piece)
+        index, first, *lengths = map(Variable, (self._likely_index(piece), i32(0), *likely))
+        with when(~self.are_own(piece, likely)):
             spread = let(tirx.Select(self._is(Selection.CHUNKS), i32(1), i32(0)))
-            found = self.last_entry(lambda b: (piece + 1 - b * spread) * size, piece, read)
-            start, stop, past = self.packed_lengths(found, read)
+            found = self.last_entry(lambda b: (piece + 1 - b * spread) * size, piece)
+            start, stop, past = self.packed_lengths(found)
             # Later tokens see more keys, so they come first.
             later = piece - found * spread - start // size
             token = ((stop - start - 1) // size - later) * size
@@ -107,10 +124,8 @@ class GpuOperands(Operands):
                 [index, first, *lengths], (found, token, start, stop, past), strict=True
             ):
                 variable.set(value)
-        entry, token = self._packed(let(index.get()), [let(n.get()) for n in lengths]), first.get()
-        is_own = let(tirx.all(self.selects(entry), token >= 0, token < entry.new))
-        ends = (tirx.Select(is_own, n, i32(0)) for n in (token, tirx.min(token + size, entry.new)))
-        return replace(entry, taken=Interval(*ends).named(let), piece=piece)
+        entry = self._packed(let(index.get()), [let(n.get()) for n in lengths])
+        return self._taking(entry, piece, let(first.get()))
 
     def new_token(self, index: Expr, token: Expr) -> tuple[BatchEntry, Expr]:
         """An entry and one of its tokens. Packed tokens are counted through all entries."""
@@ -132,35 +147,50 @@ class GpuOperands(Operands):
         token = entry.piece * self.sequence + (query.token - entry.taken.start)
         return token.astype("int64") * self.spec.heads + query.head
 
-    def check_entries(self, team: Expr, teams: Expr, member: Expr, members: int) -> None:
-        """Reports bad lengths and blocks of a paged call. Teams of threads share the work."""
-        parts = let(tirx.max(teams // self._entries, 1))
-        with strided(team, self._entries * parts, teams, unroll=False) as item:
-            index = let(item // parts)
-            entry = self._packed(index, self.packed_lengths(index), silent=False)
-            table = BlockTable(self, entry)
-            used = table.columns(paging.used_positions(self.spec, entry))
-            first = let(used.start + item % parts * members + member)
-            with strided(first, used.stop, parts * members, unroll=False) as column:
-                self._any_of([table.fault(column)])
+    def check_entry(self, index: Expr, threads: int) -> None:
+        """A whole block reports what is wrong with a packed entry's lengths or its blocks."""
+        entry = self._packed(index, self.packed_lengths(index), silent=False)
+        self.check_blocks(entry, paging.used_positions(self.spec, entry), threads)
 
-    @contextmanager
-    def when_others_write(self, entry: BatchEntry, keys: Interval, threads: int) -> Iterator[None]:
-        """If another entry's new token may be among these keys, through a shared block.
+    def check_blocks(self, entry: BatchEntry, keys: Interval, threads: int | None) -> None:
+        """By that many threads together, or by any one alone."""
+        table = BlockTable(self, entry)
+        used = table.columns(keys)
+        first = used.start + THREAD if threads else used.start
+        with strided(first, used.stop, threads or 1, unroll=False) as column:
+            self._any_of([table.fault(column)])
 
-        A kernel that appends only its own would then read too early. The whole block must ask.
+    def check_lengths(self, own: BatchEntry, threads: int) -> None:
+        """Of all entries, unless each has just the piece with its number, and so is vouched for."""
+        assert isinstance(own, PackedEntry)
+        is_regular = tirx.all(
+            own.index == own.piece, own.start == own.piece, own.new == self.sequence
+        )
+        with (
+            when(~tirx.any(self.is_appended, tirx.all(is_regular, self._tokens >= self._entries))),
+            strided(THREAD, self._entries, threads, unroll=False) as index,
+        ):
+            self._packed(index, self.packed_lengths(index), silent=False)
+
+    @property
+    def may_race(self) -> Expr:
+        """Whether several entries are appended to by the very kernel that reads their blocks."""
+        return tirx.all(self._entries > 1, ~self.is_appended)
+
+    def others_write(self, entry: BatchEntry, keys: Interval, threads: int) -> Expr:
+        """1 in some thread if another entry's new token may be among these keys, in a shared block.
+
+        Keys are stored rotated, so a block can be shared only in the same column of the table.
         """
-        with when(tirx.all(self._entries > 1, ~self.is_appended)):
-            found, own = Variable(i32(0)), BlockTable(self, entry)
-            with strided(THREAD, self._entries, threads, unroll=False) as index:
-                other = self._packed(index, self.packed_lengths(index))
-                block = BlockTable(self, other).block(other.past)
-                is_shared = tirx.all(block >= 0, block == own.block(other.past))
-                writes = tirx.all(other.new == 1, keys.contains(other.past), is_shared)
-                may_write = tirx.all(index != entry.index, tirx.any(writes, other.new > 1))
-                found.set(tirx.Select(may_write, i32(1), found.get()))
-            with when(any_in_block(found.get())):
-                yield
+        found, own = Variable(i32(0)), BlockTable(self, entry)
+        with when(self.may_race), strided(THREAD, self._entries, threads, unroll=False) as index:
+            start, stop, past = self.packed_lengths(index)
+            other, at = replace(entry, index=index), let(tirx.max(past, 0))
+            block = BlockTable(self, other).block(at)
+            writes = tirx.all(block >= 0, block == own.block(at), keys.contains(at), stop > start)
+            may_write = tirx.all(index != entry.index, tirx.any(writes, stop - start > 1))
+            found.set(tirx.Select(may_write, i32(1), found.get()))
+        return let(found.get())
 
     def table_row(self, new: TokenHead) -> Expr:
         """Row 0 stands in for a position outside the tables."""

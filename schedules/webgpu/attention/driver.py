@@ -141,7 +141,7 @@ class _Driver(GpuDriver):
         spec = self.spec
         blocks = prepare.blocks(spec, self.tokens, queries=queries, appends=appends)
         kernel = prepare.prepare(spec, queries=queries, appends=appends)
-        self.launch(kernel, (blocks, 1 if spec.paged else self.batch), *cache.arguments)
+        self.launch(kernel, self.append_grid(blocks), *cache.arguments)
 
     def _blocks(self, knobs: Knobs) -> Expr:
         return let(tirx.ceildiv(self.sequence * self.spec.group, knobs.rows) * self.spec.kv_heads)

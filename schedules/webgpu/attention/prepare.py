@@ -28,7 +28,7 @@ def blocks(spec: AttentionSpec, tokens: Expr, *, queries: bool, appends: bool) -
 
 @cache
 def prepare(spec: AttentionSpec, *, queries: bool, appends: bool) -> PrimFunc:
-    """A thread takes one piece of a head. Grid: (blocks, batch), or paged (blocks).
+    """A thread takes one piece of a head. Grid: (blocks, batch), or paged (blocks + batch).
 
     With `queries`, it leaves them in the output, normalised and rotated, and reports faults.
     """
@@ -50,6 +50,7 @@ def prepare(spec: AttentionSpec, *, queries: bool, appends: bool) -> PrimFunc:
                 operands.append(target, new, piece)
         if appends and spec.paged:
             teams = blocks(spec, i32(operands.sizes["tokens"]), queries=queries, appends=appends)
-            operands.check_entries(BLOCK[0], let(teams), THREAD, THREADS)
+            with when(BLOCK[0] >= teams):
+                operands.check_entry(let(BLOCK[0] - teams), THREADS)
 
     return kernel(kernel_name("prepare", spec, queries, appends), THREADS, body)

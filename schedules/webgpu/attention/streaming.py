@@ -15,8 +15,15 @@ from tvm.tirx import PrimFunc
 
 from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.common.emit import kernel_name, let, when
-from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, Shared, i32, strided, sync_block
+from gqa_compiler.schedules.common.emit import Variable, kernel_name, let, when
+from gqa_compiler.schedules.gpu.threads import (
+    THREAD,
+    Shared,
+    any_in_block,
+    i32,
+    strided,
+    sync_block,
+)
 from gqa_compiler.schedules.webgpu import device, limits
 from gqa_compiler.schedules.webgpu.attention.merge import Slots, slot_vectors
 from gqa_compiler.schedules.webgpu.attention.operands import kernel
@@ -29,7 +36,12 @@ from gqa_compiler.schedules.webgpu.attention.rows import (
     vectors_of,
     zero,
 )
-from gqa_compiler.schedules.webgpu.attention.workgroup import WeightedSums, Workgroup, paired
+from gqa_compiler.schedules.webgpu.attention.workgroup import (
+    Lookups,
+    WeightedSums,
+    Workgroup,
+    paired,
+)
 
 _FEWEST_CHANNEL_LANES = 8
 _DEFAULT_VECTORS = limits.DEFAULT_LIMITS[limits.WORKGROUP_BYTES] // VECTOR_BYTES
@@ -85,16 +97,15 @@ class _Stream(Workgroup):
         self.way = let(THREAD // layout.channel_lanes)
         starts = range(0, layout.pieces, layout.channel_lanes)
         self.own_pieces = [let(THREAD % layout.channel_lanes + start) for start in starts]
+        self.saw_holes = Variable(tirx.const(False))
 
     def run(self, appends: bool) -> None:
         with self.unless_empty():
             self._attend(appends)
         if appends and self.spec.paged:
-            kv_heads, operands = self.spec.kv_heads, self.operands
-            team = (BLOCK[2] * self.splits + BLOCK[1]) * kv_heads + BLOCK[0]
-            teams = let(i32(operands.batch) * self.splits * kv_heads)
-            with when(~operands.is_appended):
-                operands.check_entries(let(team), teams, THREAD, self.knobs.threads)
+            self.operands.check_lengths(self.entry, self.knobs.threads)
+            with when(self.saw_holes.get()):
+                self.operands.check_blocks(self.entry, self.keys, None)
 
     def _attend(self, appends: bool) -> None:
         knobs, layout, rows = self.knobs, self.layout, self.operands.cache_rows
@@ -104,20 +115,23 @@ class _Stream(Workgroup):
             device.sync_storage()
         sync_block()
         sums = WeightedSums(self.operands, knobs.rows, len(self.own_pieces) * layout.vectors)
+        apart, lanes = knobs.threads // knobs.key_lanes, knobs.key_lanes
+        own_keys = [self.key + i for i in range(0, knobs.tile, apart)]
+        own_values = [self.way + i for i in range(0, knobs.tile, layout.ways)]
+        lookups = Lookups(self, [*own_keys, *own_values], knobs.tile)
         with strided(self.keys.start, self.keys.stop, knobs.tile) as first:
-            apart, lanes = knobs.threads // knobs.key_lanes, knobs.key_lanes
             pieces = [self.inside(self.key_lane + i) for i in range(0, layout.padded, lanes)]
-            places = [self.cache_row(first + self.key + i) for i in range(0, knobs.tile, apart)]
-            keys = [[rows.fetch(self.cache.keys, at, piece) for at in places] for piece in pieces]
+            places, have_rows = lookups.rows(first)
+            key_rows, value_rows = places[: len(own_keys)], places[len(own_keys) :]
+            keys = [[rows.fetch(self.cache.keys, at, piece) for at in key_rows] for piece in pieces]
             pieces = list(map(self.inside, self.own_pieces))
-            own = [first + self.way + i for i in range(0, knobs.tile, layout.ways)]
-            places, have_rows = list(map(self.cache_row, own)), list(map(self.has, own))
-            values = [[rows.fetch(self.cache.values, at, p) for p in pieces] for at in places]
+            values = [[rows.fetch(self.cache.values, at, p) for p in pieces] for at in value_rows]
+            self.saw_holes.set(tirx.any(self.saw_holes.get(), ~tirx.all(*have_rows)))
             self._multiply(keys)
             sync_block()
             self._find_logits(first)
             sync_block()
-            self._apply(sums, values, have_rows)
+            self._apply(sums, values, have_rows[len(own_keys) :])
         self._write(sums)
 
     def _stage_queries(self) -> None:
@@ -141,7 +155,8 @@ class _Stream(Workgroup):
             self.operands.append(self.cache, new, let(item % pieces))
         if self.spec.paged:
             with (
-                self.operands.when_others_write(self.entry, self.keys, threads),
+                when(self.operands.may_race),
+                when(any_in_block(self.operands.others_write(self.entry, self.keys, threads))),
                 strided(THREAD, i32(self.operands.sizes["tokens"]) * pieces, threads) as item,
             ):
                 new = TokenHead(*self.operands.new_token(i32(0), let(item // pieces)), self.kv_head)

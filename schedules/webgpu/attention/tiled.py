@@ -181,14 +181,16 @@ class _Tiles(Workgroup):
 
     def _value_copy(self, first: Expr, key: Expr, piece: Expr, is_own: Expr) -> _Copy:
         rows, layout, count = self.operands.cache_rows, self.layout, self.knobs.value_keys
-        fetch = partial(rows.fetch, self.cache.values)
         target = let(key * (layout.pieces * layout.vectors) + piece + layout.values)
 
-        def store(stage: Expr, stored: list[Expr]) -> None:
-            has_row = self.has(first + stage * count + key)
-            self._put(is_own, target, layout.pieces, self.value(stored, has_row))
+        def fetch(stage: Expr) -> list[Expr]:
+            at = first + stage * count + key
+            return [*rows.fetch(self.cache.values, self.cache_row(at), piece), self.has(at)]
 
-        return _Copy(lambda stage: fetch(self.cache_row(first + stage * count + key), piece), store)
+        def store(_: Expr, stored: list[Expr]) -> None:
+            self._put(is_own, target, layout.pieces, self.value(stored[:-1], stored[-1]))
+
+        return _Copy(fetch, store)
 
     def _score(self, scores: list[list[Variable]]) -> None:
         knobs, layout, stride = self.knobs, self.layout, self.layout.key_stride
