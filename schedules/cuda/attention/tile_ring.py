@@ -31,7 +31,7 @@ from gqa_compiler.schedules.cuda.memory import VECTOR_BYTES
 from gqa_compiler.schedules.gpu import threads
 from gqa_compiler.schedules.gpu.threads import THREAD, i32
 
-_PREFETCHED_BYTES = 64
+_PREFETCHED_BYTES = 128  # a line of the L2 cache
 MOST_PAGED_KEYS = (WARP - 1) * SMALLEST_BLOCK  # in a tile
 
 # The key and the value some rows later, and whether they exist.

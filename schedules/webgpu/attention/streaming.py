@@ -37,7 +37,6 @@ from gqa_compiler.schedules.webgpu.attention.rows import (
     zero,
 )
 from gqa_compiler.schedules.webgpu.attention.workgroup import (
-    Lookups,
     WeightedSums,
     Workgroup,
     paired,
@@ -115,23 +114,20 @@ class _Stream(Workgroup):
             device.sync_storage()
         sync_block()
         sums = WeightedSums(self.operands, knobs.rows, len(self.own_pieces) * layout.vectors)
-        apart, lanes = knobs.threads // knobs.key_lanes, knobs.key_lanes
-        own_keys = [self.key + i for i in range(0, knobs.tile, apart)]
-        own_values = [self.way + i for i in range(0, knobs.tile, layout.ways)]
-        lookups = Lookups(self, [*own_keys, *own_values], knobs.tile)
         with strided(self.keys.start, self.keys.stop, knobs.tile) as first:
+            apart, lanes = knobs.threads // knobs.key_lanes, knobs.key_lanes
             pieces = [self.inside(self.key_lane + i) for i in range(0, layout.padded, lanes)]
-            places, have_rows = lookups.rows(first)
-            key_rows, value_rows = places[: len(own_keys)], places[len(own_keys) :]
-            keys = [[rows.fetch(self.cache.keys, at, piece) for at in key_rows] for piece in pieces]
+            places = [self.cache_row(first + self.key + i) for i in range(0, knobs.tile, apart)]
+            keys = [[rows.fetch(self.cache.keys, at, piece) for at in places] for piece in pieces]
             pieces = list(map(self.inside, self.own_pieces))
-            values = [[rows.fetch(self.cache.values, at, p) for p in pieces] for at in value_rows]
-            self.saw_holes.set(tirx.any(self.saw_holes.get(), ~tirx.all(*have_rows)))
+            own = [first + self.way + i for i in range(0, knobs.tile, layout.ways)]
+            places, have_rows = list(map(self.cache_row, own)), list(map(self.has, own))
+            values = [[rows.fetch(self.cache.values, at, p) for p in pieces] for at in places]
             self._multiply(keys)
             sync_block()
             self._find_logits(first)
             sync_block()
-            self._apply(sums, values, have_rows[len(own_keys) :])
+            self._apply(sums, values, have_rows)
         self._write(sums)
 
     def _stage_queries(self) -> None:
@@ -191,7 +187,10 @@ class _Stream(Workgroup):
             queries = [self.query(row + i) for i in range(LANES)]
             logits = operands.logits(let(reduce(tirx.Add, parts)), queries, key)
             seen = operands.visible(queries, self.keys.stop)
-            visible = seen.contains(device.splat(tirx.Select(self.has(key), key, i32(-1)), LANES))
+            has_row = self.has(key)
+            if self.spec.paged:
+                self.saw_holes.set(tirx.any(self.saw_holes.get(), ~has_row))
+            visible = seen.contains(device.splat(tirx.Select(has_row, key, i32(-1)), LANES))
             self.memory[item + layout.logits] = operands.softmax.masked(logits, visible)
 
     def _apply(

@@ -13,7 +13,6 @@ from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
-from gqa_compiler.schedules.common.attention.kv_cache import PagedHead
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import Index, Variable, let, when
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, i32
@@ -51,7 +50,7 @@ class Workgroup(QueryBlock[WebGpuOperands]):
             return keys.part(BLOCK[1], let(tiles * tile))
 
         super().__init__(operands, entry, kv_head, first, rows, whole_tiles)
-        self.cached = self.cache.head(entry, kv_head)
+        self._cached = self.cache.head(entry, kv_head)
 
     def query(self, row: Index) -> TokenHead:
         """The last one stands in for those past the end."""
@@ -59,10 +58,10 @@ class Workgroup(QueryBlock[WebGpuOperands]):
 
     def cache_row(self, key: Expr) -> Expr:
         """Likewise, so that nothing unused is ever read."""
-        return let(i32(self.cached.row(tirx.min(key, self.keys.stop - 1))))
+        return let(i32(self._cached.row(tirx.min(key, self.keys.stop - 1))))
 
     def has(self, key: Expr) -> Expr:
-        return let(self.cached.has(tirx.min(key, self.keys.stop - 1)))
+        return let(self._cached.has(tirx.min(key, self.keys.stop - 1)))
 
     def value(self, fetched: Sequence[Expr], has_row: Expr) -> Piece:
         """Zero without a row, because what stands in for that may hold NaN."""
@@ -83,37 +82,6 @@ class Workgroup(QueryBlock[WebGpuOperands]):
             )
         else:
             self.operands.write_output(query, piece, state)
-
-
-class Lookups:
-    """The rows of a thread's keys in each tile. A block table is read one tile ahead."""
-
-    def __init__(self, group: Workgroup, offsets: Sequence[Expr], tile: int) -> None:
-        self._group, self._offsets, self._tile = group, offsets, tile
-        self._blocks = [Variable(block) for block in self._read(group.keys.start)]
-
-    def _keys(self, first: Expr) -> list[Expr]:
-        last = let(tirx.max(self._group.keys.stop - 1, 0))
-        return [let(tirx.min(first + offset, last)) for offset in self._offsets]
-
-    def _read(self, first: Expr) -> list[Expr]:
-        cached = self._group.cached
-        return (
-            list(map(cached.table.block, self._keys(first)))
-            if isinstance(cached, PagedHead)
-            else []
-        )
-
-    def rows(self, first: Expr) -> tuple[list[Expr], list[Expr]]:
-        """Of the next tile, and whether each exists."""
-        cached = self._group.cached
-        if not isinstance(cached, PagedHead):
-            rows = [self._group.cache_row(first + offset) for offset in self._offsets]
-            return rows, [tirx.const(True)] * len(rows)
-        rows = list(map(cached.row_in, [x.get() for x in self._blocks], self._keys(first)))
-        for variable, block in zip(self._blocks, self._read(first + self._tile), strict=True):
-            variable.set(block)
-        return [let(tirx.max(row, 0)) for row in rows], [row >= 0 for row in rows]
 
 
 class WeightedSums:
