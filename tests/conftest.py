@@ -23,6 +23,7 @@ EXPORTS = {"small": DATA / "exports", "large": ROOT.parent / "shared" / "models"
 
 def pytest_addoption(parser):
     parser.addoption("--target", default="cpu", help="what the `build` fixture compiles for")
+    parser.addoption("--thorough", action="store_true", help="also run the slow tests, as CI does")
     parser.addoption(
         "--default-device",
         action="store_true",
@@ -45,6 +46,8 @@ def pytest_collection_modifyitems(config, items):
     target = config.option.target
 
     def applies(item):
+        if item.get_closest_marker("thorough") and not config.option.thorough:
+            return False
         if any(target not in mark.args for mark in item.iter_markers("targets")):
             return False
         return target in ("cpu", item.path.parent.name) or item.get_closest_marker("any_target")
@@ -139,7 +142,12 @@ def llama(build):
     return model, build(model)
 
 
-@pytest.fixture(params=[size for size, folder in EXPORTS.items() if folder.is_dir()])
+@pytest.fixture(
+    params=[
+        "small",
+        *[pytest.param("large", marks=pytest.mark.thorough)] * EXPORTS["large"].is_dir(),
+    ]
+)
 def exports(request):
     """The folder of real exports. data/exports/rebuild.py lists them."""
     return EXPORTS[request.param]

@@ -12,6 +12,14 @@ from tests.helpers.operators import CONVERTERS
 from tests.helpers.random_graphs import RECIPES, TYPES, pairs, random_graph
 
 COVERED_ELSEWHERE = {
+    "CausalConvWithState": "schedules/test_stateful.py",
+    "LinearAttention": "schedules/test_stateful.py",
+    "com.microsoft.GatedAdd": "frontend/converters/test_hybrids.py",
+    "com.microsoft.GatedDeltaNet": "frontend/converters/test_hybrids.py",
+    "com.microsoft.GatedRMSNorm": "frontend/converters/test_hybrids.py",
+    "com.microsoft.LinearAttention": "frontend/converters/test_hybrids.py",
+    "com.microsoft.LinearAttentionGate": "frontend/converters/test_hybrids.py",
+    "com.microsoft.PagedAttention": "schedules/test_paged_attention.py",
     "If": "frontend/converters/test_model_families.py",
     "com.microsoft.GroupQueryAttention": "schedules/test_attention_sweep.py",
     "com.microsoft.GatherBlockQuantized": "schedules/test_quantized.py",

@@ -149,9 +149,23 @@ def test_large_integers_come_from_floats_ranges_and_sizes(build):
     cases = {
         "y = Cast <to = 7> (x)": x.astype(np.int64),
         "size' = Shape(x) y = Mul(size', large)": np.int64([6 * 2**40]),
-        "size' = Shape(x) grown' = Mul(size', step) y = Max(grown', step)": np.int64([6 * step]),
         "size' = Shape(x) grown' = Mul(size', step) y = Greater(grown', step)": np.array([True]),
         "y = Range(step, large, step)": np.arange(step, 2**40, step),
     }
     for case, got in outputs_of(build, "float[n] x", cases, {"x": x}, large=2**40, step=step):
         assert_exact(case, got, cases[case])
+
+
+def test_a_derived_size_beyond_32_bits_is_exact_or_refused(build, pytestconfig):
+    graph = "(float[n] x) => (y) { size = Shape(x) grown = Mul(size, step) y = Max(grown, step) }"
+    model = gqa_compiler.load(build(parse(graph, step=2**29)))
+
+    def result(count):
+        return model.run(None, {"x": np.zeros(count, np.float32)})[0].tolist()
+
+    assert result(3) == [3 * 2**29]
+    if pytestconfig.option.target == "webgpu":
+        with pytest.raises(gqa_compiler.GqaError, match="3221225472 is too large"):
+            result(6)
+    else:
+        assert result(6) == [6 * 2**29]

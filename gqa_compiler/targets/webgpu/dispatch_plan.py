@@ -16,6 +16,7 @@ from tvm.ir import Var
 from tvm.tirx import PrimFunc
 
 from gqa_compiler.ir.extents import MAX_SIZE, Extent
+from gqa_compiler.ir.interface import Requirement, too_large
 from gqa_compiler.ir.plan import Buffer, KernelCall, Plan
 from gqa_compiler.schedules.gpu.launch import stub_name
 from gqa_compiler.schedules.webgpu import copies
@@ -100,7 +101,10 @@ class ProgramTracer:
 
     def traced(self) -> dict[str, Any]:
         interface, value = self._plan.interface, self._value
-        for check in self._sizes.checks:
+        # A kernel gets each size in 32 bits. Those of the inputs fit, but a derived one may not.
+        passed = {x for step in self._plan.steps for x in step.arguments if isinstance(x, Var)}
+        derived = [too_large(symbol) for symbol in interface.formulas if symbol in passed]
+        for check in self._sizes.checks + [Requirement("A size on WebGPU", x) for x in derived]:
             fault, subject = check.fault, check.subject.replace("{}", "{ }")
             condition = self._term(fault.condition)
             self._check(condition, f"{subject}: {fault.message}.", [*map(self._term, fault.values)])
