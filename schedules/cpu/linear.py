@@ -35,7 +35,7 @@ from gqa_compiler.schedules.cpu.linear_buckets import by_rows
 from gqa_compiler.schedules.cpu.machine import CACHE_LINE, Machine
 from gqa_compiler.schedules.cpu.simd import Simd
 
-_FEWEST_HALVED = 4  # rows
+_FEWEST_HALVED = 32  # rows; fewer wait for the weights, which both halves then read
 _WHOLE = 1 << 16  # shares are fixed-point numbers, because a division for each strip is slow
 
 
