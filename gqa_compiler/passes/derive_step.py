@@ -259,6 +259,12 @@ class _Step:
             return
         if isinstance(op, Attention) and not op.spec.paged:
             self._attend(op, variable, value)
+        elif isinstance(op, Attention) and self._decoder.switched and op.spec.rotary_size:
+            given = operands_of(value)
+            rotary = self._rotary(given)
+            op = Attention(replace(op.spec, positions="exact")) if rotary else op
+            named = {name: self._copied(x) for name, x in given.items()} | rotary
+            self._copies[variable] = self._emit(op(**named))
         elif isinstance(op, Stateful):
             self._carry(op, variable, value)
         elif self._is_counter(variable):

@@ -49,8 +49,9 @@ def verify(
     for index in range(len(compiled.manifest.attention)):
         checks += _check_kernel(compiled, index, say)
     if (step := compiled.entry(STEP)) and LanguageFeeds.suit(compiled):
-        say("Checking the step")
-        checks += check_step(compiled, step, step_tolerance(compiled.manifest, model))
+        for check in check_step(compiled, step, step_tolerance(compiled.manifest, model)):
+            say(f"Checking the step: {check.case}")
+            checks.append(check)
     notes = ["The whole graph was not compared, because its source model was not given."]
     if graph:
         checks += graph.checks(say)

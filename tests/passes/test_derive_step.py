@@ -9,7 +9,11 @@ from gqa_compiler.cli import render
 from gqa_compiler.compiler import pipeline
 from gqa_compiler.compiler.inspection import inspect
 from gqa_compiler.compiler.phase import PhaseRunner
+from gqa_compiler.ir.dataflow import Dataflow
+from gqa_compiler.ir.extents import shape_of
 from gqa_compiler.ir.module import info_of
+from gqa_compiler.ir.ops.attention import Attention
+from gqa_compiler.ir.ops.operator import op_of, operands_of
 from gqa_compiler.passes.derive_step import derive_step
 from gqa_compiler.verify.step import check_step
 from tests.helpers.paths import DATA
@@ -64,9 +68,13 @@ def decoder(before="x = Neg(embedded)", after=HEAD, inputs="", attention="", len
     )
 
 
-def derived(model):
+def with_step(model):
     phases = [pipeline.LOAD, *pipeline.REWRITES, pipeline.IMPORT, *pipeline.OPTIMIZATIONS]
-    return info_of(derive_step("rows_first")(PhaseRunner()(phases, model)))
+    return derive_step("rows_first")(PhaseRunner()(phases, model))
+
+
+def derived(model):
+    return info_of(with_step(model))
 
 
 def assert_agrees(folder, tolerance=2e-5):
@@ -207,3 +215,29 @@ def test_chosen_tokens_feed_the_next_step(llama):
     np.testing.assert_array_equal(step.read(ahead), step.read(run(best, 2)))
     with pytest.raises(gqa_compiler.GqaError, match="index"):
         step.read(run(best, 2, [1]))
+
+
+def test_in_a_paged_export_each_sequence_picks_its_own_rotary_tables():
+    """The export picks by the table's width, so a long neighbour would change a short reply."""
+    pool = "float[blocks, block_size, 2, 32]"
+    graph = f"""(int64[tokens] input_ids, {pool} keys, {pool} values,
+        int32[batch, columns] block_table,
+        int32[bounds] cumulative_sequence_lengths, int32[batch] past_sequence_lengths)
+        => (float[tokens, 128] logits, {pool} new_keys, {pool} new_values) {{
+        shape = Shape(block_table)
+        width = Gather(shape, one)
+        is_long = Greater(width, switch)
+        cos, sin = If(is_long) <
+            then_branch = a () => (c, s) {{ c = Identity(long) s = Identity(long) }},
+            else_branch = b () => (d, t) {{ d = Identity(short) t = Identity(short) }}>
+        qkv = Gather(table, input_ids)
+        logits, new_keys, new_values = com.microsoft.PagedAttention
+            <num_heads = 4, kv_num_heads = 2, do_rotary = 1> (qkv, , , keys, values,
+            cumulative_sequence_lengths, past_sequence_lengths, block_table, cos, sin)
+    }}"""
+    tables = {"table": normal(9, 256), "long": normal(64, 16), "short": normal(32, 16)}
+    module = with_step(parse(graph, one=np.int64(1), switch=np.int64(32), **tables))
+    calls = Dataflow(module, "step").values.values()
+    (call,) = (x for x in calls if isinstance(op_of(x), Attention))
+    assert op_of(call).spec.positions == "exact"
+    assert shape_of(operands_of(call)["cos_cache"]) == [96, 16]

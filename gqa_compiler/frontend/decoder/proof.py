@@ -55,7 +55,10 @@ _Kind = TokenAxis | _Last | _Other | None  # None is a constant
 def prove_decoder(model: ir.Model, rotary_switch: int | None) -> Decoder:
     """Raises `Unproven`, with the reason, unless the graph has a step."""
     if any(operator(node) == _PAGED for node in model.graph):
-        return Decoder(paged=True)
+        # Such an export takes the long tables for a whole batch, once its block table is wide.
+        branches = (node for node in model.graph if operator(node) == "If")
+        by_width = all(made_by(node.inputs[0], "Greater") for node in branches)
+        return Decoder(paged=True, switched=rotary_switch is not None and by_width)
     return _Proof(model, rotary_switch).run()
 
 
