@@ -158,8 +158,8 @@ def test_the_reference_and_the_compiler_share_only_descriptions():
         names = subprocess.check_output([sys.executable, "-c", program], text=True).split()
         return {name.split(".")[1] for name in names if name.startswith("gqa_compiler.")}
 
-    assert imported("reference.graph") == {"attention", "errors", "reference"}
-    assert not imported("compiler") & {"generation", "reference"}
+    assert imported("reference.graph") == {"attention", "reference", "support"}
+    assert not imported("compiler.compile") & {"generation", "reference"}
 
 
 def test_prepacked_weights_that_fill_no_tile_are_refused():
