@@ -17,6 +17,7 @@ from gqa_compiler.peer.source_model import SourceModel, obtain_source
 from gqa_compiler.peer.steps import describe_step, phase
 from gqa_compiler.reference.cache_format import Tensors
 from gqa_compiler.reference.feeds import make_feeds, step_shape
+from gqa_compiler.reference.paged_feeds import PagedShape, make_paged_feeds
 from gqa_compiler.runtime.model import GpuModel, Model
 from gqa_compiler.support.buckets import Bucket
 from gqa_compiler.support.errors import GqaError
@@ -65,6 +66,8 @@ def bench(
         whole = list(_time_model(compiled, source, say, notes))
     elif compiled.manifest.attention_only and source is None:
         notes.append("Give the source model to time it inside ONNX Runtime, end to end.")
+    elif any(info.spec.paged for info in compiled.manifest.attention):
+        notes.append("Its cache is paged, so only attention was timed, in blocks of 16.")
     else:
         notes.append("It is not a language model, so only attention was timed.")
     return BenchReport(
@@ -96,14 +99,17 @@ def _time_kernel(
     subject, spec = f"attention {index}", info.spec
     for bucket, new, past in _bucket_steps(info):
         say(f"Timing {subject}: {describe_step(new, past)}")
-        feeds = make_feeds(spec, step_shape(spec, new, past), poison=False)
+        if spec.paged:
+            feeds = make_paged_feeds(spec, PagedShape((new,), (past,)))
+        else:
+            feeds = make_feeds(spec, step_shape(spec, new, past), poison=False)
         result = race_attention(kernel, feeds, spec, threads=compiled.threads, rounds=ROUNDS)
         if result.refusal:
             notes.append(result.refusal)
         if result.difference and not result.difference.passed:
             notes.append(f"{subject} differs from ONNX Runtime: {result.difference}")
         yield Measurement.of(subject, bucket, new, past, result.ours, result.ort)
-    if spec.window and not spec.window_cache and ort_version():
+    if spec.window and not (spec.window_cache or spec.paged) and ort_version():
         notes.append(
             f"ONNX Runtime reads the whole cache for {subject}, despite its window. It would be "
             "faster on a model exported with sliding_window_cache=1."

@@ -71,6 +71,8 @@ def _signature(model: ir.Model) -> Signature:
                 caches[infos[present].name] = infos[past].name
                 if len(past.uses()) > 1:  # the graph takes the past's size for its length
                     growing.append(infos[present].name)
+                if form.spec.paged:
+                    continue
                 batch, _, rows, _ = infos[past].shape or [None] * 4
                 shape = [batch, form.spec.kv_heads, rows, form.spec.cache_width]
                 infos[past] = replace(infos[past], shape=shape)

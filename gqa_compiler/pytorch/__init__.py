@@ -69,14 +69,11 @@ def _define(name: str, kernel: Model, spec: AttentionSpec, inplace: bool) -> Any
 
     def describe(*values: Any) -> Any:
         given = dict(zip(spec.input_types, values, strict=True))
-        batch, sequence, _ = given["query"].shape
-        past_rows = given["past_key"].shape[2] if spec.has_past else 0
-        sizes = {
-            "batch": batch,
-            "sequence": sequence,
-            "past_rows": past_rows,
-            "total": given[_TOTAL],
-        }
+        sizes = {"total": given.get(_TOTAL)}
+        for role in (*["past_key"] * spec.has_past, "query"):
+            sizes |= {
+                str(n): x for n, x in zip(spec.input_shapes[role], given[role].shape, strict=True)
+            }
         shapes, types = spec.output_shapes(sizes, torch.sym_max), spec.output_types
         new = given["query"].new_empty
         return packed([new(shapes[n], dtype=getattr(torch, types[n])) for n in wanted])

@@ -25,9 +25,16 @@ class PagedShape:
     ring: bool = False  # with a window, a sequence uses its blocks again and again
     holes: float = 0.0  # the chance that a block in use is unmapped
 
+    @property
+    def sequence(self) -> int:
+        """The most new tokens of one sequence."""
+        return max(self.new)
 
-def make_paged_feeds(spec: AttentionSpec, shape: PagedShape, seed: int = 0) -> dict[str, Array]:
-    """Rows that the call must not read hold NaN, or a stray code."""
+
+def make_paged_feeds(
+    spec: AttentionSpec, shape: PagedShape, seed: int = 0, *, poison: bool = True
+) -> dict[str, Array]:
+    """With `poison`, rows that the call must not read hold NaN, or a stray code."""
     rng, size = np.random.default_rng(seed), shape.block_size
     table, starts = _table(spec, shape, rng), np.cumsum([0, *shape.new])
     longest = max(*map(sum, zip(shape.past, shape.new, strict=True)), 1)
@@ -46,7 +53,8 @@ def make_paged_feeds(spec: AttentionSpec, shape: PagedShape, seed: int = 0) -> d
     for name, cache in zip(CACHES.values(), CacheFormat.of(spec, feeds), strict=True):
         drawn = (len(is_held), spec.kv_heads, size, spec.head_size)
         pool = cache.store(rng.standard_normal(drawn, np.float32)).swapaxes(1, 2)
-        pool[~is_held | is_new] = 119 if np.issubdtype(pool.dtype, np.integer) else np.nan
+        if poison:
+            pool[~is_held | is_new] = 119 if np.issubdtype(pool.dtype, np.integer) else np.nan
         feeds[name] = rows_first(spec, pool)
     feeds["cumulative_sequence_length"], feeds["past_seqlens"] = starts, np.array(shape.past)
     feeds["block_table"] = table

@@ -162,8 +162,9 @@ class GraphVerifier:
         signature = self._compiled.signature
         if name not in signature.caches or name in signature.states:
             return actual, expected, tolerance
-        rows = min(resident_rows(spec, tokens, actual.shape[2]) for spec in self._specs)
-        actual, expected = actual[:, :, :rows], expected[:, :, :rows]
+        if not any(spec.paged for spec in self._specs):
+            rows = min(resident_rows(spec, tokens, actual.shape[2]) for spec in self._specs)
+            actual, expected = actual[:, :, :rows], expected[:, :, :rows]
         formats = {spec.cache_dtype: CacheFormat(spec) for spec in self._specs if spec.quantized}
         if codes := formats.get(actual.dtype.name):
             actual, expected = codes.load(actual), codes.load(expected)

@@ -10,9 +10,12 @@ import onnx_ir as ir
 
 from gqa_compiler.artifact.manifest import Manifest, TensorInfo
 from gqa_compiler.attention.packing import POSITION_STREAMS
-from gqa_compiler.attention.spec import INPUTS, AttentionSpec
+from gqa_compiler.attention.spec import SMALLEST_BLOCK, AttentionSpec
 from gqa_compiler.reference.cache_format import Array
 from gqa_compiler.reference.feeds import Shape, make_feeds, step_shape
+from gqa_compiler.reference.paged_feeds import PagedShape, make_paged_feeds
+
+_TOKENS = 32  # that any vocabulary has
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class _Node:
 
 
 class GraphFeeds:
-    """Inputs of a GroupQueryAttention node get values for their role, the others by their type."""
+    """Inputs of an attention node get values for their role, the others by their type."""
 
     def __init__(self, manifest: Manifest, graph: ir.Graph) -> None:
         self._inputs = {info.name: info for info in manifest.signature.inputs}
@@ -31,14 +34,14 @@ class GraphFeeds:
         self._nodes = [
             self._describe(node, manifest)
             for node in graph
-            if node.op_type == "GroupQueryAttention"
+            if node.op_type in ("GroupQueryAttention", "PagedAttention")
         ]
 
     def _describe(self, node: ir.Node, manifest: Manifest) -> _Node:
         kernels = manifest.attention
         spec = next((k.spec for k in kernels if node.name in k.nodes), kernels[0].spec)
         wires, sizes = {}, {}
-        for role, value in zip(INPUTS, node.inputs, strict=False):
+        for role, value in zip(spec.input_names, node.inputs, strict=False):
             if value is None or role not in spec.input_shapes:
                 continue
             if value.name in self._inputs:
@@ -80,6 +83,9 @@ class GraphFeeds:
         feeds: dict[str, Array] = {}
         symbols: dict[str, int] = {}
         for seed, node in enumerate(self._nodes):
+            if node.spec.paged:
+                self._add_paged(feeds, node, shape, symbols)
+                continue
             capacity = step_shape(node.spec, shape.sequence, shape.past[0]).capacity
             call = replace(
                 shape,
@@ -95,6 +101,22 @@ class GraphFeeds:
             name: feeds[name] if name in feeds else _invent(info, shape, symbols, rng)
             for name, info in self._inputs.items()
         }
+
+    def _add_paged(
+        self, feeds: dict[str, Array], node: _Node, shape: Shape, symbols: dict[str, int]
+    ) -> None:
+        """Beside the sequence asked for, a second one decodes, unless the file fixes the sizes."""
+        size, batch = node.sizes.get("block_size", SMALLEST_BLOCK), node.sizes.get("batch", 2)
+        new = node.sizes.get("tokens", shape.sequence + batch - 1) - (batch - 1)
+        call = PagedShape((new, *[1] * (batch - 1)), shape.past[:1] * batch, size)
+        values = make_paged_feeds(replace(node.spec, window=0), call, poison=False)
+        for name, role in node.wires.items():
+            feeds.setdefault(name, _fit(values[role], self._inputs[name], symbols))
+        if (ids := self._inputs.get("input_ids")) and len(ids.shape) == 1:
+            tokens = np.arange(sum(call.new), dtype=ids.dtype) % _TOKENS
+            feeds.setdefault(ids.name, _fit(tokens, ids, symbols))
+        if rows := self._inputs.get("logits_indices"):
+            feeds.setdefault(rows.name, (np.cumsum(call.new) - 1).astype(rows.dtype))
 
 
 def _positions(shape: Shape) -> Array:

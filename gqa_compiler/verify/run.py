@@ -17,6 +17,7 @@ from gqa_compiler.peer.steps import describe_step
 from gqa_compiler.reference.cases import Case
 from gqa_compiler.reference.compare import worst
 from gqa_compiler.reference.feeds import Shape, step_shape
+from gqa_compiler.reference.paged_feeds import PagedShape
 from gqa_compiler.runtime.model import Model
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.support.progress import Progress
@@ -95,6 +96,13 @@ def _check_kernel(compiled: Model, index: int, say: Progress) -> Iterator[Check]
 
 def _kernel_cases(spec: AttentionSpec) -> list[Case]:
     """A padded prompt, then a chunk and a decode step on ragged caches that outgrow the window."""
+    if spec.paged:
+        shapes = [
+            PagedShape((150,), (0,), block_size=256),
+            PagedShape((1, 200, 0, 3), (70, 300, 5, 40), shares="past"),
+            PagedShape((1, 1), (70, min(spec.window, 8192) + 1100), ring=True),
+        ]
+        return [Case(spec, shape, inplace=shape is not shapes[0]) for shape in shapes]
     prompt = Shape(150, (0, 0), (150, 61))
     if not spec.has_past:
         return [Case(spec, shape) for shape in (prompt, Shape(3), Shape(1))]

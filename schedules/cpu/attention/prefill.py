@@ -68,7 +68,7 @@ class PrefillKernel:
         self.row_max, self.row_sum, self.rescales = (host.stack(self.rows) for _ in range(3))
         self.starts, self.stops = (host.stack(self.rows, "int32") for _ in range(2))
         self.bias_offsets = host.stack(self.rows, "int64")
-        self.reads_in_place = self.spec.cache_dtype == "float32" and not self.spec.paged
+        self.reads_in_place = self.spec.cache_dtype == "float32"
         self.hook = score.Trace(self.spec)
 
     def run(self) -> Result:
@@ -142,6 +142,7 @@ class PrefillKernel:
         depth: Index,
         upcoming: TileRows,
         done: Index,
+        gaps: Memory | None = None,
     ) -> dict[tuple[int, int], Variable]:
         """Sums scalars[i][k x stride] x lines[k] over k, and prefetches as much after `done`."""
         simd = self.simd
@@ -150,8 +151,9 @@ class PrefillKernel:
         def step(k: Expr) -> None:
             upcoming.prefetch(done + k * (len(scalars) * self.steps_per_element), level=2)
             vectors = {c: let(simd.load(lines, k * self.rows + c)) for c in self.columns}
+            offset = let(k * stride + gaps[k]) if gaps else k * stride
             for i, scalar in enumerate(scalars):
-                factor = let(simd.splat(scalar[k * stride]))
+                factor = let(simd.splat(scalar[offset]))
                 for column, vector in vectors.items():
                     self.add_product(sums[i, column], factor, vector)
 
@@ -165,10 +167,13 @@ class PrefillKernel:
         with loop(tirx.ceildiv(count, per_step)) as step:
             first = let(step * per_step)
             source, left = cached + first, let(count - first)
-            keys = source[0].unless(left < per_step, copied) if in_place else copied
-            with when(left < per_step if in_place else tirx.const(True)):
-                self._widen(keys, source, per_step, left)
-            scalars = [keys + i * self.padded for i in range(per_step)]
+            if in_place and spec.paged:
+                scalars = [source[let(tirx.min(left - 1, i))].rebased() for i in range(per_step)]
+            else:
+                keys = source[0].unless(left < per_step, copied) if in_place else copied
+                with when(left < per_step if in_place else tirx.const(True)):
+                    self._widen(keys, source, per_step, left)
+                scalars = [keys + i * self.padded for i in range(per_step)]
             sums = self.multiply(scalars, 1, self.queries, spec.head_size, upcoming + first, 0)
             for (i, column), total in sums.items():
                 self.scores[(first + i) * self.rows + column] = total.get()
@@ -262,13 +267,14 @@ class PrefillKernel:
 
     def add_values(self, cached: TileRows, count: Expr, upcoming: TileRows) -> None:
         spec = self.spec
-        values, stride = cached[0], spec.cache_width
-        if not self.reads_in_place:
-            values, stride = host.stack(self.tile_size * self.padded), self.padded
+        values, stride, gaps = cached.memory, spec.cache_width, cached.gaps
+        # With rows first, a tile's values would compete for a few sets of the first-level cache.
+        if not self.reads_in_place or spec.pool == "rows_first":
+            values, stride, gaps = host.stack(self.tile_size * self.padded), self.padded, None
             self._widen(values, cached, count, count)
         for first, channels in blocks(spec.head_size, self.knobs.pv_channels):
-            scalars = [values + (first + i) for i in range(channels)]
-            sums = self.multiply(scalars, stride, self.scores, count, upcoming, let(first * count))
+            scalars, done = [values + (first + i) for i in range(channels)], let(first * count)
+            sums = self.multiply(scalars, stride, self.scores, count, upcoming, done, gaps)
             for (i, column), added in sums.items():
                 self.add_to_sums(first + i, column, added.get())
 

@@ -123,7 +123,7 @@ gqa_node* gqa_match_node(const OrtApi* api, const OrtKernelInfo* info) {
   size_t size = sizeof name;
   gqa_ort_ok(api, api->KernelInfo_GetNodeName(info, name, &size));
   if (node->form_count) return announce(api, info, name), node;
-  gqa_fail("libgqa_ort.so was not compiled for the GroupQueryAttention node '%s': %s. "
-           "Run `gqac compile --attention-only` on this model.", name, nearest.first);
+  gqa_fail("libgqa_ort.so was not compiled for the %s node '%s': %s. "
+           "Run `gqac compile --attention-only` on this model.", gqa_operator, name, nearest.first);
   return free(node), NULL;
 }

@@ -9,16 +9,17 @@ import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from gqa_compiler.attention.node_form import Attribute, NodeForm
-from gqa_compiler.attention.spec import INPUTS, OUTPUTS, AttentionSpec
+from gqa_compiler.attention.spec import OUTPUTS, AttentionSpec
 from gqa_compiler.targets.native.program_source import c_list, c_string
 
 _KINDS = {int: "integer", float: "real", str: "text"}
 
 
 def node_source(programs: Mapping[NodeForm, int]) -> str:
-    """`programs` gives the number of the program that runs each form."""
-    lines = ['#include "nodes.h"']
-    for side, names in [("input", INPUTS), ("output", OUTPUTS)]:
+    """`programs` gives the number of the program that runs each form. All have one operator."""
+    first = next(iter(programs)).spec
+    lines = ['#include "nodes.h"', f"const char gqa_operator[] = {c_string(first.op_type)};"]
+    for side, names in [("input", first.input_names), ("output", OUTPUTS)]:
         lines.append(f"const char* const gqa_{side}_names[] = {c_list(map(c_string, names))};")
         lines.append(f"const int gqa_{side}_ports = {len(names)};")
     lines += [
@@ -35,13 +36,14 @@ def _onnx_type(dtype: str) -> str:
 def _form(form: NodeForm, program: int) -> str:
     spec = form.spec
     attributes = c_list([*map(_attribute, form.attributes), "{0}"])
-    new_rows = -1 if spec.packed or spec.window_cache else list(spec.input_types).index("key")
+    never_borrows = spec.packed or spec.window_cache or spec.paged
+    new_rows = -1 if never_borrows else list(spec.input_types).index("key")
     return c_list(
         [
             f"\n{program}",
             str(new_rows),
             f"(const gqa_attribute[]){attributes}",
-            _ports(INPUTS, form.inputs, spec.input_types, _widths(spec)),
+            _ports(spec.input_names, form.inputs, spec.input_types, _widths(spec)),
             _ports(OUTPUTS, form.outputs, spec.output_types, {}),
         ]
     )

@@ -35,7 +35,7 @@ typedef struct {
   gqa_port inputs[GQA_MOST_PORTS], outputs[GQA_MOST_PORTS];
 } gqa_form;
 
-extern const char *const gqa_input_names[], *const gqa_output_names[];
+extern const char gqa_operator[], *const gqa_input_names[], *const gqa_output_names[];
 extern const gqa_form gqa_forms[];
 extern const int gqa_input_ports, gqa_output_ports, gqa_form_count;
 

@@ -1,4 +1,4 @@
-/* The entry point. It replaces com.microsoft.GroupQueryAttention in one session's options. */
+/* The entry point. It replaces com.microsoft's attention operator in one session's options. */
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -17,7 +17,7 @@ static OrtStatus* create_kernel(const OrtCustomOp* op, const OrtApi* api, const 
   return NULL;
 }
 
-static const char* name(const OrtCustomOp* op) { return "GroupQueryAttention"; }
+static const char* name(const OrtCustomOp* op) { return gqa_operator; }
 static const char* provider(const OrtCustomOp* op) { return "CPUExecutionProvider"; }
 static size_t no_ports(const OrtCustomOp* op) { return 0; }
 static int first_opset(const OrtCustomOp* op) { return 1; }
