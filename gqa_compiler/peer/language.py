@@ -39,6 +39,8 @@ class LanguageFeeds:
         )
         if _token_inputs(config)[0] not in inputs or config.names["outputs.logits"] not in outputs:
             return False
+        if any(kernel.spec.paged for kernel in model.manifest.attention):
+            return False
         kept = config.names["inputs.num_logits_to_keep"]
         return inputs.keys() <= {*_token_inputs(config), kept, *KvCache(model, config).pasts}
 
