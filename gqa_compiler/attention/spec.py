@@ -222,11 +222,12 @@ class AttentionSpec:
     def input_shapes(self) -> dict[str, tuple[int | str, ...]]:
         """The shape of each input; names stand for run-time sizes."""
         size, kv_width = self.head_size, self.kv_heads * self.head_size
-        cache: tuple[int | str, ...] = {
+        caches: dict[Pool, tuple[int | str, ...]] = {
             "none": ("batch", self.kv_heads, "past_rows", self.cache_width),
             "rows_first": ("blocks", "block_size", self.kv_heads, self.cache_width),
             "heads_first": ("blocks", self.kv_heads, "block_size", self.cache_width),
-        }[self.pool]
+        }
+        cache = caches[self.pool]
         queries = ("tokens",) if self.paged else ("batch", "sequence")
         keys = queries if self.paged else ("batch", "key_rows")
         table = ("table_rows", self.rotary_size // 2)
