@@ -34,6 +34,7 @@ from gqa_compiler import TextGenerator
 from gqa_compiler.generation.messages import checked_conversation
 from gqa_compiler.generation.text import TextCodec
 
+GENAI_BATCH = 32  # its limit
 TOPICS = [
     "tides",
     "bread",
@@ -172,6 +173,9 @@ def http_clients(address: tuple[str, int], users: list[User], stream: bool) -> M
 
 def genai_batch(og: Any, model: Any, padding: int, users: list[User]) -> Marks:
     """Padded to the longest prompt, and run until the longest reply is complete."""
+    if len(users) > GENAI_BATCH:
+        parts = users[:GENAI_BATCH], users[GENAI_BATCH:]
+        return [own for part in parts for own in genai_batch(og, model, padding, part)]
     prompts = np.full((len(users), max(len(user.prompt) for user in users)), padding, np.int32)
     for row, user in zip(prompts, users, strict=True):
         row[: len(user.prompt)] = user.prompt
@@ -222,6 +226,8 @@ def genai_sides(arguments: argparse.Namespace, target: str) -> dict[str, Callabl
     def load(folder: Path) -> Any:
         config, session = og.Config(str(folder)), {"intra_op_num_threads": arguments.threads}
         config.overlay(json.dumps({"model": {"decoder": {"session_options": session}}}))
+        if target == "cuda" and folder != arguments.engine:  # it cannot capture a batch of prompts
+            config.set_provider_option("cuda", "enable_cuda_graph", "0")
         return og.Model(config)
 
     settings = json.loads((arguments.model / "genai_config.json").read_text())["model"]

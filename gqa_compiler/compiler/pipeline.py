@@ -38,6 +38,7 @@ from gqa_compiler.passes.annotate_patterns import annotate_patterns
 from gqa_compiler.passes.check_kernel_types import check_kernel_types
 from gqa_compiler.passes.derive_step import derive_step
 from gqa_compiler.passes.fuse_epilogues import fuse_epilogues
+from gqa_compiler.passes.fuse_norms import fuse_norms
 from gqa_compiler.passes.fuse_ops import fuse_ops
 from gqa_compiler.passes.hoist_checks import hoist_checks
 from gqa_compiler.passes.legalize_ops import legalize_ops
@@ -100,6 +101,7 @@ def code_generation(backend: Backend, folder: Path, storage: Storage = "graph") 
         relax_phase(select_last_token()),
         *[relax_phase(narrow_product_inputs())] * backend.multiplies_halves,
         relax_phase(pack_weights(backend.panels)),
+        *[relax_phase(fuse_norms())] * backend.fuses_norms,
         # Ordinary operators become TVM's loops, and are fused.
         relax_phase(legalize_ops()),
         relax_phase(check_kernel_types()),

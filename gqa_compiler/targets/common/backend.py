@@ -39,6 +39,7 @@ class Backend(ABC):
     knobs: ClassVar[KnobClasses]
     most_shard_bytes: ClassVar[int | None] = None  # in one file of weights
     multiplies_halves: ClassVar[bool] = False  # a product's input must have its weights' 16 bits
+    fuses_norms: ClassVar[bool] = False  # into their products
     serves_ort: ClassVar[bool] = False  # its attention kernels can replace ONNX Runtime's
     step_pool: ClassVar[Pool] = "none"  # the layout of the pools of the step for generation
     kv_caches: ClassVar[Sequence[Storage]] = ()  # the narrow types that those pools can have

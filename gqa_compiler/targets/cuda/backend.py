@@ -48,6 +48,7 @@ class CudaBackend(Backend):
     panels = Panels(dense=1, quantized=PANEL)  # each column of a dense matrix is contiguous
     step_pool = "heads_first"
     multiplies_halves = True  # on tensor cores
+    fuses_norms = True
     generic_kernel = staticmethod(partial(generic_kernels, target=TARGET))
 
     def __init__(self, arch: str | None, choose: Chooser) -> None:

@@ -7,7 +7,7 @@ cores, with the weights as the left operand.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
 
@@ -43,17 +43,28 @@ def run_length(op: Product) -> int:
     return 4 if op.dtype == "float32" and not isinstance(op, QuantizedLinear) else 8
 
 
+def streamed_sums(op: Product, knobs: StreamingKnobs) -> Sums:
+    return Sums(knobs.rows, op.products * knobs.columns, knobs.warps)
+
+
 def streaming(op: Product, knobs: StreamingKnobs, stack: Stack | None) -> PrimFunc:
-    sums = Sums(knobs.rows, op.products * knobs.columns, knobs.warps)
-
     def body() -> None:
-        operands, shared = Operands.declare(op, stack), memory.shared_memory()
-        with operands.tile(knobs.rows, knobs.columns) as tile:
-            _Kernel(tile, knobs).run(sums, shared)
+        stream(Operands.declare(op, stack), knobs, memory.shared_memory())
 
-    name = kernel_name("multiply_streaming", op, knobs, stack)
-    kernel = device.kernel(name, knobs.warps * WARP, body, shared_bytes=sums.size)
+    name, size = kernel_name("multiply_streaming", op, knobs, stack), streamed_sums(op, knobs).size
+    kernel = device.kernel(name, knobs.warps * WARP, body, shared_bytes=size)
     return device.resident(kernel, knobs.blocks_per_multiprocessor)
+
+
+def stream(
+    operands: Operands,
+    knobs: StreamingKnobs,
+    shared: Expr,
+    await_inputs: Callable[[], Expr | None] = threads.await_inputs,
+) -> None:
+    """If `await_inputs` gives an address, the one row of input is in shared memory there."""
+    with operands.tile(knobs.rows, knobs.columns) as tile:
+        _Kernel(tile, knobs).run(streamed_sums(operands.op, knobs), shared, await_inputs)
 
 
 class _Dense:
@@ -128,14 +139,14 @@ class _Kernel:
         rows = range(0, knobs.rows, 1 if self.is_wide else 8)
         self.rows = [tile.row(i if self.is_wide else matrix.ROW + i) for i in rows]
 
-    def run(self, staged: Sums, shared: Expr) -> None:
+    def run(self, staged: Sums, shared: Expr, await_inputs: Callable[[], Expr | None]) -> None:
         op, knobs, tile = self.op, self.knobs, self.tile
         advance = self.stride * knobs.unroll
         weights = [
             [[Registers(n, "uint32", u32(0)) for _, n in own.parts(0)] for own in self.readers]
             for _ in range(knobs.unroll)
         ]
-        words = run_length(op) * self.rows[0].itemsize // 4
+        words = run_length(op) * np.dtype(op.dtype).itemsize // 4
         inputs = [[Registers(words, "uint32") for _ in self.rows] for _ in weights]
         # A line's rows; for the tensor cores, those of two lines.
         count = len(self.rows) * (1 if self.is_wide else 4)
@@ -144,9 +155,10 @@ class _Kernel:
         for i, stored in enumerate(weights):
             self._load_weights(stored, i * self.stride)
         self._prefetch_operands()
-        threads.await_inputs()
+        device.admit_next()  # so that the next product's first loads start as early
+        shared_row = await_inputs()
         for i, x in enumerate(inputs):
-            self._load_input(x, i * self.stride)
+            self._load_input(x, i * self.stride, shared_row)
         with threads.loop(-(-op.depth // advance)) as turn:
             following = let((turn + 1) * advance)
             for i, (stored, x) in enumerate(zip(weights, inputs, strict=True)):
@@ -154,7 +166,7 @@ class _Kernel:
                 self._multiply(sums, [run for own, parts in pairs for run in own.decoded(parts)], x)
                 with when(following < op.depth):
                     self._load_weights(stored, following + i * self.stride)
-                    self._load_input(x, following + i * self.stride)
+                    self._load_input(x, following + i * self.stride, shared_row)
         self._keep(sums, staged, let(shared + staged.offset(WARP_INDEX, 0, 0)))
         threads.sync_block()
         for row, column, totals in staged.runs(shared, tile, knobs.warps * WARP, 1):
@@ -182,13 +194,20 @@ class _Kernel:
             if not per_row:
                 memory.prefetch(other + (tile.expert * op.width + tile.first_column))
 
-    def _load_input(self, inputs: list[Registers], step: Index) -> None:
+    def _load_input(self, inputs: list[Registers], step: Index, shared_row: Expr | None) -> None:
         for target, i in product(inputs, range(len(inputs[0]))):
             target[i] = u32(0)
         with when(self._is_inside(step)):
             for row, target in zip(self.rows, inputs, strict=True):
-                source = row + (self.first_step + step)
-                for i, word in enumerate(memory.load_words(source, 4 * len(target))):
+                at, count = self.first_step + step, len(target)
+                words = (
+                    memory.load_words(row + at, 4 * count)
+                    if shared_row is None
+                    else memory.load_shared(
+                        shared_row + at * np.dtype(self.op.dtype).itemsize, count, "uint32"
+                    )
+                )
+                for i, word in enumerate(words):
                     target[i] = word
 
     def _multiply(

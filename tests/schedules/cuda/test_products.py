@@ -58,6 +58,39 @@ def test_products_match_float64(build, case, arch):
 
 
 @needs_gpu
+@pytest.mark.parametrize(
+    "case",
+    [
+        (576, 200, "float16", True),
+        (4104, 77, "bfloat16", False),
+        (8192, 70, "float16", False, 4, 32, None),
+        (2304, 72, "float32", True, 4, 32, None),
+    ],
+    ids=str,
+)
+def test_a_norm_and_its_product_match_float64(build, case):
+    (depth, width, dtype, *_), (graph, exact) = case, product_case(*case)
+    gains = normal(depth, dtype=dtype, seed=3)
+    norm = parse(
+        f"""(T[r, {depth}] a, T[r, {depth}] c) => (T[r, {depth}] sum) {{
+            x, , , sum = com.microsoft.SkipSimplifiedLayerNormalization <epsilon=1e-6> (a, c, gains)
+        }}""".replace("T[", f"{ONNX_TYPES[dtype]}["),
+        gains=gains,
+    ).graph
+    del graph.graph.input[0]
+    graph.graph.node.insert(0, norm.node[0])
+    for part in ("input", "output", "initializer"):
+        getattr(graph.graph, part).extend(getattr(norm, part))
+    model = gqa_compiler.load(build(graph, target="cuda", arch="sm_90a"))
+    for rows in (0, 1, 2, 40):
+        a, c = (normal(rows, depth, dtype=dtype, seed=seed) for seed in (1, 2))
+        total, skip = a.astype(float) + c.astype(float), normal(rows, width, dtype=dtype)
+        x = total / np.sqrt(np.mean(total**2, 1, keepdims=True) + 1e-6) * gains.astype(float)
+        expected = [exact(x.astype(dtype), skip).astype(dtype), total.astype(dtype)]
+        assert_same(model.run(None, {"a": a, "c": c, "skip": skip}), expected, ROUNDING[dtype])
+
+
+@needs_gpu
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("depth", [72, 2308])
 def test_infinite_and_huge_operands_give_what_ort_gives(build, ort, depth, arch):
