@@ -42,6 +42,11 @@ def test_a_call_agrees_with_the_oracle(kernel, spec, name):
     assert_agrees(kernel(spec), [Case(spec, SHAPES[name], inplace=name != "mixed")])
 
 
+def test_a_float32_prompt_reads_whole_blocks_in_place_and_copies_across_them(kernel):
+    spec = AttentionSpec(4, 2, 16, pool="heads_first")
+    assert_agrees(kernel(spec), [Case(spec, PagedShape((70,), (300,), size)) for size in (16, 256)])
+
+
 def test_the_oracle_hides_an_unmapped_block_and_reads_a_repeated_one_twice():
     spec = AttentionSpec(1, 1, 1, pool="rows_first")
     feeds = make_paged_feeds(spec, PagedShape((1,), (64,)))

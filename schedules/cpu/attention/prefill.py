@@ -68,7 +68,7 @@ class PrefillKernel:
         self.row_max, self.row_sum, self.rescales = (host.stack(self.rows) for _ in range(3))
         self.starts, self.stops = (host.stack(self.rows, "int32") for _ in range(2))
         self.bias_offsets = host.stack(self.rows, "int64")
-        self.reads_in_place = self.spec.cache_dtype == "float32"
+        self.reads_in_place = self.spec.cache_dtype == "float32" and self.spec.pool != "rows_first"
         self.hook = score.Trace(self.spec)
 
     def run(self) -> Result:
@@ -142,18 +142,19 @@ class PrefillKernel:
         depth: Index,
         upcoming: TileRows,
         done: Index,
-        gaps: Memory | None = None,
     ) -> dict[tuple[int, int], Variable]:
         """Sums scalars[i][k x stride] x lines[k] over k, and prefetches as much after `done`."""
         simd = self.simd
         sums = {cell: self.new_sum() for cell in product(range(len(scalars)), self.columns)}
 
+        if self.spec.pool == "heads_first":
+            upcoming = upcoming.as_if_even(done)
+
         def step(k: Expr) -> None:
             upcoming.prefetch(done + k * (len(scalars) * self.steps_per_element), level=2)
             vectors = {c: let(simd.load(lines, k * self.rows + c)) for c in self.columns}
-            offset = let(k * stride + gaps[k]) if gaps else k * stride
             for i, scalar in enumerate(scalars):
-                factor = let(simd.splat(scalar[offset]))
+                factor = let(simd.splat(scalar[k * stride]))
                 for column, vector in vectors.items():
                     self.add_product(sums[i, column], factor, vector)
 
@@ -167,13 +168,11 @@ class PrefillKernel:
         with loop(tirx.ceildiv(count, per_step)) as step:
             first = let(step * per_step)
             source, left = cached + first, let(count - first)
-            if in_place and spec.paged:
-                scalars = [source[let(tirx.min(left - 1, i))].rebased() for i in range(per_step)]
-            else:
-                keys = source[0].unless(left < per_step, copied) if in_place else copied
-                with when(left < per_step if in_place else tirx.const(True)):
-                    self._widen(keys, source, per_step, left)
-                scalars = [keys + i * self.padded for i in range(per_step)]
+            is_ragged = tirx.any(left < per_step, source.has_gaps(tirx.min(left, per_step)))
+            keys = source[0].unless(is_ragged, copied) if in_place else copied
+            with when(is_ragged if in_place else tirx.const(True)):
+                self._widen(keys, source, per_step, left)
+            scalars = [keys + i * self.padded for i in range(per_step)]
             sums = self.multiply(scalars, 1, self.queries, spec.head_size, upcoming + first, 0)
             for (i, column), total in sums.items():
                 self.scores[(first + i) * self.rows + column] = total.get()
@@ -267,14 +266,18 @@ class PrefillKernel:
 
     def add_values(self, cached: TileRows, count: Expr, upcoming: TileRows) -> None:
         spec = self.spec
-        values, stride, gaps = cached.memory, spec.cache_width, cached.gaps
-        # With rows first, a tile's values would compete for a few sets of the first-level cache.
-        if not self.reads_in_place or spec.pool == "rows_first":
-            values, stride, gaps = host.stack(self.tile_size * self.padded), self.padded, None
+        values, stride = cached[0], spec.cache_width
+        if not self.reads_in_place or (spec.paged and stride != self.padded):
+            values, stride = host.stack(self.tile_size * self.padded), self.padded
             self._widen(values, cached, count, count)
+        elif spec.paged:
+            has_gaps = cached.has_gaps(count)
+            values = values.unless(has_gaps, host.stack(self.tile_size * self.padded))
+            with when(has_gaps):
+                self._widen(values, cached, count, count)
         for first, channels in blocks(spec.head_size, self.knobs.pv_channels):
             scalars, done = [values + (first + i) for i in range(channels)], let(first * count)
-            sums = self.multiply(scalars, stride, self.scores, count, upcoming, done, gaps)
+            sums = self.multiply(scalars, stride, self.scores, count, upcoming, done)
             for (i, column), added in sums.items():
                 self.add_to_sums(first + i, column, added.get())
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from tvm import tirx
+from tvm.ir import Expr
 from tvm.tirx.script import builder as T
 
 from gqa_compiler.attention.mask import Interval
@@ -30,6 +31,20 @@ class TileRows:
     def __getitem__(self, row: Index) -> Memory:
         start = self.memory + row * self.spec.cache_width
         return start + self.gaps[row] if self.gaps else start
+
+    def has_gaps(self, count: Expr) -> Expr:
+        """Between the first rows."""
+        if not self.gaps:
+            return tirx.const(False)
+        differences = Variable(0)
+        with loop(count) as row:
+            differences.set(differences.get() | (self.gaps[row] ^ self.gaps[0]))
+        return let(differences.get() != 0)
+
+    def as_if_even(self, channel: Index) -> TileRows:
+        """Right only within that channel's block, which will do for a short run of prefetches."""
+        gap = self.gaps[i64(channel) // self.spec.head_size] if self.gaps else 0
+        return TileRows(self.spec, (self.memory + gap).rebased())
 
     def prefetch(self, channel: Index, level: int) -> None:
         """Channels are counted on through the rows."""
