@@ -29,9 +29,10 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* statu
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {
-  if (fault_in && !--fault_in) {
-    gqa_fault* fault = *(gqa_fault**)arguments[0];
-    *fault = (gqa_fault){.claimed = 1, .ready = 1, .format = "a planted fault"};
+  gqa_gate* gate = *(gqa_gate**)arguments[0];
+  if (fault_in && !--fault_in && !gate->claimed) {
+    strcpy(gate->fault->format, "a planted fault");
+    gate->claimed = gate->fault->ready = 1;
   }
   return ++launches, 0;
 }

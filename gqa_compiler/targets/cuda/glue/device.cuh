@@ -4,8 +4,9 @@
 /* Leaves the first fault for the host. */
 static __device__ __forceinline__ void gqa_report(int* address, const char* format, int64_t a,
                                                   int64_t b, int64_t c, int64_t d) {
-  volatile gqa_fault* fault = (gqa_fault*)address;
-  if (fault->claimed || atomicExch((int*)&fault->claimed, 1)) return;
+  volatile gqa_gate* gate = (gqa_gate*)address;
+  if (gate->claimed || atomicExch((int*)&gate->claimed, 1)) return;
+  volatile gqa_fault* fault = gate->fault;
   fault->values[0] = a, fault->values[1] = b, fault->values[2] = c, fault->values[3] = d;
   int i = 0;
 #pragma unroll 1
@@ -15,7 +16,7 @@ static __device__ __forceinline__ void gqa_report(int* address, const char* form
   fault->ready = 1;
 }
 
-static __device__ __forceinline__ int gqa_has_failed(int* address) { return ((volatile gqa_fault*)address)->claimed; }
+static __device__ __forceinline__ int gqa_has_failed(int* address) { return ((volatile gqa_gate*)address)->claimed; }
 
 /* Waits for the kernel ahead to end. */
 static __device__ __forceinline__ void gqa_await_inputs_only() {

@@ -92,7 +92,7 @@ static int defer(int kernel, int64_t x, int64_t y, int64_t z, void** arguments) 
   return 0;
 }
 
-static int launch(int index, int64_t x, int64_t y, int64_t z, gqa_fault* fault, void** arguments) {
+static int launch(int index, int64_t x, int64_t y, int64_t z, gqa_gate* gate, void** arguments) {
   gqa_model* model = current.model;
   const gqa_kernel* kernel = &gqa_kernels[model->machine * gqa_kernel_count + index];
   int shared_bytes = kernel->shared_bytes - current.spared_bytes;
@@ -106,13 +106,13 @@ static int launch(int index, int64_t x, int64_t y, int64_t z, gqa_fault* fault, 
   early.value.programmaticStreamSerializationAllowed = 1;
   CUlaunchConfig config = {x, y, z, kernel->threads, 1, 1, shared_bytes,
                            current.stream, &early, gqa_generation() >= 90};
-  arguments[0] = &fault;
+  arguments[0] = &gate;
   ++current.launches;
   return gqa_check(driver.cuLaunchKernelEx(&config, model->loaded[index].function, arguments, NULL), "launch a kernel");
 }
 
 int gqa_launch(int index, int64_t x, int64_t y, int64_t z, void** arguments) {
-  return current.defers ? defer(index, x, y, z, arguments) : launch(index, x, y, z, current.fault, arguments);
+  return current.defers ? defer(index, x, y, z, arguments) : launch(index, x, y, z, current.fault->gates, arguments);
 }
 
 int gqa_launch_deferred(void) {
@@ -122,7 +122,7 @@ int gqa_launch_deferred(void) {
     current.deferred = later->next;
     void* arguments[later->count + 1];
     for (int i = 0; i < later->count; ++i) arguments[i + 1] = &later->arguments[i];
-    launch(later->kernel, later->x, later->y, later->z, current.fault + (failed != 0), arguments);
+    launch(later->kernel, later->x, later->y, later->z, current.fault->gates + (failed != 0), arguments);
   }
   return gqa_failed |= failed;
 }

@@ -95,8 +95,10 @@ typedef struct {
 
 /* Makes it the call that this thread's host functions serve. */
 void gqa_enter(const gqa_call* call);
-/* A record with no fault. A second one follows it, which is always claimed. NULL on failure. */
+/* A record with no fault. NULL on failure. */
 gqa_fault* gqa_new_fault(void);
+int gqa_clear_fault(gqa_fault* fault);
+void gqa_free_fault(gqa_fault* fault);
 /* Fails with the record's fault, if it has one, and clears it. */
 int gqa_take_fault(gqa_fault* fault, int waits, const char* preface);
 /* Frees a model that has no holder left. */

@@ -84,13 +84,6 @@ static int load_weights(gqa_model* model, const char* folder) {
   return !model->weights || gqa_stream_weights(folder, upload, model);
 }
 
-gqa_fault* gqa_new_fault(void) {
-  gqa_fault* fault;
-  if (gqa_check(driver.cuMemAllocHost((void**)&fault, 2 * sizeof *fault), "allocate pinned memory")) return NULL;
-  fault[0] = (gqa_fault){0}, fault[1] = (gqa_fault){.claimed = 1};
-  return fault;
-}
-
 static int load(gqa_model* model, const char* folder) {
   CUcontext current = NULL;
   driver.cuCtxGetCurrent(&current);
@@ -143,7 +136,7 @@ static void unload(gqa_model* model) {
     if (model->loaded[i].module) driver.cuModuleUnload(model->loaded[i].module);
   }
   gqa_cuda_free(model, model->weights);
-  if (model->fault) driver.cuMemFreeHost(model->fault);
+  gqa_free_fault(model->fault);
 }
 
 void* gqa_release(void* argument) {
@@ -190,15 +183,6 @@ void gqa_cuda_free(gqa_model* model, void* data) {
   if (gqa_check_process()) return;
   VISIT(model);
   if (data) driver.cuMemFree((CUdeviceptr)data);
-}
-
-int gqa_take_fault(gqa_fault* fault, int waits, const char* preface) {
-  if (!__atomic_exchange_n(&fault->ready, 0, __ATOMIC_ACQUIRE)) return 0;
-  if (waits) driver.cuCtxSynchronize(); /* deferred launches must still see the fault */
-  char format[sizeof fault->format + 2] = "%s";
-  gqa_fail(strcat(format, fault->format), preface, fault->values[0], fault->values[1], fault->values[2], fault->values[3]);
-  __atomic_store_n(&fault->claimed, 0, __ATOMIC_RELEASE);
-  return GQA_FAILED;
 }
 
 static int take_fault(gqa_model* model, const char* preface) { return gqa_take_fault(model->fault, model->has_deferred, preface); }

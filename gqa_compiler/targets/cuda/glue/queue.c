@@ -39,7 +39,7 @@ static void empty_staging(gqa_turn* turn) {
 
 static void free_turn(gqa_turn* turn) {
   empty_staging(turn);
-  if (turn->fault) driver.cuMemFreeHost(turn->fault);
+  gqa_free_fault(turn->fault);
   if (turn->uploaded) driver.cuEventDestroy(turn->uploaded);
   if (turn->done) driver.cuEventDestroy(turn->done);
   free(turn);
@@ -78,8 +78,7 @@ gqa_turn* gqa_begin_turn(gqa_model* model, const char* preface) {
   gqa_turn* turn = *place ?: (*place = new_turn(model));
   if (!turn || gqa_check(driver.cuEventSynchronize(turn->done), "finish the GPU's work")) return NULL;
   if (turn->fault->ready && turn->ticket > owner_of(model)->reported && gqa_take_queued_fault(model, turn->ticket, preface)) return NULL;
-  turn->fault->ready = turn->fault->claimed = 0;
-  return turn;
+  return turn->fault->ready && gqa_clear_fault(turn->fault) ? NULL : turn;
 }
 
 static int reserve_staging(gqa_turn* turn, int64_t bytes) {
