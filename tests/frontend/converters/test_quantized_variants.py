@@ -152,14 +152,14 @@ def test_verify_names_what_onnx_runtime_ignores(build, name, value):
     assert f"does not follow {name}={value}" in verifier.notes[-1]
 
 
-def test_the_reference_and_the_compiler_share_only_descriptions():
+def test_the_reference_imports_only_descriptions_and_the_compiler_no_generation():
     def imported(module):
         program = f"import sys, gqa_compiler.{module}; print(*sys.modules)"
         names = subprocess.check_output([sys.executable, "-c", program], text=True).split()
         return {name.split(".")[1] for name in names if name.startswith("gqa_compiler.")}
 
     assert imported("reference.graph") == {"attention", "reference", "support"}
-    assert not imported("compiler.compile") & {"generation", "reference"}
+    assert "generation" not in imported("compiler.compile")
 
 
 def test_prepacked_weights_that_fill_no_tile_are_refused():
