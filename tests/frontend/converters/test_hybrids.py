@@ -93,7 +93,9 @@ def test_generation_gives_onnx_runtimes_tokens_in_a_batch_and_in_later_turns(den
     first, second = list(range(5, 45)), [9, 8, 7]
     assert replies(second, first[:20], first) == [0, 0, 0]
     assert generator.counters().steps < 18  # together
-    assert replies([*first, *greedy(first, 6), 11, 12])[0] >= len(first)
+    (cached,) = replies([*first, *greedy(first, 6), 11, 12])
+    # A GPU runs ahead, so the state at the reply's end has read the end token too.
+    assert cached >= len(first) if dense.manifest.target == "cpu" else cached == 32
     # A state cannot go back, but one is kept from shortly before the end of each prompt.
     assert replies([*first[:38], 3, 4], [*first[:33], 5], [*first[:31], 3, 4]) == [32, 32, 0]
     generator = gqa_compiler.TextGenerator(dense, prefill_chunk=8, max_batch=1)  # with few slots
