@@ -13,7 +13,7 @@ from gqa_compiler.attention.spec import AttentionSpec
 
 # Ours, not ONNX Runtime's: set on nodes that absorbed a RotaryEmbedding with its position_ids.
 EXACT_POSITIONS = "gqac_exact_positions"
-HEADS_FIRST = "gqac_heads_first"  # also ours: the order of the axes of a pool
+POOL = "gqac_pool"  # also ours: the order of the axes of a pool
 QK_OUTPUT_MODES: tuple[Literal["none", "scores", "weights"], ...] = ("none", "scores", "weights")
 
 
@@ -30,7 +30,7 @@ def attributes(spec: AttentionSpec) -> dict[str, int | float | str]:
         "smooth_softmax": int(spec.sink == "zero"),
         "qk_output": QK_OUTPUT_MODES.index(spec.qk_output),
         EXACT_POSITIONS: int(spec.positions == "exact"),
-        HEADS_FIRST: int(spec.pool == "heads_first"),
+        POOL: "" if spec.pool in ("none", "rows_first") else spec.pool,
     }
     result: dict[str, int | float | str] = {"num_heads": spec.heads, "kv_num_heads": spec.kv_heads}
     result |= {name: value for name, value in optional.items() if value}

@@ -30,8 +30,8 @@ PAGED_INPUTS = (
 )  # fmt: skip
 SMALLEST_BLOCK = 16  # rows
 # With paged attention, tokens are packed, and the cache is a pool of blocks. This is the order of
-# the axes within a block. ONNX Runtime's is "rows_first".
-Pool = Literal["none", "rows_first", "heads_first"]
+# its axes. ONNX Runtime's is "rows_first". "by_head" joins a head's consecutive blocks.
+Pool = Literal["none", "rows_first", "heads_first", "by_head"]
 # What --kv-cache asks for. Either also allows products that round about as float16 does.
 # A row of "int8" holds its codes, and then a float32 scale for each SCALED_CHANNELS of them.
 Storage = Literal["graph", "float16", "int8"]
@@ -226,6 +226,7 @@ class AttentionSpec:
             "none": ("batch", self.kv_heads, "past_rows", self.cache_width),
             "rows_first": ("blocks", "block_size", self.kv_heads, self.cache_width),
             "heads_first": ("blocks", self.kv_heads, "block_size", self.cache_width),
+            "by_head": (self.kv_heads, "blocks", "block_size", self.cache_width),
         }
         cache = caches[self.pool]
         queries = ("tokens",) if self.paged else ("batch", "sequence")

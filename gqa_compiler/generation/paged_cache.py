@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gqa_compiler.runtime.model import Model
 
 TABLE, WINDOW_TABLE = "block_table", "block_table_windowed"
-_WINDOW_BLOCKS = "num_blocks_windowed"  # the first axis of the pools that WINDOW_TABLE indexes
+_WINDOW_BLOCKS = "num_blocks_windowed"  # an axis of the pools that WINDOW_TABLE indexes
 
 
 class LayerGroup:
@@ -26,7 +26,7 @@ class LayerGroup:
         self._model, self._infos = model, infos
         self.table, self.window = table, window  # 0 unless every layer has a window
         self.block_bytes = sum(
-            math.prod(_pool_shape(info, 1)) * numpy_dtype(info.dtype).itemsize for info in infos
+            math.prod(pool_shape(info, 1)) * numpy_dtype(info.dtype).itemsize for info in infos
         )
         self.blocks = BlockPool()
         self.pools: dict[str, Any] = {}
@@ -55,14 +55,16 @@ class LayerGroup:
     def _grow(self, size: int) -> None:
         """Every layer or none."""
         grown = {
-            info.name: self._model.new_cache(_pool_shape(info, size), info.dtype)
+            info.name: self._model.new_cache(pool_shape(info, size), info.dtype)
             for info in self._infos
         }
-        for name, old in self.pools.items():
-            if isinstance(new := grown[name], DeviceCache):
+        for info in self._infos if self.pools else ():
+            old, new = self.pools[info.name], grown[info.name]
+            if isinstance(new, DeviceCache):
                 new.start_with(old)
-            else:
-                new[: self.blocks.touched] = old[: self.blocks.touched]  # no other page is mapped
+            else:  # no other page is mapped
+                touched = (*[slice(None)] * _blocks_axis(info), slice(self.blocks.touched))
+                new[touched] = old[touched]
         self.pools = grown
         self.blocks.grow(size)
 
@@ -73,13 +75,19 @@ def layer_groups(model: Model, step: Signature) -> list[LayerGroup]:
     windows = [entry.spec.window for entry in model.manifest.attention] or [0]
     if not any(info.name == WINDOW_TABLE for info in step.inputs):
         return [LayerGroup(model, TABLE, infos, max(windows) if min(windows) > 0 else 0)]
-    windowed = [info for info in infos if info.shape[0] == _WINDOW_BLOCKS]
+    windowed = [info for info in infos if _WINDOW_BLOCKS in info.shape]
     return [
         LayerGroup(model, TABLE, [info for info in infos if info not in windowed], 0),
         LayerGroup(model, WINDOW_TABLE, windowed, max(windows)),
     ]
 
 
-def _pool_shape(info: TensorInfo, blocks: int) -> tuple[int, ...]:
-    """The rows of a block are the one other axis that the step leaves open."""
-    return blocks, *(size if isinstance(size, int) else BLOCK_TOKENS for size in info.shape[1:])
+def pool_shape(info: TensorInfo, blocks: int) -> tuple[int, ...]:
+    shape = [size if isinstance(size, int) else BLOCK_TOKENS for size in info.shape]
+    shape[_blocks_axis(info)] = blocks
+    return tuple(shape)
+
+
+def _blocks_axis(info: TensorInfo) -> int:
+    """The first that the step leaves open. The rows of a block are the other."""
+    return next(axis for axis, size in enumerate(info.shape) if not isinstance(size, int))

@@ -70,6 +70,10 @@ class PagedExecutor(Executor):
             needed = _blocks(len(sequence.tokens)) - len(table)
             if group.window:
                 needed = min(needed, _blocks(self._chunk))
+            if not (group.pools or group.window) and needed > group.first_blocks:
+                # Growing copies the pools, which would stall a long first request midway.
+                whole = min(len(sequence.tokens) + sequence.max_tokens, 2 * len(sequence.tokens))
+                group.first_blocks = _blocks(whole)
             if not group.make_room(needed + spare):
                 self.release(sequence)
                 sequence.computed = 0

@@ -57,7 +57,7 @@ from gqa_compiler.support.errors import GqaError, Unproven
 
 _TOKEN_COUNTS = (1, 1 << 20)  # the graph must accept both
 _LAYOUT = ("cumulative_sequence_length", "past_seqlens", "block_table")  # of attention's operands
-_BLOCKS = {TABLE: "blocks", WINDOW_TABLE: "num_blocks_windowed"}  # the first axis of its pools
+_BLOCKS = {TABLE: "blocks", WINDOW_TABLE: "num_blocks_windowed"}  # an axis of its pools
 
 
 @tvm_pass
@@ -146,7 +146,8 @@ class _Step:
         self._add_input(WANTED, ["rows"], "int32")
         for call, op in self._attention.items():
             spec = self._paged(op).spec
-            dims = [_BLOCKS[tables[call]], *spec.input_shapes["past_key"][1:]]
+            axes = spec.input_shapes["past_key"]
+            dims = [_BLOCKS[tables[call]] if axis == "blocks" else axis for axis in axes]
             for name in ("past_key", "past_value"):
                 if (past := self._names.get(operands_of(call)[name])) is None:
                     raise Unproven("one of its caches is not an input")

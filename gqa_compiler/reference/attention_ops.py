@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, HEADS_FIRST, QK_OUTPUT_MODES
+from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, POOL, QK_OUTPUT_MODES
 from gqa_compiler.attention.spec import CODE_TYPES, INPUTS, PAGED_INPUTS, AttentionSpec
 from gqa_compiler.reference import oracle, paged
 from gqa_compiler.reference.cache_format import CACHES, Array, Tensors
@@ -21,7 +21,7 @@ def group_query_attention(*inputs: Array | None, **attributes: Any) -> tuple[Arr
 
 def paged_attention(*inputs: Array | None, **attributes: Any) -> tuple[Array, ...]:
     feeds = {name: x for name, x in zip(PAGED_INPUTS, inputs, strict=False) if x is not None}
-    pool = "heads_first" if attributes.get(HEADS_FIRST) else "rows_first"
+    pool = attributes.get(POOL, "rows_first")
     spec = _spec(feeds, attributes | {"causal": attributes.get("is_causal", 1)}, pool)
     output, *pools = paged.attend(spec, feeds).values()
     return output.astype(spec.dtype), *pools

@@ -14,11 +14,17 @@ from gqa_compiler.reference.cache_format import CACHES, Array, Tensors
 from gqa_compiler.reference.compare import Difference, difference, worst
 
 _PER_TOKEN = ("query", "key", "value", "position_ids")
+_TO_ROWS_FIRST = {"rows_first": (0, 1, 2, 3), "heads_first": (0, 2, 1, 3), "by_head": (1, 2, 0, 3)}
 
 
 def rows_first(spec: AttentionSpec, pool: Array) -> Array:
-    """A view shaped (blocks, rows, kv heads, width), or the way back from one."""
-    return pool.swapaxes(1, 2) if spec.pool == "heads_first" else pool
+    """A view shaped (blocks, rows, kv heads, width)."""
+    return pool.transpose(_TO_ROWS_FIRST[spec.pool])
+
+
+def as_stored(spec: AttentionSpec, pool: Array) -> Array:
+    """The way back from `rows_first`."""
+    return pool.transpose(np.argsort(_TO_ROWS_FIRST[spec.pool]))
 
 
 @dataclass(frozen=True)

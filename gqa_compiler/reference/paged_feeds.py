@@ -9,7 +9,7 @@ import numpy as np
 from gqa_compiler.attention.spec import AttentionSpec
 from gqa_compiler.reference.cache_format import CACHES, Array, CacheFormat
 from gqa_compiler.reference.feeds import Shape, make_feeds
-from gqa_compiler.reference.paged import rows_first
+from gqa_compiler.reference.paged import as_stored
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def make_paged_feeds(
         pool = cache.store(rng.standard_normal(drawn, np.float32)).swapaxes(1, 2)
         if poison:
             pool[~is_held | is_new] = 119 if np.issubdtype(pool.dtype, np.integer) else np.nan
-        feeds[name] = rows_first(spec, pool)
+        feeds[name] = as_stored(spec, pool)
     feeds["cumulative_sequence_length"], feeds["past_seqlens"] = starts, np.array(shape.past)
     feeds["block_table"] = table
     return {name: np.asarray(feeds[name], dtype, "C") for name, dtype in spec.input_types.items()}

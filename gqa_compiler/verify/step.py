@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gqa_compiler.artifact.manifest import STEP, Manifest
-from gqa_compiler.attention.spec import SMALLEST_BLOCK
+from gqa_compiler.generation.paged_cache import pool_shape
 from gqa_compiler.ir.decoder import IDS, PASTS, STARTS, STATE_SLOTS, TABLE, WANTED, WINDOW_TABLE
 from gqa_compiler.model_files.obtain import ModelLike
 from gqa_compiler.peer.language import LanguageFeeds
@@ -83,8 +83,7 @@ def _run_together(step: Model, sequences: list[Array]) -> Iterator[tuple[str, Ar
         if info.name in (TABLE, WINDOW_TABLE):
             feeds[info.name] = table
         elif info.name in step.signature.caches.values():
-            inner = (n if isinstance(n, int) else SMALLEST_BLOCK for n in info.shape[1:])
-            feeds[info.name] = step.new_cache([blocks, *inner], info.dtype)
+            feeds[info.name] = step.new_cache(pool_shape(info, blocks), info.dtype)
     slots = np.full(len(sequences), -1, np.int32)
     for turn, (case, counts) in enumerate(STEPS.items()):
         starts, ends = np.cumsum([0, *counts], dtype=np.int32), pasts + np.array(counts, np.int32)

@@ -43,7 +43,7 @@ def test_a_call_agrees_with_the_oracle(kernel, spec, name):
 
 
 def test_a_float32_prompt_reads_whole_blocks_in_place_and_copies_across_them(kernel):
-    spec = AttentionSpec(4, 2, 16, pool="heads_first")
+    spec = AttentionSpec(4, 2, 16, pool="by_head")
     assert_agrees(kernel(spec), [Case(spec, PagedShape((70,), (300,), size)) for size in (16, 256)])
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 import onnx_ir as ir
 from tvm import relax
 from tvm.ir import Expr
 
-from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, HEADS_FIRST
+from gqa_compiler.attention.onnx_form import EXACT_POSITIONS, POOL
 from gqa_compiler.attention.spec import CODE_TYPES, PAGED_INPUTS, AttentionSpec, Pool
 from gqa_compiler.frontend.conversion.context import Context, Value
 from gqa_compiler.frontend.conversion.nodes import (
@@ -28,7 +28,7 @@ _ONLY_CONTIGUOUS = ("causal", "sliding_window_cache", "qk_output", "kv_cache_bit
 DEFAULTS: dict[str, Any] = {
     **{name: x for name, x in attention.DEFAULTS.items() if name not in _ONLY_CONTIGUOUS},
     "is_causal": 1, "rotary_offset": 0, "k_cache_dtype": "", "v_cache_dtype": "",
-    "kv_cache_layout": "SEPARATE", "v_head_size": 0, HEADS_FIRST: 0,
+    "kv_cache_layout": "SEPARATE", "v_head_size": 0, POOL: "rows_first",
 }  # fmt: skip
 _REQUIRED = (0, 3, 4, 5, 6, 7)
 
@@ -65,7 +65,8 @@ def _check(node: ir.Node) -> list[str]:
 
 def read_spec(node: ir.Node, tensors: dict[str, Expr]) -> AttentionSpec:
     given = attribute_values(node, DEFAULTS)
-    pool: Pool = "heads_first" if given[HEADS_FIRST] else "rows_first"
+    if (pool := given[POOL]) not in get_args(Pool)[1:]:
+        raise GqaError(f"{POOL}={pool!r} is no layout of a pool")
     spec = attention.read_spec(node, _as_contiguous(given), tensors, pool)
     if (size := given["v_head_size"]) not in (0, spec.head_size):
         raise GqaError(f"v_head_size={size} is not supported with a head size of {spec.head_size}")

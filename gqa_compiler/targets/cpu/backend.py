@@ -36,7 +36,7 @@ _Jobs = list[Callable[[], bytes]]
 class CpuBackend(Backend):
     name, kernel_packages, knobs = "cpu", ("cpu",), spaces.KNOBS
     serves_ort = True
-    step_pool = "heads_first"
+    step_pool = "by_head"  # short runs of memory would defeat the prefetcher
     kv_caches = ("float16", "int8")
     generic_kernel = staticmethod(generic_kernel)
 

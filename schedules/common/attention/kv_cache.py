@@ -27,6 +27,7 @@ from gqa_compiler.schedules.common.emit import (
     size_parameter,
     when,
 )
+from gqa_compiler.support.errors import GqaError
 from gqa_compiler.support.faults import Fault
 
 
@@ -172,7 +173,11 @@ class PagedHead(CachedHead):
         self.table = BlockTable(cache.operands, entry, read)
         self._apart = spec.kv_heads if spec.pool == "rows_first" else 1
         self.stride = self._apart * spec.cache_width  # within a block
-        self._origin = let(kv_head * (1 if spec.pool == "rows_first" else self.table.block_size))
+        size = self.table.block_size
+        rows_of_head = 1 if spec.pool == "rows_first" else size
+        if spec.pool == "by_head":
+            rows_of_head = size * self._sizes["blocks"].astype(str(size.ty.dtype))
+        self._origin = let(kv_head * rows_of_head)
 
     def has(self, position: Expr) -> Expr:
         return paging.is_mapped(self._sizes, self.table.block(position))
@@ -182,7 +187,8 @@ class PagedHead(CachedHead):
 
     def row_in(self, block: Expr, position: Expr) -> Expr:
         """Given the position's element of the table. It is -1 if there is no row."""
-        first = block * (self.table.block_size * self._spec.kv_heads) + self._origin
+        heads = 1 if self._spec.pool == "by_head" else self._spec.kv_heads  # in one block
+        first = block * (self.table.block_size * heads) + self._origin
         row = first + self.table.within(position) * self._apart
         return let(tirx.Select(paging.is_mapped(self._sizes, block), row, block * 0 - 1))
 
@@ -206,6 +212,8 @@ class PagedHead(CachedHead):
         """Those of a position without a row lie outside the tensor."""
         spec, block, row = self._spec, self.table.block(position), self.table.within(position)
         block = tirx.Select(paging.is_mapped(self._sizes, block), block, block * 0 - 1)
+        if spec.pool == "by_head":
+            raise GqaError("Bulk copies cannot read a pool whose heads are its first axis.")
         if spec.pool == "rows_first":
             return self._kv_head * spec.cache_width, row, block
         return 0, row, block * spec.kv_heads + self._kv_head

@@ -43,7 +43,7 @@ from gqa_compiler.support.buckets import Bucket
 @kernel_for(Attention, "cpu")
 def _generate(op: Attention, codegen: Codegen) -> list[PrimFunc]:
     ((machine, schedule),) = codegen.schedules(op.spec).items()
-    if op.spec.pool == "heads_first":
+    if op.spec.pool == "by_head":
         # Only a step has this pool. It meets a short chunk once in a prompt, and those kernels
         # would take most of its compile time.
         schedule = [(bucket, knobs) for bucket, knobs in schedule if (bucket.tokens or 1) == 1]

@@ -147,7 +147,7 @@ class PrefillKernel:
         simd = self.simd
         sums = {cell: self.new_sum() for cell in product(range(len(scalars)), self.columns)}
 
-        if self.spec.pool == "heads_first":
+        if self.spec.pool in ("heads_first", "by_head"):
             upcoming = upcoming.as_if_even(done)
 
         def step(k: Expr) -> None:
