@@ -12,6 +12,7 @@ from gqa_compiler.ir.extents import tensor_type
 from gqa_compiler.ir.ops.experts import Experts
 from gqa_compiler.ir.ops.linear import Linear, QuantizedLinear
 from gqa_compiler.ir.ops.memory import Alias
+from gqa_compiler.ir.ops.normed_product import NormedProduct
 from gqa_compiler.ir.ops.operator import Operator, op_of
 from gqa_compiler.ir.ops.rms_norm import RmsNorm
 from gqa_compiler.ir.workloads import MatMul
@@ -73,4 +74,6 @@ def test_every_target_has_a_kernel_for_every_operator(target):
         return [x for child in kind.__subclasses__() for x in leaves(child)] or [kind]
 
     wanted = {kind for kind in leaves(Operator) if not issubclass(kind, Alias)}
+    if target != "cuda":  # the pass that emits it runs only there
+        wanted.remove(NormedProduct)
     assert {kind for kind, name in KERNELS if name == target} == wanted

@@ -160,6 +160,7 @@ def scratch_bytes(model, feeds):
     ],
     ids=["sink", "float16-softcap", "float16-long"],
 )
+@pytest.mark.thorough
 def test_a_long_prompt_needs_little_scratch_memory(kernel, spec, tokens, limit):
     feeds = make_feeds(spec, Shape(tokens, capacity=tokens))
     scratch, output = scratch_bytes(kernel(spec), feeds)

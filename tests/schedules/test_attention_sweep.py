@@ -25,6 +25,7 @@ def test_native_build_agrees_with_the_oracle(kernel, seed):
 
 @pytest.mark.targets("cpu")
 @pytest.mark.parametrize("seed", AVX2_SEEDS)
+@pytest.mark.thorough
 def test_avx2_build_agrees_with_the_oracle(kernel, avx2, seed):
     check_cases(kernel, seed, avx2)
 
@@ -34,6 +35,8 @@ def test_the_seeds_reach_every_feature(seeds):
     specs = [random_spec(seed) for seed in seeds]
     hints = get_type_hints(AttentionSpec)
     for field in fields(AttentionSpec):
+        if field.name in ("pool", "storage"):  # test_paged_attention.py and test_kv_cache.py
+            continue
         seen = {getattr(spec, field.name) for spec in specs}
         assert len(seen) > 1, field.name
         if get_origin(hints[field.name]) is Literal:

@@ -107,6 +107,7 @@ def test_a_bundle_is_measured_with_the_runtime_alone(model, tmp_path):
         export_bundle(model, tmp_path / "db", moved, options)
 
 
+@pytest.mark.thorough
 def test_a_server_that_is_killed_costs_no_trial(model, tmp_path, start):
     tracker, *ports = map(str, unused_ports(3))
     address = f"127.0.0.1:{tracker}"

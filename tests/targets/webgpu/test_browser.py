@@ -72,6 +72,7 @@ def decoded(browser, folder, prompt, host="page", *, default=False):
 @pytest.mark.parametrize(
     ("name", "tolerance"), [("llama-fp32-cpu", 1e-4), ("llama-fp16-cuda", 3e-2)]
 )
+@pytest.mark.thorough
 def test_exports_decode_with_the_logits_of_onnx_runtime(
     browser, npm_packages, build, ort, exports, name, tolerance
 ):
