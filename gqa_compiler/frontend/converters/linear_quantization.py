@@ -1,4 +1,4 @@
-"""The standard's quantization operators. rewrites/quantized_products.py takes large products."""
+"""The standard's quantization operators. The rewrite quantized_products takes large products."""
 
 from __future__ import annotations
 
