@@ -60,7 +60,7 @@ class PagedExecutor(Executor):
         self._forget_feeds()
         if self._states and not self._states.make_room(1):
             return False
-        most = sequence.first_row
+        most = sequence.most_cached
         if not self._held and sequence.sampling.is_repeatable:
             # Other chunks round differently, and a request that is repeated should get its reply.
             most = min(most, self._last_chunks.get(_identity(sequence), most))
@@ -84,7 +84,7 @@ class PagedExecutor(Executor):
         for other, start, end, _ in () if self._states else batch:
             length = (start // BLOCK_TOKENS + 1) * BLOCK_TOKENS
             if (
-                length <= min(end, sequence.first_row, other.prompt_tokens)
+                length <= min(end, sequence.most_cached, other.prompt_tokens)
                 and sequence.tokens[:length] == other.tokens[:length]
             ):
                 return True
@@ -96,7 +96,7 @@ class PagedExecutor(Executor):
             if end > len(sequence.tokens):
                 return 0  # it starts again, which takes the token that is still unread
             self.release(sequence)
-            held = self._held[sequence] = self._adopt(sequence, sequence.first_row)
+            held = self._held[sequence] = self._adopt(sequence, sequence.most_cached)
             end = min(sequence.computed + self._chunk, len(sequence.tokens))
         if self._states and sequence.computed < checkpoint(sequence):
             end = min(end, checkpoint(sequence))

@@ -32,7 +32,7 @@ class RunExecutor(Executor):
         if len(tokens) > self._unclaimed():
             return False
         self._idle = self._idle or [Decoder(self._model, self._config)]
-        reusable = [idle.reusable(tokens, sequence.first_row, self._chunk) for idle in self._idle]
+        reusable = [idle.reusable(tokens, sequence.most_cached, self._chunk) for idle in self._idle]
         sequence.computed = max(reusable)
         self._busy[sequence] = self._idle.pop(reusable.index(sequence.computed))
         return self._make_room(sequence, len(tokens))

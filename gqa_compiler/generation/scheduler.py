@@ -61,6 +61,7 @@ class Scheduler:
         self.is_torn = False
         self._involved: list[SequenceState] = []  # in what is being done, should it fail
         self._suspects: set[SequenceState] = set()  # were in a step that failed
+        self._spoiled: set[SequenceState] = set()  # have just got logits of NaN
         self._clock = self._clock_offset = 0.0  # seconds spent in steps
         self._prompt_tokens = self._cached_tokens = self._generated_tokens = 0
         self._evictions = self._steps = 0
@@ -95,7 +96,7 @@ class Scheduler:
         except Exception as error:
             self._blame(error)
         else:
-            self.is_torn = False
+            self.is_torn = bool(self._spoiled)
         self._clock = self._clock_offset + perf_counter()
         self.tidy()
 
@@ -126,6 +127,7 @@ class Scheduler:
 
     def _start_over(self) -> None:
         self._running, self._out_of_room, self._unread, self._involved = 0, False, None, []
+        self._spoiled.clear()
         self._executor, self._sampler = self._start()
         for sequence in self.queue[:]:
             sequence.rewind()
@@ -276,11 +278,12 @@ class Scheduler:
         tokens, logprobs = self._sampler.read(launched.drawn)
         now, logits = self._clock_offset + perf_counter(), None
         for row, sequence in enumerate(launched.rows):
-            if sequence.stop_reason is not None:
+            if sequence.stop_reason is not None or sequence in self._spoiled:
                 continue
             logprob, top = logprobs[row], sequence.logprobs
             if logprob != logprob:  # NaN
-                self.fail(sequence, GqaError(_no_token(sequence)))
+                logits = self._executor.read(launched.logits) if logits is None else logits
+                self._draw_failed(sequence, logits[row])
                 continue
             if top is None:
                 token = Token(tokens[row])
@@ -293,6 +296,15 @@ class Scheduler:
             self._accept(sequence, token, now)
         if self._suspects:
             self._suspects.difference_update(launched.rows)
+
+    def _draw_failed(self, sequence: SequenceState, logits: Any) -> None:
+        """Attention spreads a NaN to earlier tokens of its chunk, which others may have shared."""
+        if np.isnan(logits).any():
+            self._spoiled.add(sequence)
+            if sequence.shares_prefix:
+                sequence.shares_prefix = False
+                return
+        self.fail(sequence, GqaError(_no_token(sequence)))
 
     def _accept(self, sequence: SequenceState, token: Token, now: float) -> None:
         if not sequence.draws:

@@ -49,6 +49,7 @@ class SequenceState:
     error: BaseException | None = None
     computed: int = 0  # tokens in the cache, once every launched step has run
     cached_tokens: int | None = None  # of the prompt, found in the cache when it was first admitted
+    shares_prefix: bool = True  # until it meets a NaN, which may be another request's
 
     thread: int = field(default_factory=threading.get_ident)
     awaited: int = 0  # the length of the reply at which a reader wants to be woken
@@ -72,6 +73,11 @@ class SequenceState:
     def first_row(self) -> int:
         """The first position whose logits are still needed."""
         return len(self.tokens) - 1 if self.scored is None else len(self.reply)
+
+    @property
+    def most_cached(self) -> int:
+        """How many of its tokens may be taken from the cache."""
+        return self.first_row if self.shares_prefix else 0
 
     def lacks(self, length: int) -> bool:
         """Whether the reply is shorter than this, and goes on."""

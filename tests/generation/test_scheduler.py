@@ -181,6 +181,41 @@ def test_the_pool_follows_the_tokens_in_use(monkeypatch):
     assert generator.counters().evictions > 0
 
 
+class OverflowingToy(PagedToy):
+    """POISON makes its whole chunk NaN, as a masked weight of 0 times a value of NaN does."""
+
+    NAN = -1
+
+    def submit(self, feeds):
+        chunks = np.split(feeds["input_ids"], feeds["cumulative_sequence_lengths"][1:-1])
+        ids = [np.full_like(chunk, self.NAN) if POISON in chunk else chunk for chunk in chunks]
+        (logits,) = super().submit(feeds | {"input_ids": np.concatenate(ids)})
+        ends = feeds["cumulative_sequence_lengths"]
+        for out, row in zip(logits, feeds["logits_indices"], strict=True):
+            owner = np.searchsorted(ends, row, "right") - 1
+            length = feeds["past_sequence_lengths"][owner] + len(chunks[owner])
+            if self.NAN in feeds["num_blocks"][feeds["block_table"][owner]].ravel()[:length]:
+                out[:] = np.nan
+        return [logits]
+
+
+@pytest.mark.parametrize("other_comes", ["at once", "later", "after a cancel"])
+def test_a_nan_does_not_spoil_a_shared_prefix(other_comes):
+    generator, start = TextGenerator(OverflowingToy(), prefill_chunk=48), prompt(40)
+    failing = generator.submit([*start, POISON, *prompt(99)])
+    if other_comes == "after a cancel":
+        generator._driver._scheduler.step()
+        failing.cancel()
+    elif other_comes == "later":
+        with pytest.raises(GqaError, match="nan or inf"):
+            failing.wait()
+    assert ids_of(generator.submit(start, max_tokens=9)) == expected_reply(start, 9)
+    if other_comes == "at once":
+        with pytest.raises(GqaError, match="nan or inf"):
+            failing.wait()
+    assert_idle(generator)
+
+
 def test_a_window_needs_no_more_blocks_as_it_moves():
     generator = TextGenerator(PagedToy((20,)), prefill_chunk=16, cache_bytes=4 * BLOCK_BYTES)
     reply = ids_of(generator.submit(prompt(200), max_tokens=100))
