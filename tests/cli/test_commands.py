@@ -194,7 +194,8 @@ def test_a_bug_shows_its_traceback_only_on_request(gqac, monkeypatch):
 
 def test_ctrl_c_ends_with_one_line(gqac, monkeypatch):
     monkeypatch.setattr(
-        "gqa_compiler.compiler.inspection.inspect", lambda path: signal.raise_signal(signal.SIGINT)
+        "gqa_compiler.compiler.inspection.inspect",
+        lambda *_, **__: signal.raise_signal(signal.SIGINT),
     )
     assert gqac("inspect", "x", status=130).err == "gqac: interrupted\n"
 
