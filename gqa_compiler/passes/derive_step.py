@@ -118,14 +118,17 @@ class _Step:
         self._declare()
         self._bind_sizes()
         with builder.function(STEP, list(self._inputs.values())):
-            with builder.dataflow():
-                self._feed_model()
-                for variable, value in main.values.items():
-                    self._origin = main.origins.get(variable, ())
-                    self._copy(variable, value)
-                self._add_output(LOGITS, self._logits(), first=True)
-                result = builder.emit_output(relax.Tuple(self._outputs))
-            builder.emit_func_output(result)
+            result: Expr = relax.Tuple([])
+            try:
+                with builder.dataflow():
+                    self._feed_model()
+                    for variable, value in main.values.items():
+                        self._origin = main.origins.get(variable, ())
+                        self._copy(variable, value)
+                    self._add_output(LOGITS, self._logits(), first=True)
+                    result = builder.emit_output(relax.Tuple(self._outputs))
+            finally:  # TVM prints a warning when a function is left unfinished
+                builder.emit_func_output(result)
         return with_info(
             builder.get(),
             interfaces={**self._info.interfaces, STEP: self._interface},

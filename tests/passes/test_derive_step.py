@@ -1,5 +1,7 @@
 """The step gives each sequence the logits that the model gives it alone, or says why it cannot."""
 
+import gc
+
 import numpy as np
 import onnx
 import pytest
@@ -176,6 +178,13 @@ def test_a_graph_in_which_tokens_meet_has_no_step(changes, reason):
     info = derived(decoder(**changes))
     assert "step" not in info.interfaces
     assert reason in info.facts.no_step
+
+
+def test_giving_up_halfway_prints_nothing(capfd):
+    after = "back = Neg(axis_1) scores = MatMul(y, head) logits = Slice(scores, back, far, axis_1)"
+    assert "step" not in derived(decoder(after=after)).interfaces
+    gc.collect()
+    assert capfd.readouterr().err == ""
 
 
 def test_the_artifact_and_the_report_say_why(build, tmp_path, capsys):
