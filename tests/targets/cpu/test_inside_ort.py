@@ -45,6 +45,7 @@ EXPORTS = [
     "old-gemma3-fp32-cpu", "old-llama-int4-webgpu", "phi3-fp32-cpu", "qwen2-fp32-cpu",
 ]  # fmt: skip
 WITHOUT_GQA = ["llama-dynamo-opset23", "old-llama-mha-fp32"]
+WITH_RECENT_NODES = ["gemma2-fp32-cpu", "gptoss-fp32-cpu", "llama-fp32-cpu-kvint8", *WITHOUT_GQA]
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +91,9 @@ def assert_right(case, run):
 
 
 @pytest.mark.parametrize("name", EXPORTS + WITHOUT_GQA)
-def test_exports_give_the_same_logits(name, exports, build, session, tmp_path, capfd):
+def test_exports_give_the_same_logits(name, exports, build, session, tmp_path, capfd, request):
+    if name in WITH_RECENT_NODES:
+        request.getfixturevalue("recent_ort")
     model = exports / name / "model.onnx"
     if name in WITHOUT_GQA:
         with pytest.raises(GqaError, match=r"no GroupQueryAttention node .* `gqac fuse`"):
