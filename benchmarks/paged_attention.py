@@ -16,7 +16,7 @@ from pathlib import Path
 import gqa_compiler
 from benchmarks.markdown_table import print_header, print_row
 from gqa_compiler.attention.onnx_form import attention_model
-from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.attention.spec import AttentionSpec, Pool
 from gqa_compiler.ir.workloads import CallShape
 from gqa_compiler.reference.paged_feeds import PagedShape, make_paged_feeds
 from gqa_compiler.runtime.model import Model
@@ -25,7 +25,7 @@ from gqa_compiler.tuning.measure.probes import probe
 
 HEADS = [(32, 8, 128), (9, 3, 64)]
 CALLS = ["1,1024,1", "1,8192,1", "1,1024,8", "512,512,1", "2048,2048,1"]
-POOLS, BLOCK_SIZES = ("rows_first", "heads_first"), (16, 256)
+BLOCK_SIZES = (16, 256)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -40,6 +40,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def layouts(target: str) -> list[tuple[Pool, int]]:
+    """ONNX Runtime's pool and the one that generation uses, with each block size."""
+    return list(
+        product(("rows_first", "by_head" if target == "cpu" else "heads_first"), BLOCK_SIZES)
+    )
+
+
 def loaded(spec: AttentionSpec, options: argparse.Namespace) -> Model:
     folder = options.work / f"{options.target}-{spec.heads}-{spec.pool}"
     if not folder.exists():
@@ -52,7 +59,7 @@ def compare(spec: AttentionSpec, call: CallShape, options: argparse.Namespace) -
     given, cells, times = probe(spec, call, twin), [], []
     twin_watch = make_stopwatch(options.target, given)
     lengths = (call.tokens,) * call.batch, (call.length - call.tokens,) * call.batch
-    for pool, size in product(POOLS, BLOCK_SIZES):
+    for pool, size in layouts(options.target):
         paged = replace(spec, pool=pool)
         feeds = make_paged_feeds(paged, PagedShape(*lengths, size))
         model = loaded(paged, options)
@@ -66,7 +73,7 @@ def compare(spec: AttentionSpec, call: CallShape, options: argparse.Namespace) -
 def main() -> None:
     options = parse_arguments()
     dtype = "float32" if options.target == "cpu" else "float16"
-    columns = (f"{pool}, {size}" for pool, size in product(POOLS, BLOCK_SIZES))
+    columns = (f"{pool}, {size}" for pool, size in layouts(options.target))
     print_header("Heads", "New, length, batch", "Contiguous (µs)", *columns)
     for heads, call in product(HEADS, options.calls):
         spec = AttentionSpec(*heads, dtype, rotary_size=heads[2])
