@@ -22,7 +22,7 @@ from tests.helpers.text_files import write_json, write_text_files
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n+)?^```(sh|python|js)\n((?s:.*?))^```$", re.M)
 # These lines install, test or time the project, as CI and the benchmarks do themselves.
-LEFT_OUT = re.compile(r"^(pip install [^&\n]*(&& )?|pytest .*|python benchmarks/.*)", re.M)
+LEFT_OUT = re.compile(r"^(pip install [^&\n]*(&& )?|pytest .*|python (-m )?benchmarks.*)", re.M)
 SMALLER = {
     "s3://team/tuning": "team",
     "--seconds 600": "--seconds 5",
