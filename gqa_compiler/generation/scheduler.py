@@ -66,10 +66,14 @@ class Scheduler:
         self._prompt_tokens = self._cached_tokens = self._generated_tokens = 0
         self._evictions = self._steps = 0
 
+    @property
+    def _places(self) -> int:
+        """How many sequences may run now."""
+        return self._running if self._out_of_room else self._limits.max_batch
+
     def add(self, sequence: SequenceState) -> None:
         most = self._limits.max_waiting
-        places = self._running if self._out_of_room else self._limits.max_batch
-        if most is not None and len(self.queue) >= places + most:
+        if most is not None and len(self.queue) >= self._places + most:
             raise QueueFull(f"The queue is full: the limit is {most} waiting requests.")
         sequence.submitted_at = self._clock
         self.queue.append(sequence)
@@ -229,8 +233,7 @@ class Scheduler:
 
     def _plan_ahead(self, rows: list[SequenceState]) -> list[Work]:
         """The step after an unread one, if it is the same sequences decoding on."""
-        places = self._running if self._out_of_room else self._limits.max_batch
-        if rows != self.queue[:places] or self._suspects:
+        if rows != self.queue[: self._places] or self._suspects:
             return []
         batch = []
         for sequence in rows:
