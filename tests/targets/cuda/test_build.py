@@ -63,7 +63,6 @@ def test_a_whole_model_builds(build, nvcc):
     assert set(embedded_code(build(model, target="cuda", arch="sm_90a"))) == {(MACHINE_CODE, 90)}
 
 
-@needs_no_gpu
 def test_the_lowest_int32_builds(build, nvcc):
     graph = "(int32[n, 3] x) => (y) { y = ReduceMax <keepdims = 0> (x, axes) }"
     assert (
@@ -72,6 +71,7 @@ def test_the_lowest_int32_builds(build, nvcc):
     )
 
 
+@needs_no_gpu
 def test_loading_without_a_gpu_is_a_clear_error(artifact):
     with pytest.raises(GqaError, match="compiled for CUDA"):
         gqa_compiler.load(artifact)
