@@ -13,7 +13,8 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-HALVES = ("float16", "bfloat16")
+from gqa_compiler.support.dtypes import HALVES
+
 LITERAL = "Literal"
 COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 _SEALED = ("Add", "Sub", "Mul", "Div", "Mod", "FloorDiv", "FloorMod", "Min", "Max", *COMPARISONS)

@@ -25,7 +25,8 @@ from gqa_compiler.ir.ops.linear import Product
 from gqa_compiler.ir.ops.memory import View
 from gqa_compiler.ir.ops.operator import op_of, operator_name
 from gqa_compiler.ir.ops.rms_norm import RmsNorm
-from gqa_compiler.ir.values import HALVES, with_type_replaced
+from gqa_compiler.ir.values import with_type_replaced
+from gqa_compiler.support.dtypes import HALVES
 
 # These round nothing, or only as their converter chose to.
 _MOVING = ("relax.call_tir", "relax.concat", "relax.permute_dims", "relax.where")

@@ -51,6 +51,17 @@ class RoundingNoise:
         return worst([largest, Difference(name, error, float(MEAN_FACTOR * noise), detail)])
 
 
+def amplified_difference(
+    name: str, actual: Array, expected: Array, other: Array, floor: float
+) -> Difference:
+    """A row whose sums nearly cancel amplifies any rounding. Another correct run shows how much."""
+    if not other.shape == expected.shape != ():
+        return difference(name, actual, expected, floor)
+    spread = np.abs(_errors(other, expected)).max(axis=1, initial=0)
+    tolerance = np.clip(MEAN_FACTOR * spread, floor, MEAN_FACTOR * floor)
+    return difference(name, actual, expected, tolerance.reshape(*expected.shape[:-1], 1))
+
+
 def _errors(a: Array, b: Array) -> Array:
     """With one row for each vector along the last axis."""
     with np.errstate(invalid="ignore"):

@@ -1,3 +1,4 @@
 """Element types, by their NumPy names."""
 
-FLOAT_TYPES = ("float32", "float16", "bfloat16")
+HALVES = ("float16", "bfloat16")
+FLOAT_TYPES = ("float32", *HALVES)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -24,8 +25,9 @@ from gqa_compiler.reference.precision import (
     relative_tolerance,
 )
 from gqa_compiler.reference.quantized_nodes import misread_by_ort, rounding_decides
-from gqa_compiler.reference.rounding import RoundingNoise
+from gqa_compiler.reference.rounding import RoundingNoise, amplified_difference
 from gqa_compiler.runtime.model import Model
+from gqa_compiler.support.dtypes import HALVES
 from gqa_compiler.support.errors import GqaError
 from gqa_compiler.support.fork_safe import cached_property
 from gqa_compiler.support.progress import Progress
@@ -58,7 +60,7 @@ class GraphVerifier:
                 " Rounding also decides its int8 activations or its experts, so they may differ "
                 "further, in proportion to what that does to the reference."
             )
-        self._threads = threads
+        self._threads, self._is_half = threads, precision in HALVES
 
     @cached_property
     def _ort(self) -> OrtPeer:
@@ -142,11 +144,23 @@ class GraphVerifier:
             outputs = self._compiled.run(None, copies, inplace=has_room)
         except GqaError as error:
             return Check.failure(SUBJECT, label, reference, str(error)), expected
-        found = worst(
-            self._difference(info.name, actual, expected[info.name], past + new)
-            for info, actual in zip(signature.outputs, outputs, strict=True)
-        )
+        actual = {info.name: x for info, x in zip(signature.outputs, outputs, strict=True)}
+        found = worst(self._difference(n, x, expected[n], past + new) for n, x in actual.items())
+        if not found.passed and self._is_half and not self._noise and reference != FALLBACK:
+            with suppress(GqaError):  # then the first verdict stands
+                other = self._fallback.run(source_feeds)
+                found = worst(self._amplified(actual, expected, other, past + new))
         return Check.of(SUBJECT, label, reference, found), expected
+
+    def _amplified(
+        self, actual: Tensors, expected: Tensors, other: Tensors, tokens: int
+    ) -> Iterator[Difference]:
+        for name in actual:
+            ours, theirs, tolerance = self._values(name, actual[name], expected[name], tokens)
+            second = self._values(name, other[name], expected[name], tokens)[0]
+            yield amplified_difference(
+                name, ours, theirs, second, tolerance * largest_value(theirs)
+            )
 
     def _difference(self, name: str, actual: Array, expected: Array, tokens: int) -> Difference:
         actual, expected, tolerance = self._values(name, actual, expected, tokens)

@@ -20,6 +20,7 @@ from gqa_compiler.demo.tiny_llama import tiny_llama
 from gqa_compiler.support.timing import race
 from gqa_compiler.verify.run import verify
 from tests.helpers.paths import ROOT
+from tests.helpers.text_models import parse
 
 BENCHMARKS = ROOT / "benchmarks"
 # ONNX Runtime refuses both the type and the norm.
@@ -88,6 +89,29 @@ def test_verify_notices_one_changed_weight(llama):
     report = verify(llama[1], source)
     assert not report.passed
     assert {check.subject for check in report.checks if not check.passed} == {"model"}
+
+
+@pytest.mark.parametrize(
+    ("row", "error", "passes"), [(1, 0.05, True), (0, 0.05, False), (1, 0.2, False)]
+)
+def test_only_a_row_that_amplifies_rounding_may_differ_more(
+    build, ort, monkeypatch, row, error, passes
+):
+    """In float16, the second row of the result is a multiple of 1/16 or 1/32."""
+    graph = """(float16[2, 512] x) => (float16[2, 512] y) {
+        far = Add(x, offsets)
+        y = Sub(far, offsets)
+    }"""
+    model, run = parse(graph, offsets=np.array([[0], [64]], np.float16)), Model.run
+
+    def spoiled(*arguments, **options):
+        (y,) = run(*arguments, **options)
+        y[row, 0] += error
+        return [y]
+
+    folder = build(model)
+    monkeypatch.setattr(Model, "run", spoiled)
+    assert verify(folder, model).passed == passes
 
 
 @pytest.mark.parametrize("tool", [verify, bench])

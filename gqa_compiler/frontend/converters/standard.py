@@ -18,7 +18,7 @@ from gqa_compiler.frontend.converters.reshaping import broadcast_shape, expanded
 from gqa_compiler.ir.elementwise import rounded
 from gqa_compiler.ir.extents import dtype_of, provably_equal, shape_of
 from gqa_compiler.ir.sizes.facts import equals
-from gqa_compiler.ir.values import HALVES
+from gqa_compiler.support.dtypes import HALVES
 from gqa_compiler.support.errors import GqaError
 
 _UNARY = {
