@@ -168,7 +168,8 @@ class Model(ABC):
                 f"The inputs must be a dict of names to tensors, not a {type(feeds).__name__}."
             )
         faults = [f"Missing input {name!r}." for name in self._names if name not in feeds]
-        faults += [f"The model has no input {name!r}." for name in feeds if name not in self._names]
+        if faults or len(feeds) != len(self._names):
+            faults += [f"The model has no input {x!r}." for x in feeds if x not in self._names]
         if flags & LAST_TOKEN and not self.signature.last_token:
             faults.append(
                 "last_token needs an output named logits that comes from a matrix product."

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +14,22 @@ from numpy.typing import NDArray
 
 from gqa_compiler.artifact.manifest import Manifest, TensorInfo
 from gqa_compiler.runtime import tensors
-from gqa_compiler.runtime.library import IN_PLACE, LAST_TOKEN
+from gqa_compiler.runtime.library import IN_PLACE
 from gqa_compiler.runtime.model import GpuModel
-from gqa_compiler.runtime.values import evaluate
 from gqa_compiler.runtime.webgpu_device import (
     Dispatch,
     Gpu,
     GpuTensor,
+    HostCopy,
     byte_count,
     default_device,
     device_errors,
 )
-from gqa_compiler.runtime.webgpu_dispatcher import Dispatcher, shader_file
+from gqa_compiler.runtime.webgpu_dispatcher import Dispatcher, filled_error, shader_file
 from gqa_compiler.support.errors import GqaError
 
 _FAULT_WORDS = 6  # a count, a code and four values
+_SMALL_BYTES = 1 << 12  # of outputs that are copied back as soon as they are written
 
 
 class WebGpuModel(GpuModel):
@@ -55,8 +57,8 @@ class WebGpuModel(GpuModel):
         self._faults = plan["faults"]
         self._lock: threading.Lock = threading.Lock()
         self.latest_dispatches: list[Dispatch] = []  # the tuner submits them again
-        self._latest_values: list[int] = []
         self._turn = 0  # `submit` has two sets of outputs
+        self._copies: dict[int, tuple[list[GpuTensor], HostCopy]] = {}  # of small ones, by turn
         self._pool: dict[tuple[str, int], Any] = {}
         with device_errors():
             self.gpu = Gpu(default_device() if device is None else device)
@@ -138,15 +140,29 @@ class WebGpuModel(GpuModel):
     def submit(self, feeds: Mapping[str, Any]) -> list[Any]:
         with device_errors(), self._lock:
             self._turn = 1 - self._turn
-            return self._without_caches(self._enqueue(feeds, IN_PLACE, f"submitted {self._turn}"))
+            self._copies.pop(self._turn, None)
+            outputs = self._without_caches(
+                self._enqueue(feeds, IN_PLACE, f"submitted {self._turn}")
+            )
+            if sum(output.nbytes for output in outputs) <= _SMALL_BYTES:
+                # A copy that `read` made would wait behind the next step.
+                self._copies[self._turn] = outputs[:], self._copy(outputs)
+            return outputs
 
     def read(self, outputs: Sequence[Any]) -> list[NDArray[Any]]:
         with device_errors(), self._lock:
+            for turn, (copied, copy) in self._copies.items():
+                if copied == list(outputs):
+                    del self._copies[turn]
+                    record, *contents = copy.contents()
+                    if not record.any():
+                        return list(map(GpuTensor.viewed, outputs, contents))
+                    break
             return self._read(outputs)
 
     def latest_calls(self) -> list[int]:
         """For each of `latest_dispatches`, the number of its call in calls.json."""
-        return [x["call"] for x in self._program["steps"] if self._latest_values[x["when"]]]
+        return [step["call"] for step in self._dispatcher.running]
 
     def synchronize(self) -> None:
         """Waits for the GPU, and raises if a kernel has met bad lengths or indices."""
@@ -179,10 +195,13 @@ class WebGpuModel(GpuModel):
         given = [feeds[name] for name in self._names]
         inputs = list(map(self._checked, given, self.signature.inputs, program["inputs"]))
         self._check_pasts(list(pasts.values()), given)
-        values = self._latest_values = self._measure(inputs, flags)
+        values = self._dispatcher.measure(inputs, flags)
         bound = [self._input_buffer(i, value) for i, value in enumerate(inputs)]
         outputs = []
         for i, info in enumerate(program["outputs"]):
+            if i in pasts and isinstance(past := inputs[pasts[i]], GpuTensor):
+                outputs.append(past)
+                continue
             shape = [values[size] for size in info["shape"]]
             size, what = byte_count(shape, info["dtype"]), f"The output {info['name']!r}"
             buffer = bound[pasts[i]] if i in pasts else self._pooled(place, i, size, what)
@@ -192,13 +211,14 @@ class WebGpuModel(GpuModel):
             for i, size in enumerate(program["workspace"])
         ]
         written = [output.buffer for output in outputs]
-        if any(bound.count(buffer) > (i in pasts) for i, buffer in enumerate(written)):
+        uses = Counter(bound)
+        if any(uses.get(buffer, 0) > (i in pasts) for i, buffer in enumerate(written)):
             raise GqaError(
                 "An output would be written over an input: they share a buffer. Each past needs "
                 "its own, and an output of enqueue cannot be an input of the same model."
             )
         buffers = [self._record, *bound, *written, *self._weights, *workspace]
-        submits = self._dispatcher.prepare(values, buffers)
+        submits = self._dispatcher.prepare(buffers)
         self.latest_dispatches = [dispatch for dispatches in submits for dispatch in dispatches]
         for dispatches in submits:
             self.gpu.queue.submit([self.gpu.encode(dispatches)])
@@ -220,28 +240,10 @@ class WebGpuModel(GpuModel):
         return value
 
     def _check_pasts(self, pasts: Sequence[int], given: list[Any]) -> None:
-        arrays = [np.empty(0) if isinstance(value, GpuTensor) else value for value in given]
         for index in pasts:
             if not isinstance(given[index], GpuTensor):
+                arrays = [np.empty(0) if isinstance(x, GpuTensor) else x for x in given]
                 self._check_writable(index, arrays, [None] * len(given))
-
-    def _measure(self, inputs: Sequence[Any], flags: int) -> list[int]:
-        sources: dict[str, Callable[..., int]] = {
-            "axis": lambda i, axis: inputs[i].shape[axis],
-            "element": lambda i, index: int(inputs[i].flat[index]),
-            "last_token": lambda: int(bool(flags & LAST_TOKEN)),
-            "inplace": lambda: int(bool(flags & IN_PLACE)),
-            "limit": self.gpu.limit,
-            "feature": lambda name: int(name in self.gpu.features),
-        }
-        try:
-            values = evaluate(self._program["values"], sources)
-        except IndexError as error:
-            raise GqaError("An input that gives a size has too few elements.") from error
-        for check in self._program["checks"]:
-            if values[check["when"]]:
-                raise _error(check["message"], [values[i] for i in check["values"]])
-        return values
 
     def _input_buffer(self, index: int, value: Any) -> Any:
         if isinstance(value, GpuTensor):
@@ -261,17 +263,14 @@ class WebGpuModel(GpuModel):
             self._pool[place, index] = held
         return held
 
-    def _read(self, outputs: Sequence[GpuTensor]) -> list[NDArray[Any]]:
+    def _copy(self, outputs: Sequence[GpuTensor]) -> HostCopy:
         sources = [(self._record, 4 * _FAULT_WORDS), *((x.buffer, x.nbytes) for x in outputs)]
-        record, *contents = self.gpu.read(sources)
+        return HostCopy(self.gpu, sources)
+
+    def _read(self, outputs: Sequence[GpuTensor]) -> list[NDArray[Any]]:
+        record, *contents = self._copy(outputs).contents()
         count, code, *values = record.view(np.int32).tolist()
         if count:
             self.gpu.write(self._record, np.zeros(_FAULT_WORDS, np.int32))
-            raise _error(self._faults[str(code)], values)
+            raise filled_error(self._faults[str(code)], values)
         return list(map(GpuTensor.viewed, outputs, contents))
-
-
-def _error(message: str, values: Sequence[int]) -> GqaError:
-    for value in values:
-        message = message.replace("{}", str(value), 1)
-    return GqaError(message)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gqa_compiler.support.errors import GqaError
 
 try:
     import wgpu as wgpu
+    from wgpu.backends import wgpu_native as native
 except ImportError as error:
     raise GqaError(
         "Running a WebGPU artifact from Python needs wgpu: pip install 'wgpu==0.33.*'."
@@ -28,8 +30,10 @@ Dispatch = tuple[Any, Any, list[int]]  # a pipeline, its bind group and the work
 
 _MOST_BYTES = 2**31 - 256  # kernels count in 32 bits
 _MOST_QUERIES = 4096  # in one set
+_SHARED_BYTES = 1 << 16
 _WANTED_FEATURES = {"shader-f16", "timestamp-query"}
 _STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+_READABLE = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
 
 
 @cache
@@ -121,32 +125,52 @@ class Gpu:
                 _encode_pass(encoder.begin_compute_pass(timestamp_writes=writes), dispatches)
             encoder.resolve_query_set(queries, 0, len(some), ticks, 8 * first)
         self.queue.submit([encoder.finish()])
-        counts = self.read([(ticks, ticks.size)])[0].view(np.int64)
+        counts = HostCopy(self, [(ticks, ticks.size)]).contents()[0].view(np.int64)
         # Unlike a browser, wgpu counts in the device's own ticks.
-        period = wgpu.backends.wgpu_native.lib.wgpuQueueGetTimestampPeriod(self.queue._internal)
+        period = native.lib.wgpuQueueGetTimestampPeriod(self.queue._internal)
         return ((counts - counts[0]) * period).astype(np.int64)
 
-    def read(self, sources: Sequence[tuple[Any, int]]) -> list[NDArray[np.uint8]]:
-        """The first bytes of each buffer. It waits for all that was submitted."""
-        encoder, staged = self.device.create_command_encoder(), []
-        for buffer, size in sources:
-            usage, padded = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST, size + -size % 4
-            staged.append(self.device.create_buffer(size=max(padded, 8), usage=usage))
-            encoder.copy_buffer_to_buffer(buffer, 0, staged[-1], 0, padded)
-        self.queue.submit([encoder.finish()])
-        contents = []
-        for buffer, (_, size) in zip(staged, sources, strict=True):
-            buffer.map_sync("READ")
-            contents.append(np.frombuffer(buffer.read_mapped(), np.uint8)[:size])
-            buffer.destroy()
+
+class HostCopy:
+    """The first bytes of some buffers, as they are after all that has been submitted so far."""
+
+    def __init__(self, gpu: Gpu, sources: Sequence[tuple[Any, int]]) -> None:
+        self._parts: list[list[slice]] = []  # of each staging buffer
+        self._staged, encoder = [], gpu.device.create_command_encoder()
+        # Small sources share a buffer, because each mapping has its cost.
+        is_small = sum(size for _, size in sources) <= _SHARED_BYTES
+        for group in [sources] if is_small else [[source] for source in sources]:
+            starts = [0, *accumulate(size + -size % 8 for _, size in group)]
+            staged = gpu.device.create_buffer(size=max(starts[-1], 8), usage=_READABLE)
+            for (buffer, size), start in zip(group, starts, strict=False):
+                encoder.copy_buffer_to_buffer(buffer, 0, staged, start, size + -size % 4)
+            self._staged.append(staged)
+            self._parts.append([slice(x, x + n) for (_, n), x in zip(group, starts, strict=False)])
+        gpu.queue.submit([encoder.finish()])
+
+    def contents(self) -> list[NDArray[np.uint8]]:
+        """Waits for them. It can be called once."""
+        contents: list[NDArray[np.uint8]] = []
+        for staged, parts in zip(self._staged, self._parts, strict=True):
+            staged.map_sync("READ")
+            contents += map(np.frombuffer(staged.read_mapped(), np.uint8).__getitem__, parts)
+            staged.destroy()
         return contents
 
 
 def _encode_pass(compute: Any, dispatches: Iterable[Dispatch]) -> None:
-    for pipeline, group, workgroups in dispatches:
-        compute.set_pipeline(pipeline)
-        compute.set_bind_group(0, group)
-        compute.dispatch_workgroups(*workgroups)
+    if isinstance(compute, native.GPUComputePassEncoder):
+        # The methods take several times as long, to catch errors that `finish` reports anyway.
+        calls, handle, no_offsets = native.lib, compute._internal, native.ffi.NULL
+        for pipeline, group, (x, y) in dispatches:
+            calls.wgpuComputePassEncoderSetPipeline(handle, pipeline._internal)
+            calls.wgpuComputePassEncoderSetBindGroup(handle, 0, group._internal, 0, no_offsets)
+            calls.wgpuComputePassEncoderDispatchWorkgroups(handle, x, y, 1)
+    else:
+        for pipeline, group, workgroups in dispatches:
+            compute.set_pipeline(pipeline)
+            compute.set_bind_group(0, group)
+            compute.dispatch_workgroups(*workgroups)
     compute.end()
 
 
@@ -160,7 +184,7 @@ class GpuTensor(DeviceCache):
 
     def numpy(self) -> NDArray[Any]:
         with device_errors():
-            return self.viewed(*self.gpu.read([(self.buffer, self.nbytes)]))
+            return self.viewed(*HostCopy(self.gpu, [(self.buffer, self.nbytes)]).contents())
 
     def start_with(self, shorter: GpuTensor) -> None:
         # Through the CPU, because a head need not start on a word, as a copy command must.

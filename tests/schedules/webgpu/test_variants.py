@@ -32,7 +32,7 @@ HALF_WEIGHTS = 2**-9  # they are rounded, and so is the result
 def kernels_run(model):
     """The kinds of the modules that the latest call dispatched."""
     plan = json.loads((model.folder / "plan.json").read_bytes())
-    steps = [x for x in plan["programs"][0]["steps"] if model._latest_values[x["when"]]]
+    steps = model._dispatcher.running
     return {plan["shaders"][step["shader"]]["file"].rsplit("_", 1)[0] for step in steps}
 
 

@@ -54,6 +54,27 @@ def test_a_fault_of_an_enqueued_call_is_reported_once(llama):
     model.synchronize()
 
 
+def test_each_submit_gives_its_own_outputs_and_faults(build, adapter):
+    graph, table = "(int64[n] ids) => (float[n, 4] y) { y = Gather(table, ids) }", normal(5, 4)
+    model = gqa_compiler.load(build(parse(graph, table=table), target="webgpu"))
+
+    def submit(*ids):
+        return model.submit({"ids": np.array(ids)})
+
+    first, second = submit(1), submit(2)
+    assert_same(model.read(second) + model.read(first), table[[[2], [1]]])
+    assert_same(model.read(first), table[None, [1]])
+    right, wrong = submit(3, 4), submit(0, 9)
+    assert_same(model.read(right), table[None, [3, 4]])
+    with pytest.raises(GqaError, match="9 is outside"):
+        model.read(wrong)
+    submit(7)  # it is never read
+    later = submit(0)
+    with pytest.raises(GqaError, match="7 is outside"):
+        model.read(later)
+    assert_same(model.read(submit(4)), table[None, [4]])
+
+
 def test_bad_tensors_on_the_device_are_named(llama, default_device):
     model, other = gqa_compiler.load(llama[1]), gqa_compiler.load(llama[1], device=default_device)
     feeds = llama_feeds(model, [[1]], capacity=4)
