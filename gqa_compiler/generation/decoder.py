@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +32,7 @@ class Decoder:
         self.capacity = 0  # in tokens
         # A graph that concatenates its cache may build its mask only for one token after a past.
         self._takes_chunks = self.cache.in_place
-        self.left_behind: list[int] = []  # what the cache held when its last sequence ended
+        self.left_behind: Sequence[int] = []  # what the cache held when its last sequence ended
         self._ids, self._mask, self._positions = (
             config.names[f"inputs.{key}"] for key in ("input_ids", "attention_mask", "position_ids")
         )
@@ -53,7 +54,7 @@ class Decoder:
         """Whether what was cached for a shorter sequence holds for one of this length."""
         return bool(self.cache.pasts) and self._is_long(cached) == self._is_long(length)
 
-    def reusable(self, tokens: list[int], most: int, chunk: int) -> int:
+    def reusable(self, tokens: Sequence[int], most: int, chunk: int) -> int:
         """How many leading tokens of a new sequence need not be run again."""
         cached = len(self.left_behind)
         if not self.can_continue(cached, len(tokens)):
@@ -77,7 +78,7 @@ class Decoder:
             return max(start + count, self._rotary_switch + 1)
         return start + count
 
-    def run(self, tokens: list[int], start: int, end: int, rows: int) -> NDArray[Any]:
+    def run(self, tokens: Sequence[int], start: int, end: int, rows: int) -> NDArray[Any]:
         """The logits of the last `rows` of tokens[start:end]."""
         if start == 0 or end - start == 1:
             return self._run(tokens, start, end, rows)
@@ -89,7 +90,7 @@ class Decoder:
         self._takes_chunks = False
         return logits
 
-    def _run(self, tokens: list[int], start: int, end: int, rows: int) -> NDArray[Any]:
+    def _run(self, tokens: Sequence[int], start: int, end: int, rows: int) -> NDArray[Any]:
         if start == 0:
             self.cache.clear()
         types = self._types

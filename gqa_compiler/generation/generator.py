@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -126,7 +127,7 @@ class TextGenerator:
                 codec, conversation, stops, json_schema, tool_choice, split_reasoning
             )
         elif is_plain and not isinstance(given[0], Mapping):
-            ready = raw_prompt(codec, self._checked(given), stops, json_schema)
+            ready = raw_prompt(codec, self._checked(given).tolist(), stops, json_schema)
         else:
             raise GqaError(
                 "A raw prompt is plain text, with no system prompt and no messages, tools or "
@@ -229,16 +230,19 @@ class TextGenerator:
     def _vocabulary(self) -> Vocabulary:
         return self._codec.vocabulary(self.vocabulary_size, self.end_tokens)
 
-    def _checked(self, tokens: Sequence[int]) -> list[int]:
-        ids = tokens.tolist() if isinstance(tokens, np.ndarray) else list(tokens)
-        kinds = set(map(type, ids))
-        if not all(issubclass(kind, int | np.integer) for kind in kinds):
-            raise GqaError("Token ids must be a flat sequence of integers.")
+    def _checked(self, tokens: Sequence[int]) -> array[int]:
+        given = tokens.tolist() if isinstance(tokens, np.ndarray) else list(tokens)
         size = self.vocabulary_size or 2**31
-        if ids and not 0 <= min(ids) <= max(ids) < size:
-            outside = min(ids) if min(ids) < 0 else max(ids)
-            raise GqaError(f"Token ids must be integers from 0 to {size - 1}, not {outside}.")
-        return ids if kinds == {int} else list(map(int, ids))
+        try:
+            ids = array("I", given)
+            if np.frombuffer(ids, np.uint32).max(initial=0) < size:
+                return ids
+        except TypeError:
+            raise GqaError("Token ids must be a flat sequence of integers.") from None
+        except OverflowError:
+            pass
+        outside = next(token for token in given if not 0 <= token < size)
+        raise GqaError(f"Token ids must be integers from 0 to {size - 1}, not {outside}.")
 
     def _token_budget(self, prompt_tokens: int, max_tokens: int) -> int:
         if max_tokens is None:

@@ -173,7 +173,7 @@ class PagedExecutor(Executor):
     def _input_ids(self, batch: list[Work], unread: Unread | None) -> Any:
         known = [sequence.tokens[start:end] for sequence, start, end, _ in batch]
         if all(known):
-            return np.array([*chain.from_iterable(known)], np.int64)
+            return np.frombuffer(b"".join(known), np.uint32).astype(np.int64)
         assert unread and self._next_ids
         sequences = [work.sequence for work in batch]
         if sequences == unread.rows and not any(known):
@@ -224,7 +224,7 @@ class PagedExecutor(Executor):
         sequence.computed = length
         return _Holding(tables, keys, is_long)
 
-    def _find(self, tokens: list[int], most: int, is_long: bool) -> tuple[list[bytes], int]:
+    def _find(self, tokens: array[int], most: int, is_long: bool) -> tuple[list[bytes], int]:
         """The keys of the prefix's full blocks, and how many tokens its partial one has."""
         keys: list[bytes] = []
         gaps = dict.fromkeys(self._groups, 0)  # the block after the last one that a group lacks
@@ -281,11 +281,11 @@ def _blocks(tokens: int) -> int:
     return -(-tokens // BLOCK_TOKENS)
 
 
-def _key(earlier: list[bytes], tokens: list[int], is_long: bool) -> bytes:
+def _key(earlier: list[bytes], tokens: array[int], is_long: bool) -> bytes:
     parent = earlier[-1] if earlier else bytes([is_long] * 32)
-    return sha256(parent + array("i", tokens).tobytes()).digest()
+    return sha256(parent + tokens.tobytes()).digest()
 
 
 def _identity(sequence: SequenceState) -> int:
     """A collision only changes how much of a prompt is run again."""
-    return hash(tuple(sequence.tokens))
+    return hash(sequence.tokens.tobytes())

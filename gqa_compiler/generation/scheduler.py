@@ -267,9 +267,8 @@ class Scheduler:
             if sequence.allowed is None or sequence.stop_reason is not None:
                 continue
             try:
-                if (
-                    mask := sequence.allowed(sequence.tokens[sequence.prompt_tokens :])
-                ) is not None:
+                reply = sequence.tokens[sequence.prompt_tokens :].tolist()
+                if (mask := sequence.allowed(reply)) is not None:
                     masks[row] = _checked_mask(mask, self._limits.vocabulary)
             except Exception as error:
                 self.fail(sequence, error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import threading
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -32,7 +33,7 @@ class Token:
 class SequenceState:
     """The prompt and `reply` are the truth. `rewind` rebuilds the rest from them."""
 
-    tokens: list[int]  # the prompt, and then the reply
+    tokens: array[int]  # the prompt, and then the reply
     max_tokens: int
     sampling: Sampling
     limit: StopReason = "max_tokens"  # what reaching max_tokens means
@@ -41,7 +42,7 @@ class SequenceState:
     allowed: AllowedTokens | None = None
     stop: Callable[[int], bool] | None = None
     notify: Callable[[], object] | None = None
-    scored: list[int] | None = None  # instead of drawing: the token that follows each of `tokens`
+    scored: array[int] | None = None  # instead of drawing: the token that follows each of `tokens`
 
     prompt_tokens: int = field(init=False)
     reply: list[Token] = field(default_factory=list)
@@ -112,7 +113,7 @@ class SequenceState:
         """After a step that was cut short anywhere."""
         self.computed, self._seen = 0, None
         if self.scored is None:
-            self.tokens[self.prompt_tokens :] = [token.id for token in self.reply]
+            self.tokens[self.prompt_tokens :] = array("I", [token.id for token in self.reply])
         if len(self.reply) >= self.max_tokens:
             self.end(self.limit)
         self.wakeups.put(None)

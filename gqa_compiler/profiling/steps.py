@@ -113,7 +113,8 @@ def _paged_step(model: Model, step: Model, shape: StepShape) -> Step:
     if (sample := model.entry(SAMPLE)) is None:
         return Step(shape, parts, partial(step.submit, feeds), step.read)
     sampler = DeviceSampler(sample)
-    rows = [SequenceState([0], 1, Sampling(temperature=1, seed=0)) for _ in range(shape.batch)]
+    sampling = Sampling(temperature=1, seed=0)
+    rows = [SequenceState(array("I", [0]), 1, sampling) for _ in range(shape.batch)]
     return Step(
         shape,
         [*parts, Part(sample, programs[SAMPLE], {})],

@@ -396,7 +396,10 @@ def test_token_ids_need_no_tokenizer(tmp_path):
         generator.generate("x")
     with pytest.raises(GqaError, match="integers"):
         generator.stream_tokens([1.5])
-    assert next(generator.stream_tokens([1], max_tokens=10**18)) == 7
+    for outside in (-1, 2**31, 2**70):
+        with pytest.raises(GqaError, match=f"from 0 to .*, not {outside}"):
+            generator.stream_tokens([1, outside])
+    assert next(generator.stream_tokens([np.int16(1)], max_tokens=10**18)) == 7
 
 
 # Templates and settings files.
