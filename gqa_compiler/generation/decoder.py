@@ -119,6 +119,11 @@ class Decoder:
 
     def _check_interface(self) -> None:
         outputs = {info.name for info in self._model.signature.outputs}
+        if self._ids not in self._types and "inputs_embeds" in self._types:
+            raise GqaError(
+                f"{self._model.folder} takes embeddings, and generation needs token ids. Put the "
+                "model's embed_tokens.onnx or embedding.onnx beside it, and compile that folder."
+            )
         if self._ids not in self._types or self._logits not in outputs:
             raise GqaError(
                 f"{self._model.folder} is not a language model: generation needs an input "

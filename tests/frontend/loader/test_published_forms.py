@@ -207,6 +207,12 @@ def test_a_decoder_that_is_named_by_its_file_is_taken_alone(parts):
     assert report.inputs[0].name == "inputs_embeds"
 
 
+def test_generating_from_embeddings_says_what_is_missing(build):
+    graph = "(float[b, s, 4] inputs_embeds) => (logits) { logits = Neg(inputs_embeds) }"
+    with pytest.raises(gqa_compiler.GqaError, match=r"embed_tokens\.onnx"):
+        gqa_compiler.TextGenerator(build(parse(graph)))
+
+
 def test_a_vision_encoder_is_refused_as_one():
     graph = (
         "(float[1, 3, 8, 8] pixel_values) => (float[1, 4, 7, 7] y) { y = Conv(pixel_values, w) }"
