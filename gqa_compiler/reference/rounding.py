@@ -55,10 +55,11 @@ def amplified_difference(
     name: str, actual: Array, expected: Array, other: Array, floor: float
 ) -> Difference:
     """A row whose sums nearly cancel amplifies any rounding. Another correct run shows how much."""
-    if not other.shape == expected.shape != ():
+    if other.shape != expected.shape or expected.size < 2:
         return difference(name, actual, expected, floor)
-    spread = np.abs(_errors(other, expected)).max(axis=1, initial=0)
-    tolerance = np.clip(MEAN_FACTOR * spread, floor, MEAN_FACTOR * floor)
+    spread = np.abs(_errors(other, expected)).max(axis=1)
+    is_correct = np.median(spread) <= floor  # or else it shows nothing
+    tolerance = np.clip(is_correct * MEAN_FACTOR * spread, floor, MEAN_FACTOR * floor)
     return difference(name, actual, expected, tolerance.reshape(*expected.shape[:-1], 1))
 
 

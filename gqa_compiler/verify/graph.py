@@ -150,6 +150,11 @@ class GraphVerifier:
             with suppress(GqaError):  # then the first verdict stands
                 other = self._fallback.run(source_feeds)
                 found = worst(self._amplified(actual, expected, other, past + new))
+                if found.passed:
+                    self.notes.append(
+                        f"In the step '{label}', a token amplifies rounding, as the {FALLBACK} "
+                        "shows too. Its tolerance was raised in proportion."
+                    )
         return Check.of(SUBJECT, label, reference, found), expected
 
     def _amplified(

@@ -92,26 +92,33 @@ def test_verify_notices_one_changed_weight(llama):
 
 
 @pytest.mark.parametrize(
-    ("row", "error", "passes"), [(1, 0.05, True), (0, 0.05, False), (1, 0.2, False)]
+    ("offsets", "error", "passes"),
+    [
+        ((64, 0), 0.05, True),
+        ((0, 64), 0.05, False),
+        ((64, 0), 0.2, False),
+        ((512, 512), 0.05, False),
+    ],
 )
 def test_only_a_row_that_amplifies_rounding_may_differ_more(
-    build, ort, monkeypatch, row, error, passes
+    build, ort, monkeypatch, offsets, error, passes
 ):
-    """In float16, the second row of the result is a multiple of 1/16 or 1/32."""
+    """In float16, adding 64 rounds a row to 1/16 or 1/32, and adding 512 spoils it."""
     graph = """(float16[2, 512] x) => (float16[2, 512] y) {
         far = Add(x, offsets)
         y = Sub(far, offsets)
     }"""
-    model, run = parse(graph, offsets=np.array([[0], [64]], np.float16)), Model.run
+    model, run = parse(graph, offsets=np.array(offsets, np.float16)[:, None]), Model.run
 
     def spoiled(*arguments, **options):
         (y,) = run(*arguments, **options)
-        y[row, 0] += error
+        y[0, 0] += error
         return [y]
 
     folder = build(model)
     monkeypatch.setattr(Model, "run", spoiled)
-    assert verify(folder, model).passed == passes
+    report = verify(folder, model)
+    assert report.passed == any("amplifies" in note for note in report.notes) == passes
 
 
 @pytest.mark.parametrize("tool", [verify, bench])
