@@ -1,4 +1,4 @@
-"""Times the npm package's TextGenerator on Dawn, in turns with onnxruntime-genai. Prints Markdown.
+"""Times TextGenerator in Node and in Python, in turns with onnxruntime-genai. Prints Markdown.
 
     python benchmarks/webgpu_generation.py build/ models/llama-1b-int4 models/llama-1b-int4-graph
 
@@ -18,11 +18,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from cuda_generation import ROUNDS, genai, race
+from cuda_generation import ROUNDS, genai, ours, race
 from markdown_table import print_header, print_row
+
+import gqa_compiler
 
 OURS = Path(__file__).with_suffix(".mjs")
 TITLES = ["Case", "genai", "All features", "Speed-up", "No experimental ones", "Speed-up"]
+TITLES += ["Python", "Speed-up"]
 
 
 def serve_genai(folder: Path) -> None:
@@ -43,14 +46,16 @@ def ask(side: subprocess.Popen, prompt: np.ndarray, new: int, sampling: dict) ->
         yield line or sys.exit(f"{side.args} has failed.")
 
 
-def report(sides: list, rounds: int) -> None:
+def report(own: list, theirs: list, rounds: int) -> None:
     print_header(*TITLES)
-    featured, stable, *theirs = (rate for _, rate in race(sides, "short", rounds))
-    cells = (x for rate in (featured, stable) for x in (f"{rate:.0f}", f"{rate / max(theirs):.2f}"))
-    print_row("Tokens a second", f"{max(theirs):.0f}", *cells)
-    featured, stable, *theirs = (1e3 * seconds for seconds, _ in race(sides, "long", rounds))
-    cells = (x for time in (featured, stable) for x in (f"{time:.1f}", f"{min(theirs) / time:.2f}"))
-    print_row("First token of 2,048, ms", f"{min(theirs):.1f}", *cells)
+    rates = [rate for _, rate in race(own + theirs, "short", rounds)]
+    best = max(rates[len(own) :])
+    cells = (x for rate in rates[: len(own)] for x in (f"{rate:.0f}", f"{rate / best:.2f}"))
+    print_row("Tokens a second", f"{best:.0f}", *cells)
+    times = [1e3 * seconds for seconds, _ in race(own + theirs, "long", rounds)]
+    best = min(times[len(own) :])
+    cells = (x for time in times[: len(own)] for x in (f"{time:.1f}", f"{best / time:.2f}"))
+    print_row("First token of 2,048, ms", f"{best:.1f}", *cells)
 
 
 def main() -> None:
@@ -69,8 +74,11 @@ def main() -> None:
     commands += [[sys.executable, __file__, "--serve-genai", x] for x in options.exports]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with ExitStack() as stack:
-        sides = [stack.enter_context(subprocess.Popen(x, **pipes)) for x in commands]
-        report([partial(ask, side) for side in sides], options.rounds)
+        started = [stack.enter_context(subprocess.Popen(x, **pipes)) for x in commands]
+        featured, stable, *theirs = (partial(ask, process) for process in started)
+        generator = gqa_compiler.TextGenerator(options.artifact)
+        generator.end_tokens = frozenset()
+        report([featured, stable, partial(ours, generator)], theirs, options.rounds)
 
 
 if __name__ == "__main__":
