@@ -11,10 +11,8 @@ import {
 } from "./view.js";
 
 const PREFILL_CHUNK = 256; // so that a slow GPU shows progress, and Stop acts soon
-const NOTES = {
-  cancelled: "Stopped.",
-  context_length: "The context is full. Start a new chat to go on.",
-};
+const STALL_MILLISECONDS = 10_000;
+const RELOADING = ["script", "not-installed"];
 const megabytes = (bytes) => (bytes / 1e6).toFixed(bytes < 1e7 ? 1 : 0);
 
 const messages = [];
@@ -48,24 +46,38 @@ async function load(folder) {
   } catch (error) {
     if (signal.aborted) return;
     showStatus("No model is loaded.");
-    showProblem(
-      error,
-      ["script", "not-installed"].includes(error.code) ? reloadPage : () => load(folder),
-    );
+    showProblem(error, RELOADING.includes(error.code) ? reloadPage : loadChosen);
   }
   loadingFolder = null;
   refresh();
 }
 
-async function opened(folder, signal) {
-  // A link must not be able to make this page speak with a stranger's model.
-  if (new URL(folder, location.href).origin !== location.origin) {
-    throw new Error("The folder must be on this site.");
-  }
-  const { TextGenerator } = await import("gqa-compiler").catch(async (error) => {
+function loadChosen() {
+  history.replaceState(null, "", `?${new URLSearchParams({ model: ui.folder.value })}`);
+  load(ui.folder.value);
+}
+
+/** An import cannot be aborted, so a slow one is reported and still awaited. */
+async function importPackage() {
+  const stall = { code: "script", message: "The download of its scripts has stalled." };
+  const timer = setTimeout(() => showProblem(stall, reloadPage), STALL_MILLISECONDS);
+  try {
+    return await import("gqa-compiler");
+  } catch (error) {
     const { status } = await fetch(import.meta.resolve("gqa-compiler")).catch(() => ({}));
     throw Object.assign(error, { code: status === 404 ? "not-installed" : "script" });
-  });
+  } finally {
+    clearTimeout(timer);
+    ui.problem.hidden = true;
+  }
+}
+
+async function opened(folder, signal) {
+  // A link must not be able to make this page speak with a stranger's model.
+  if (URL.parse(folder, location.href)?.origin !== location.origin) {
+    throw new Error("The folder must be on this site.");
+  }
+  const { TextGenerator } = await importPackage();
   const show = (...parts) => signal.aborted || showStatus(...parts);
   const loaded = await TextGenerator.create(folder, {
     signal,
@@ -106,7 +118,7 @@ async function send() {
   const text = answer.textContent;
   if (text || !(error || stopReason === "cancelled")) {
     messages.push(asked, { role: "assistant", content: text });
-    const note = NOTES[stopReason] ?? (text.trim() ? "" : "The model replied with no text.");
+    const note = noteOn(text, stopReason);
     if (note) addMessage("note", note);
   } else {
     // Nothing was answered, so the prompt goes back, before whatever was typed since.
@@ -115,6 +127,16 @@ async function send() {
   }
   if (error && error.code !== "device-lost") showProblem(error, text ? null : send);
   refresh();
+}
+
+function noteOn(text, stopReason) {
+  if (stopReason === "cancelled") return "Stopped.";
+  const notes = text.trim() ? [] : ["The model replied with no text."];
+  if (stopReason === "context_length") {
+    notes.push("The reply filled the context.");
+    if (generator?.hasChatTemplate) notes.push("Start a new chat to go on.");
+  }
+  return notes.join(" ");
 }
 
 async function replyTo(asked, answer) {
@@ -176,8 +198,7 @@ ui.clear.addEventListener("click", () => {
 });
 ui.choose.addEventListener("submit", (event) => {
   event.preventDefault();
-  history.replaceState(null, "", `?${new URLSearchParams({ model: ui.folder.value })}`);
-  load(ui.folder.value);
+  loadChosen();
 });
 ui.retry.addEventListener("click", () => ui.prompt.focus());
 

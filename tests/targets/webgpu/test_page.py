@@ -155,6 +155,7 @@ def test_a_chat_survives_its_user_and_a_lost_device(browser, page, visit, tiny, 
         ("manifest.json", 404, "Check the model folder", "manifest.json from"),
         ("weights-", "zeroed", "is damaged", "its checksum differs"),
         ("text/index.js", "dropped", "Part of this page did not load", "index.js"),
+        ("text/index.js", "stalled", "Part of this page did not load", "has stalled"),
         ("text/index.js", 404, "npm install", ""),
     ],
 )
@@ -172,12 +173,14 @@ def test_a_failed_load_names_its_cause_beside_a_retry(
     assert page.input_value("#prompt") == "Typed" and "It broke" in page.inner_text("#cause")
 
 
-def test_the_page_tells_a_user_what_it_needs(page, visit):
-    visit("data:text/plain,")
-    assert page.inner_text("#advice") == "The folder must be on this site."
+def test_the_page_tells_a_user_what_it_needs(browser, page, visit, tiny):
     page.add_init_script("GPU.prototype.requestAdapter = async () => null")
-    visit()
-    assert "graphics acceleration" in page.inner_text("#advice")
+    for folder in ("data:text/plain,", "http://"):
+        visit(folder)
+        assert page.inner_text("#advice") == "The folder must be on this site."
+    page.fill("#folder", browser.url(tiny))
+    page.click("#retry")
+    page.wait_for_selector("#advice:has-text('graphics acceleration')")
     page.add_init_script("delete Navigator.prototype.gpu")
     visit()
     assert page.inner_text("#problem").startswith("This browser has no WebGPU. Open the page in")
