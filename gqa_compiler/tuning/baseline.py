@@ -6,6 +6,7 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -34,7 +35,7 @@ class Baseline:
     ) -> None:
         self._model, self._records, self._threads = model, records, threads
         self._folder, started = Path(mkdtemp(dir=scratch)), time.monotonic()
-        operators = model.compile(records, self._folder, threads)
+        operators, self._knobs = model.compile(records, self._folder, threads)
         loaded = load(self._folder, threads)
         self.comparing_seconds = time.monotonic() - started  # that `compare` will take
         self.context = min(filter(None, [context_length(loaded), model.context]), default=None)
@@ -53,9 +54,10 @@ class Baseline:
     def compare(self, records: Iterable[Record]) -> dict[StepShape, StepGain]:
         """With the model that these records give, together with the earlier ones."""
         after, steps = Path(mkdtemp(dir=self._folder.parent)), list(self._steps)
-        self._model.compile([*self._records, *records], after, self._threads)
+        build = self._model.compile([*self._records, *records], after, self._threads)
         gains = whole_model.compare(self._folder, after, steps, self._threads)
         shutil.rmtree(after)
+        gains = [replace(gain, same_kernels=build.knobs == self._knobs) for gain in gains]
         return dict(zip(steps, gains, strict=True))
 
     def _demands(self, op: Operator, call: Timed, step: StepShape, uses: float) -> Iterator[Demand]:

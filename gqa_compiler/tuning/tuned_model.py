@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from gqa_compiler.artifact.manifest import STEP
 from gqa_compiler.compiler import pipeline
@@ -20,6 +21,11 @@ from gqa_compiler.tuning.record_status import status
 from gqa_compiler.tuning_db.database import Database
 from gqa_compiler.tuning_db.lookup import RecordLookup
 from gqa_compiler.tuning_db.records import Record
+
+
+class Build(NamedTuple):
+    operators: dict[str, Operator]  # by kernel
+    knobs: set[tuple[object, ...]]  # equal for two builds that run the same kernels
 
 
 class TunedModel:
@@ -40,10 +46,8 @@ class TunedModel:
         spaces = (search_space(target, backend.arch, workload) for workload in self.calls)
         self.arch = next((space.arch for space in spaces), backend.arch)
 
-    def compile(
-        self, records: Iterable[Record], folder: Path, threads: int | None
-    ) -> dict[str, Operator]:
-        """As `compile --db` would with these records. Returns each kernel's operator."""
+    def compile(self, records: Iterable[Record], folder: Path, threads: int | None) -> Build:
+        """As `compile --db` would with these records."""
         winners = [x for x in records if x.kind == "winner" and x.key.target == self.backend.name]
         with TemporaryDirectory() as location:
             # The lookup would warn of the others, by their place in this copy.
@@ -51,4 +55,12 @@ class TunedModel:
             lookup = RecordLookup([location], shipped=self._shipped, threads=threads)
         backend = make_backend(self.backend.name, self.arch, lookup)
         PhaseRunner()(pipeline.code_generation(backend, folder), self._module)
-        return backend.operators()
+        operators = backend.operators()
+        workloads = {workload for op in operators.values() for workload in op.workloads}
+        # A record that confirms the default only splits its bucket, by lengths and batch sizes.
+        knobs: set[tuple[object, ...]] = {
+            (workload, info.bucket.tokens, *sorted(info.knobs.items()))
+            for workload in workloads
+            for info in backend.buckets(workload)
+        }
+        return Build(operators, knobs)

@@ -84,6 +84,7 @@ def tune(
         database.create()
         baseline, notes = run.baseline(Path(scratch), is_remote=rpc is not None)
         searches = run.searches(baseline)
+        notes += run.shortened(baseline)
         judge = Judge(runner, database, candidates.artifact, threads, say)
         searching = time.monotonic()
 
@@ -175,7 +176,8 @@ class _Run:
         if not self._tasks:
             kinds = options.only or "attention or matmul"
             raise GqaError(f"The model has no {kinds} that can be tuned for {options.target}.")
-        agenda.named(self._tasks, options.buckets)  # a slip is refused before the profile
+        reachable = list(agenda.within(self._tasks, self._model.context))
+        agenda.named(reachable, options.buckets)  # a slip is refused before the profile
         contents = database.read(missing_ok=True)
         self._lookup = RecordLookup(shipped=options.shipped_records, threads=threads)
         self._lookup.put_first("database", contents)
@@ -193,7 +195,7 @@ class _Run:
         return None, [f"The whole model was not timed, because {cause}."]
 
     def searches(self, baseline: Baseline | None) -> list[BucketSearch]:
-        context = baseline.context if baseline else self._model.context
+        context = self._context(baseline)
         steps = self._usage.steps(self._options.target, context)
         demands = baseline.demands if baseline else estimated(self._model.calls, steps)
         tasks = list(agenda.within(self._tasks, context))
@@ -203,6 +205,16 @@ class _Run:
             )
             for task, seconds in agenda.weighed(tasks, demands, self._options.buckets)
         ]
+
+    def shortened(self, baseline: Baseline | None) -> list[str]:
+        """A note, if the workload does not fit the model."""
+        usage, context = self._usage, self._context(baseline)
+        prompt, new = usage.lengths(context)
+        note = f"To fit a context of {context}, the prompt had {prompt} tokens and the reply {new}."
+        return [note] * ((prompt, new) != (usage.prompt_tokens, usage.new_tokens))
+
+    def _context(self, baseline: Baseline | None) -> int | None:
+        return baseline.context if baseline else self._model.context
 
     def rounds(
         self, searches: Sequence[BucketSearch], budget: float, builders: int

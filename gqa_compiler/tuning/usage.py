@@ -32,14 +32,19 @@ class Usage:
         for name, least in [("batch", 1), ("prompt_tokens", 1), ("new_tokens", 0)]:
             check_count(name, getattr(self, name), least)
 
+    def lengths(self, context: int | None) -> tuple[int, int]:
+        """Of the prompt and the reply, cut to fit."""
+        room = context or self.prompt_tokens + self.new_tokens
+        prompt = max(min(self.prompt_tokens, room - min(self.new_tokens, room // 2)), 1)
+        return prompt, min(self.new_tokens, room - prompt)
+
     def steps(self, target: str, context: int | None) -> Steps:
         """The middle chunk of a prompt and the middle decode step, within the model's context."""
-        room = context or self.prompt_tokens + self.new_tokens + 1
-        prompt = max(min(self.prompt_tokens, room - min(self.new_tokens, room // 2)), 1)
+        prompt, new = self.lengths(context)
         most = defaults.CUDA_PREFILL_CHUNK if target == "cuda" else defaults.PREFILL_CHUNK
         chunk = min(prompt, most)
         steps = {StepShape(1, chunk, (prompt - chunk) // 2): self.batch * prompt / chunk}
-        if new := min(self.new_tokens, room - prompt):
+        if new:
             steps[StepShape(self.batch, 1, prompt + new // 2)] = new
         return steps
 

@@ -46,10 +46,8 @@ def _race(steps: list[Step]) -> StepGain:
         rounds.append([_turn(step, burst) for step in steps[::order]][::order])
     before, after = map(statistics.median, zip(*rounds, strict=True))
     won = sum(second < first for first, second in rounds)
-    old, new = (step.parts[0].model.manifest for step in steps)
-    is_same = old.files[old.library] == new.files[new.library]
     shape = steps[0].shape
-    return StepGain(shape.batch, shape.tokens, shape.past, before, after, won, len(rounds), is_same)
+    return StepGain(shape.batch, shape.tokens, shape.past, before, after, won, len(rounds))
 
 
 def _turn(step: Step, burst: int) -> float:

@@ -18,7 +18,9 @@ def record_use(
 ) -> RecordUse:
     """`databases` are the user's. A kernel counts once, however many machines it is built for."""
     taken = [(space, info) for space, infos in choices for info in infos if info.record]
-    sources = Counter(source for _, source in {(s.workload, x.source) for s, x in taken})
+    # A kernel whose buckets have several sources counts under the best.
+    ranked = sorted(taken, key=lambda pair: (pair[1].source.startswith("nearest"), pair[1].source))
+    sources = Counter({space.workload: info.source for space, info in ranked[::-1]}.values())
     changed = {s.workload for s, x in taken if x.knobs != _default(s, x)}
     ids, notes = {info.record for _, info in taken}, []
     for name, records in databases.items():

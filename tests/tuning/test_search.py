@@ -112,6 +112,11 @@ def test_only_the_workloads_buckets_are_tuned_within_the_context(usage, context,
     assert {x.bucket.name: x.typical.length for x, _ in agenda.weighed(tasks, demands, [])} == timed
 
 
+def test_a_workload_is_cut_to_the_context():
+    lengths = Usage(1, 200, 100).lengths
+    assert [lengths(n) for n in (None, 300, 256, 64)] == [(200, 100)] * 2 + [(156, 100), (32, 32)]
+
+
 def test_a_models_products_and_layers_are_counted():
     calls = TunedModel(tiny_llama(), "cpu", None, shipped=False).calls
     assert [n for workload, n in calls.items() if isinstance(workload, AttentionSpec)] == [2]

@@ -117,6 +117,13 @@ def test_the_kernels_that_took_a_record_are_counted(tmp_path):
     assert "timed with --threads 8" in choose.use().notes[0]
 
 
+def test_a_kernel_with_records_from_two_sources_is_counted_once(tmp_path):
+    database(tmp_path, record(), record(task_of("decode-8k", replace(SPEC, heads=8, kv_heads=4))))
+    choose = RecordLookup([tmp_path], shipped=False)
+    assert {"database 1", "nearest in database 1"} <= {x.source for x in choose(space_of())}
+    assert choose.use().by_source == {"database 1": 1}
+
+
 def test_other_devices_loops_and_unconfirmed_trials_are_not_used(tmp_path):
     mine = record()
     others = [replace(mine.key, arch="other"), replace(mine.key, target="other")]
