@@ -115,10 +115,16 @@ def _time_kernel(
 ) -> Iterator[Measurement]:
     kernel, info = compiled.attention(index), compiled.manifest.attention[index]
     subject, spec = f"attention {index}", info.spec
+    # The feeds' positions are consecutive, so ONNX Runtime's reading of them gives the same.
+    is_exact = spec.positions == "exact" and not spec.paged
+    ort_spec = replace(spec, positions="given", wide_tables=False) if is_exact else spec
     for shape in (replace(x, past=x.past * spec.has_past) for x in shapes):
         say(f"Timing {subject}: {shape}")
         feeds = attention_feeds(compiled, index, shape)
-        result = race_attention(kernel, feeds, spec, threads=compiled.threads, rounds=ROUNDS)
+        theirs = {n: x.astype(ort_spec.input_types[n], copy=False) for n, x in feeds.items()}
+        result = race_attention(
+            kernel, feeds, ort_spec, ort_feeds=theirs, threads=compiled.threads, rounds=ROUNDS
+        )
         if result.refusal:
             notes.append(result.refusal)
         if result.difference and not result.difference.passed:

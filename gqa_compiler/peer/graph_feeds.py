@@ -75,7 +75,9 @@ class GraphFeeds:
                 room = min(room, node.sizes["past_rows"])
         new = fixed.get("sequence", min(new, room, fixed.get("total", room)))
         past = fixed["total"] - new if "total" in fixed else min(past, room - new)
-        if fixed.get("past_rows") == 0 or not all(node.spec.has_past for node in self._nodes):
+        may_cache = any(len(info.shape) > 2 for info in self._inputs.values())
+        has_pasts = [node.spec.has_past for node in self._nodes] or [may_cache]
+        if fixed.get("past_rows") == 0 or not all(has_pasts):
             past = 0
         return Shape(new, (max(past, 0),) * fixed.get("batch", batch))
 
@@ -160,6 +162,8 @@ def _invent(
         values = _positions(shape).reshape(dims)
     elif "position" in info.name and dims == [POSITION_STREAMS, shape.batch, shape.sequence]:
         values = _positions(shape) // np.arange(1, POSITION_STREAMS + 1)[:, None, None]
+    elif info.name == "input_ids":
+        values = rng.integers(_TOKENS, size=dims)
     elif "mask" not in info.name:
         values = shape.total if "len" in info.name else past
     return np.full(dims, values).astype(info.dtype)

@@ -94,6 +94,17 @@ def test_another_graph_needs_its_source(build, monkeypatch):
     assert (call.nodes, call.bytes) == (["root"], 2 * 4 * 2 * 3 * 8)
 
 
+def test_a_graph_without_a_cache_gets_tokens_and_positions_that_it_has(build, monkeypatch):
+    monkeypatch.setattr("gqa_compiler.profiling.run._limits", lambda *_: None)
+    monkeypatch.setattr("gqa_compiler.profiling.measure.SECONDS", 0)
+    text = """(int64[batch, s] input_ids, int64[batch, s] position_ids) => (y) {
+        words = Gather(table, input_ids)  places = Gather(table, position_ids)
+        y = Add(words, places)
+    }"""
+    graph = parse(text, table=np.ones((128, 4), np.float32))
+    assert [step.shape.past for step in gqa_compiler.profile(build(graph), graph).steps] == [0, 0]
+
+
 def test_an_artifact_of_format_1_is_refused_with_advice():
     with pytest.raises(GqaError, match=r"earlier release.*Compile the model again"):
         gqa_compiler.profile(DATA / "format_1" / "cpu")

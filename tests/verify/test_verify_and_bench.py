@@ -224,6 +224,12 @@ def test_a_source_that_only_grows_its_cache_is_fed_that_way(build, exports, ort)
     assert {m.bucket for m in bench(folder, source).model if m.speedup} == {"prefill", "decode"}
 
 
+def test_bench_times_onnx_runtime_beside_attention_with_folded_rotary(kernel, ort):
+    spec = AttentionSpec(2, 1, 16, "float16", rotary_size=16, positions="exact", wide_tables=True)
+    report = bench(kernel(spec).folder, tokens=3, past=16)
+    assert report.attention[0].speedup and not any("ONNX Runtime" in x for x in report.notes)
+
+
 def test_bench_times_attention_and_the_model_beside_onnx_runtime(llama, ort):
     report = bench(llama[1], llama[0], threads=1)
     assert (report.threads, report.ort_version) == (1, ort.__version__)
