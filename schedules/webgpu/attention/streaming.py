@@ -6,8 +6,9 @@ the channels and every so many keys; these ways are merged at the end.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -118,11 +119,11 @@ class _Stream(Workgroup):
             apart, lanes = knobs.threads // knobs.key_lanes, knobs.key_lanes
             pieces = [self.inside(self.key_lane + i) for i in range(0, layout.padded, lanes)]
             places = [self.cache_row(first + self.key + i) for i in range(0, knobs.tile, apart)]
+            own = (first + self.way + i for i in range(0, knobs.tile, layout.ways))
+            value_rows, have_rows = zip(*map(self.cache_place, own), strict=True)
             keys = [[rows.fetch(self.cache.keys, at, piece) for at in places] for piece in pieces]
             pieces = list(map(self.inside, self.own_pieces))
-            own = [first + self.way + i for i in range(0, knobs.tile, layout.ways)]
-            places, have_rows = list(map(self.cache_row, own)), list(map(self.has, own))
-            values = [[rows.fetch(self.cache.values, at, p) for p in pieces] for at in places]
+            values = [[rows.fetch(self.cache.values, at, p) for p in pieces] for at in value_rows]
             self._multiply(keys)
             sync_block()
             self._find_logits(first)
@@ -150,9 +151,11 @@ class _Stream(Workgroup):
             new = TokenHead(self.entry, let(first - past + item // pieces), self.kv_head)
             self.operands.append(self.cache, new, let(item % pieces))
         if self.spec.paged:
+            idle = THREAD ^ (threads // 2)  # those in the middle neither stage nor append
+            races = partial(self.operands.others_write, self.entry, self.keys, threads, idle)
             with (
                 when(self.operands.may_race),
-                when(any_in_block(self.operands.others_write(self.entry, self.keys, threads))),
+                when(any_in_block(races())),
                 strided(THREAD, i32(self.operands.sizes["tokens"]) * pieces, threads) as item,
             ):
                 new = TokenHead(*self.operands.new_token(i32(0), let(item // pieces)), self.kv_head)
@@ -194,7 +197,7 @@ class _Stream(Workgroup):
             self.memory[item + layout.logits] = operands.softmax.masked(logits, visible)
 
     def _apply(
-        self, sums: WeightedSums, values: list[list[list[Expr]]], have_rows: list[Expr]
+        self, sums: WeightedSums, values: list[list[list[Expr]]], have_rows: Sequence[Expr]
     ) -> None:
         """Takes what was fetched for each of the thread's keys and pieces."""
         layout, tile, weights = self.layout, self.knobs.tile, []

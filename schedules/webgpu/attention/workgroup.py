@@ -13,6 +13,7 @@ from gqa_compiler.attention.lengths import TokenHead
 from gqa_compiler.attention.mask import Interval
 from gqa_compiler.attention.softmax import State
 from gqa_compiler.attention.spec import AttentionSpec
+from gqa_compiler.schedules.common.attention.kv_cache import PagedHead
 from gqa_compiler.schedules.common.attention.query_block import QueryBlock
 from gqa_compiler.schedules.common.emit import Index, Variable, let, when
 from gqa_compiler.schedules.gpu.threads import BLOCK, THREAD, i32
@@ -62,6 +63,14 @@ class Workgroup(QueryBlock[WebGpuOperands]):
 
     def has(self, key: Expr) -> Expr:
         return let(self._cached.has(tirx.min(key, self.keys.stop - 1)))
+
+    def cache_place(self, key: Expr) -> tuple[Expr, Expr]:
+        """Both of those, from one reading of the table."""
+        if not isinstance(cached := self._cached, PagedHead):
+            return self.cache_row(key), self.has(key)
+        key = tirx.min(key, self.keys.stop - 1)
+        row = cached.row_in(cached.table.block(key), key)
+        return let(tirx.max(row, 0)), let(row >= 0)
 
     def if_held(self, fetched: Sequence[Expr], has_row: Expr) -> Sequence[Expr]:
         """A value is zero without a row, because what stands in for that may hold NaN."""
