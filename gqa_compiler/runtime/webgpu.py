@@ -135,18 +135,21 @@ class WebGpuModel(GpuModel):
     def enqueue(self, feeds: Mapping[str, Any], *, inplace: bool = False) -> list[GpuTensor]:
         """As `run`, but it neither waits nor copies back. The next call reuses the outputs."""
         with device_errors(), self._lock:
-            return self._enqueue(feeds, IN_PLACE * inplace)
+            outputs, rest = self._start(feeds, IN_PLACE * inplace)
+            self.gpu.queue.submit([rest])
+            return outputs
 
     def submit(self, feeds: Mapping[str, Any]) -> list[Any]:
         with device_errors(), self._lock:
             self._turn = 1 - self._turn
             self._copies.pop(self._turn, None)
-            outputs = self._without_caches(
-                self._enqueue(feeds, IN_PLACE, f"submitted {self._turn}")
-            )
+            outputs, rest = self._start(feeds, IN_PLACE, f"submitted {self._turn}")
+            outputs = self._without_caches(outputs)
             if sum(output.nbytes for output in outputs) <= _SMALL_BYTES:
                 # A copy that `read` made would wait behind the next step.
-                self._copies[self._turn] = outputs[:], self._copy(outputs)
+                self._copies[self._turn] = outputs[:], self._copy(outputs, rest)
+            else:
+                self.gpu.queue.submit([rest])
             return outputs
 
     def read(self, outputs: Sequence[Any]) -> list[NDArray[Any]]:
@@ -171,10 +174,11 @@ class WebGpuModel(GpuModel):
 
     def _run(self, feeds: Mapping[str, Any], flags: int) -> list[Any]:
         with device_errors(), self._lock:
-            outputs: list[Any] = list(self._enqueue(feeds, flags))
+            started, rest = self._start(feeds, flags)
+            outputs = list[Any](started)
             pasts = {i: feeds[self._names[past]] for i, past in self._pasts(flags).items()}
             wanted = [i for i in range(len(outputs)) if not isinstance(pasts.get(i), GpuTensor)]
-            arrays = self._read([outputs[i] for i in wanted])
+            arrays = self._read([outputs[i] for i in wanted], rest)
         example = next(iter(feeds.values()), None)
         for i, array in zip(wanted, arrays, strict=True):
             if i in pasts:
@@ -187,9 +191,10 @@ class WebGpuModel(GpuModel):
         pasts = enumerate(output["past"] for output in self._program["outputs"])
         return {i: past for i, past in pasts if past is not None and flags & IN_PLACE}
 
-    def _enqueue(
+    def _start(
         self, feeds: Mapping[str, Any], flags: int, place: str = "output"
-    ) -> list[GpuTensor]:
+    ) -> tuple[list[GpuTensor], Any]:
+        """Gives the outputs, and the call's last command buffer, which is still to be submitted."""
         self._check_request(feeds, flags)
         program, pasts = self._program, self._pasts(flags)
         given = [feeds[name] for name in self._names]
@@ -220,9 +225,9 @@ class WebGpuModel(GpuModel):
         buffers = [self._record, *bound, *written, *self._weights, *workspace]
         submits = self._dispatcher.prepare(buffers)
         self.latest_dispatches = [dispatch for dispatches in submits for dispatch in dispatches]
-        for dispatches in submits:
+        for dispatches in submits[:-1]:
             self.gpu.queue.submit([self.gpu.encode(dispatches)])
-        return outputs
+        return outputs, self.gpu.encode(submits[-1])
 
     def _checked(self, value: Any, info: TensorInfo, planned: Mapping[str, Any]) -> Any:
         if not isinstance(value, GpuTensor):
@@ -263,12 +268,12 @@ class WebGpuModel(GpuModel):
             self._pool[place, index] = held
         return held
 
-    def _copy(self, outputs: Sequence[GpuTensor]) -> HostCopy:
+    def _copy(self, outputs: Sequence[GpuTensor], *commands: Any) -> HostCopy:
         sources = [(self._record, 4 * _FAULT_WORDS), *((x.buffer, x.nbytes) for x in outputs)]
-        return HostCopy(self.gpu, sources)
+        return HostCopy(self.gpu, sources, *commands)
 
-    def _read(self, outputs: Sequence[GpuTensor]) -> list[NDArray[Any]]:
-        record, *contents = self._copy(outputs).contents()
+    def _read(self, outputs: Sequence[GpuTensor], *commands: Any) -> list[NDArray[Any]]:
+        record, *contents = self._copy(outputs, *commands).contents()
         count, code, *values = record.view(np.int32).tolist()
         if count:
             self.gpu.write(self._record, np.zeros(_FAULT_WORDS, np.int32))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -31,6 +32,7 @@ Dispatch = tuple[Any, Any, list[int]]  # a pipeline, its bind group and the work
 _MOST_BYTES = 2**31 - 256  # kernels count in 32 bits
 _MOST_QUERIES = 4096  # in one set
 _SHARED_BYTES = 1 << 16
+_WARMING_SECONDS, _WARM_SECONDS = 0.4, 1.25  # an H100 takes 0.35 s to rise, and 1.7 s to fall
 _WANTED_FEATURES = {"shader-f16", "timestamp-query"}
 _STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 _READABLE = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
@@ -75,6 +77,8 @@ def _plan_features(device: Any) -> set[str]:
 
 
 class Gpu:
+    _warm_until = 0.0  # each model has a Gpu of its own, usually for the same device
+
     def __init__(self, device: Any) -> None:
         if not isinstance(device, wgpu.GPUDevice):
             raise GqaError(f"device must be a wgpu.GPUDevice, not a {type(device).__name__}.")
@@ -109,10 +113,26 @@ class Gpu:
         _encode_pass(encoder.begin_compute_pass(), dispatches)
         return encoder.finish()
 
-    def stamp(self, passes: Sequence[Iterable[Dispatch]]) -> NDArray[np.int64]:
+    def stamp(self, passes: Sequence[Sequence[Dispatch]]) -> NDArray[np.int64]:
         """Runs the passes, and gives the device's time in nanoseconds at the end of each."""
         if "timestamp-query" not in self.device.features:
             raise GqaError("This WebGPU device cannot time kernels: it lacks timestamp-query.")
+        self._warm_up([dispatch for dispatches in passes for dispatch in dispatches])
+        return self._stamp(passes)
+
+    def _warm_up(self, dispatches: list[Dispatch]) -> None:
+        """Between short timings, a GPU lowers its clock to a fraction of what a busy one has."""
+        is_software = self.device.adapter.info.get("adapter_type") == "CPU"
+        if is_software or not dispatches or time.monotonic() < Gpu._warm_until:
+            return
+        end = time.monotonic() + _WARMING_SECONDS
+        while (start := time.monotonic()) < end:
+            self._stamp([dispatches])
+            if time.monotonic() - start < _WARMING_SECONDS / 16:
+                dispatches = dispatches * 2
+        Gpu._warm_until = time.monotonic() + _WARM_SECONDS
+
+    def _stamp(self, passes: Sequence[Sequence[Dispatch]]) -> NDArray[np.int64]:
         encoder, usage = self.device.create_command_encoder(), wgpu.BufferUsage
         ticks = self.device.create_buffer(
             size=8 * len(passes), usage=usage.QUERY_RESOLVE | usage.COPY_SRC
@@ -132,9 +152,9 @@ class Gpu:
 
 
 class HostCopy:
-    """The first bytes of some buffers, as they are after all that has been submitted so far."""
+    """The first bytes of some buffers, after all earlier work and these command buffers."""
 
-    def __init__(self, gpu: Gpu, sources: Sequence[tuple[Any, int]]) -> None:
+    def __init__(self, gpu: Gpu, sources: Sequence[tuple[Any, int]], *commands: Any) -> None:
         self._parts: list[list[slice]] = []  # of each staging buffer
         self._staged, encoder = [], gpu.device.create_command_encoder()
         # Small sources share a buffer, because each mapping has its cost.
@@ -146,7 +166,7 @@ class HostCopy:
                 encoder.copy_buffer_to_buffer(buffer, 0, staged, start, size + -size % 4)
             self._staged.append(staged)
             self._parts.append([slice(x, x + n) for (_, n), x in zip(group, starts, strict=False)])
-        gpu.queue.submit([encoder.finish()])
+        gpu.queue.submit([*commands, encoder.finish()])
 
     def contents(self) -> list[NDArray[np.uint8]]:
         """Waits for them. It can be called once."""

@@ -52,6 +52,6 @@ class WebGpuStopwatch:
 
 def _timed(model: WebGpuModel, calls: list[Any], count: int) -> float:
     """The last of the calls goes first too, untimed."""
-    burst = chain.from_iterable(islice(cycle(calls), count))
+    burst = [*chain.from_iterable(islice(cycle(calls), count))]
     start, end = model.gpu.stamp([calls[-1], burst])
     return max(int(end - start), 1) / 1e9 / count
