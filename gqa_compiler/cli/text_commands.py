@@ -62,7 +62,7 @@ PrefillChunk = Annotated[
     Option(
         metavar="N",
         help=f"Prompt tokens in one step. Default: {defaults.PREFILL_CHUNK}; "
-        f"on CUDA, {defaults.CUDA_PREFILL_CHUNK}.",
+        f"on a GPU, up to {defaults.GPU_PREFILL_CHUNK}.",
     ),
 ]
 

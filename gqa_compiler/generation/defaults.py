@@ -3,6 +3,6 @@
 MAX_TOKENS = 256
 OPEN_ENDED_TOKENS = 4096  # for a reply that may fill the context, if no file gives its length
 PREFILL_CHUNK = 512
-CUDA_PREFILL_CHUNK = 2048
+GPU_PREFILL_CHUNK = 2048
 MAX_BATCH = 32
 CUDA_MAX_BATCH = 256

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from numbers import Integral
 
 from gqa_compiler.artifact.manifest import SAMPLE, STEP
@@ -15,11 +16,12 @@ from gqa_compiler.generation.paged_executor import PagedExecutor
 from gqa_compiler.generation.run_executor import RunExecutor
 from gqa_compiler.generation.sampler import DeviceSampler, HostSampler, Sampler
 from gqa_compiler.generation.scheduler import Scheduler
-from gqa_compiler.runtime.model import Model
+from gqa_compiler.runtime.model import GpuModel, Model
 from gqa_compiler.support import system
 from gqa_compiler.support.errors import GqaError
 
 RUNS_AHEAD_ON = ("cuda", "webgpu")  # where a step runs while the host does something else
+_MOST_TOKEN_BYTES = 1 << 18  # that a token takes of one intermediate tensor
 
 
 class Engine:
@@ -45,14 +47,12 @@ class Engine:
         self.vocabulary_size = _vocabulary_size(model, config)
 
         on_cuda = model.manifest.target == "cuda"
-        chunk = prefill_chunk or (
-            defaults.CUDA_PREFILL_CHUNK if on_cuda else defaults.PREFILL_CHUNK
-        )
+        chunk = prefill_chunk or _default_chunk(model)
         budget = cache_bytes or system.usable_memory() // 2
         limits = Limits(
             chunk,
             # Elsewhere a whole chunk takes as long as a hundred tokens of everyone else.
-            chunk if prefill_chunk or on_cuda else chunk // 4,
+            chunk if prefill_chunk or on_cuda else defaults.PREFILL_CHUNK // 4,
             on_cuda,
             max_batch or (defaults.CUDA_MAX_BATCH if on_cuda else defaults.MAX_BATCH),
             max_waiting,
@@ -78,6 +78,12 @@ def check_count(name: str, value: object, least: int) -> None:
     """None passes, since it asks for the default."""
     if value is not None and not (isinstance(value, Integral) and int(value) >= least):
         raise GqaError(f"{name} must be a whole number, {least} or more, not {value!r:.40}.")
+
+
+def _default_chunk(model: Model) -> int:
+    if not isinstance(model, GpuModel):
+        return defaults.PREFILL_CHUNK
+    return math.ceil(min(defaults.GPU_PREFILL_CHUNK, model.most_tensor_bytes / _MOST_TOKEN_BYTES))
 
 
 def _step_of(model: Model) -> Model | None:

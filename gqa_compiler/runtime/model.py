@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -222,6 +223,7 @@ class DeviceCache(ABC):
 
 class GpuModel(Model):
     adapter: str | None = None  # which one wgpu chose; it may be a software one
+    most_tensor_bytes = math.inf
 
     @abstractmethod
     def new_cache(self, shape: Sequence[int], dtype: str) -> DeviceCache:

@@ -84,6 +84,7 @@ class WebGpuModel(GpuModel):
                 self._uploaded[offset, size] for offset, size in self._program["weights"]
             ]
         self.adapter = "{device}, {backend_type}".format_map(self.gpu.device.adapter.info)
+        self.most_tensor_bytes = self.gpu.most_bytes
 
     def _exact(self, array: NDArray[Any], what: str) -> NDArray[Any]:
         """The shaders of format 1 would clamp a large integer."""

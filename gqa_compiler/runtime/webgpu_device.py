@@ -84,7 +84,7 @@ class Gpu:
             raise GqaError(f"device must be a wgpu.GPUDevice, not a {type(device).__name__}.")
         self.device, self.queue = device, device.queue
         limits = map(self.limit, ("maxStorageBufferBindingSize", "maxBufferSize"))
-        self._most_bytes = min(*limits, _MOST_BYTES) // 16 * 16
+        self.most_bytes = min(*limits, _MOST_BYTES) // 16 * 16
         self.features = _plan_features(device)
 
     def limit(self, name: str) -> int:
@@ -92,12 +92,12 @@ class Gpu:
 
     def storage(self, size: int, what: str, spare: int = 0) -> Any:
         """A zeroed buffer. A binding holds at least one vector."""
-        if size > self._most_bytes:
+        if size > self.most_bytes:
             raise GqaError(
-                f"{what} takes {size} bytes, above this device's limit of {self._most_bytes} "
+                f"{what} takes {size} bytes, above this device's limit of {self.most_bytes} "
                 "(maxStorageBufferBindingSize)."
             )
-        size = min(max(-(-(size + spare) // 16), 1) * 16, self._most_bytes)
+        size = min(max(-(-(size + spare) // 16), 1) * 16, self.most_bytes)
         return self.device.create_buffer(size=size, usage=_STORAGE)
 
     def write(self, buffer: Any, array: NDArray[Any]) -> None:

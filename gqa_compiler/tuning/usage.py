@@ -41,7 +41,7 @@ class Usage:
     def steps(self, target: str, context: int | None) -> Steps:
         """The middle chunk of a prompt and the middle decode step, within the model's context."""
         prompt, new = self.lengths(context)
-        most = defaults.CUDA_PREFILL_CHUNK if target == "cuda" else defaults.PREFILL_CHUNK
+        most = defaults.PREFILL_CHUNK if target == "cpu" else defaults.GPU_PREFILL_CHUNK
         chunk = min(prompt, most)
         steps = {StepShape(1, chunk, (prompt - chunk) // 2): self.batch * prompt / chunk}
         if new:

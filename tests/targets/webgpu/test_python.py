@@ -75,6 +75,16 @@ def test_each_submit_gives_its_own_outputs_and_faults(build, adapter):
     assert_same(model.read(submit(4)), table[None, [4]])
 
 
+def test_a_prompts_chunks_fit_the_devices_buffers(build, default_device):
+    folder = build(tiny_llama(layers=1, context=1024), target="webgpu")
+    small, large = (gqa_compiler.load(folder, device=default_device) for _ in range(2))
+    large.most_tensor_bytes = 1 << 31
+    for model, steps in [(small, 2), (large, 1)]:
+        generator = gqa_compiler.TextGenerator(model)
+        generator.submit([1] * 513, max_tokens=1).wait()
+        assert generator.counters().steps == steps
+
+
 def test_bad_tensors_on_the_device_are_named(llama, default_device):
     model, other = gqa_compiler.load(llama[1]), gqa_compiler.load(llama[1], device=default_device)
     feeds = llama_feeds(model, [[1]], capacity=4)
