@@ -70,7 +70,7 @@ class PrefillKernel:
         self.row_max, self.row_sum, self.rescales = (host.stack(self.rows) for _ in range(3))
         self.starts, self.stops = (host.stack(self.rows, "int32") for _ in range(2))
         self.bias_offsets = host.stack(self.rows, "int64")
-        self.reads_in_place = self.spec.cache_dtype == "float32" and self.spec.pool != "rows_first"
+        self.reads_in_place = self.spec.cache_dtype == "float32"
         self.hook = score.Trace(self.spec)
 
     def run(self) -> Result:
@@ -145,6 +145,7 @@ class PrefillKernel:
         depth: Index,
         upcoming: TileRows,
         done: Index,
+        gaps: Memory | None = None,
     ) -> Sums:
         """Sums the products of `add_products`, and prefetches as much after `done`."""
         sums = self.new_sums(len(scalars), self.sum_type)
@@ -157,7 +158,7 @@ class PrefillKernel:
         def add(cell: tuple[int, int], a: Expr, b: Expr) -> None:
             self.add_product(sums[cell], a, b)
 
-        self.add_products(add, scalars, stride, lines, depth, prefetch)
+        self.add_products(add, scalars, stride, lines, depth, prefetch, gaps)
         return sums
 
     def add_products(
@@ -168,15 +169,18 @@ class PrefillKernel:
         lines: Memory,
         depth: Index,
         prefetch: Callable[[Expr], None] = lambda _: None,
+        gaps: Memory | None = None,
     ) -> None:
-        """Adds scalars[i][k x stride] x lines[k] for each k."""
+        """Adds scalars[i][k x stride] x lines[k] for each k. Only neighbours may have `gaps`."""
         simd = self.simd
 
         def step(k: Expr) -> None:
             prefetch(k)
             vectors = {c: let(simd.load(lines, k * self.rows + c)) for c in self.columns}
+            # From one pointer, or LLVM would keep one for each scalar, and spill them.
+            row = gaps and (scalars[0] + (k * stride + gaps[k])).rebased()
             for i, scalar in enumerate(scalars):
-                factor = let(simd.splat(scalar[k * stride]))
+                factor = let(simd.splat(row[i] if row else scalar[k * stride]))
                 for column, vector in vectors.items():
                     add((i, column), factor, vector)
 
@@ -189,11 +193,13 @@ class PrefillKernel:
         with loop(tirx.ceildiv(count, per_step)) as step:
             first = let(step * per_step)
             source, left = cached + first, let(count - first)
-            is_ragged = tirx.any(left < per_step, source.has_gaps(tirx.min(left, per_step)))
-            keys = source[0].unless(is_ragged, copied) if in_place else copied
-            with when(is_ragged if in_place else tirx.const(True)):
-                self._widen(keys, source, per_step, left)
-            scalars = [keys + i * self.padded for i in range(per_step)]
+            if spec.paged and self.reads_in_place:
+                scalars = [source[let(tirx.min(i, left - 1))].rebased() for i in range(per_step)]
+            else:
+                keys = source[0].unless(left < per_step, copied) if in_place else copied
+                with when(left < per_step if in_place else tirx.const(True)):
+                    self._widen(keys, source, per_step, left)
+                scalars = [keys + i * self.padded for i in range(per_step)]
             sums = self.multiply(scalars, 1, self.queries, spec.head_size, upcoming + first, 0)
             for (i, column), total in sums.items():
                 self.scores[(first + i) * self.rows + column] = total.get()
@@ -286,17 +292,11 @@ class PrefillKernel:
             self.row_sum[column] = simd.load(self.row_sum, column) + total.get()
 
     def add_values(self, cached: TileRows, count: Expr, upcoming: TileRows) -> None:
-        spec = self.spec
-        values, stride = cached[0], spec.cache_width
-        if not self.reads_in_place or (spec.paged and stride != self.padded):
-            values, stride = host.stack(self.tile_size * self.padded), self.padded
+        values, stride, gaps = cached.memory, self.spec.cache_width, cached.gaps
+        if not self.reads_in_place:
+            values, stride, gaps = host.stack(self.tile_size * self.padded), self.padded, None
             self._widen(values, cached, count, count)
-        elif spec.paged:
-            has_gaps = cached.has_gaps(count)
-            values = values.unless(has_gaps, host.stack(self.tile_size * self.padded))
-            with when(has_gaps):
-                self._widen(values, cached, count, count)
-        self.add_weighted(values, stride, count, count, upcoming)
+        self.add_weighted(values, stride, count, count, upcoming, gaps)
 
     def clear_weights(self, start: Expr, stop: Expr) -> None:
         with loop(stop - start) as key:
@@ -304,12 +304,18 @@ class PrefillKernel:
                 self.scores[(start + key) * self.rows + column] = self.simd.zero
 
     def add_weighted(
-        self, values: Memory, stride: int, lines: Expr, count: Expr, upcoming: TileRows
+        self,
+        values: Memory,
+        stride: int,
+        lines: Expr,
+        count: Expr,
+        upcoming: TileRows,
+        gaps: Memory | None = None,
     ) -> None:
         """The values of `count` keys, and their weights, each take so many lines."""
         for first, channels in blocks(self.spec.head_size, self.knobs.pv_channels):
             scalars, done = [values + (first + i) for i in range(channels)], let(first * count)
-            sums = self.multiply(scalars, stride, self.scores, lines, upcoming, done)
+            sums = self.multiply(scalars, stride, self.scores, lines, upcoming, done, gaps)
             for (i, column), added in sums.items():
                 self.add_to_sums(first + i, column, added.get())
 

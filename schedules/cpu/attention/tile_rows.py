@@ -36,15 +36,6 @@ class TileRows:
         start = self.memory + row * self.spec.cache_width
         return start + self.gaps[row] if self.gaps else start
 
-    def has_gaps(self, count: Expr) -> Expr:
-        """Between the first rows."""
-        if not self.gaps:
-            return tirx.const(False)
-        differences = Variable(0)
-        with loop(count) as row:
-            differences.set(differences.get() | (self.gaps[row] ^ self.gaps[0]))
-        return let(differences.get() != 0)
-
     def followed_by(self, count: Expr, other: TileRows, most: int, ahead: int) -> TileRows:
         """Prefetches that run past `count` of these rows go to the first of the other's."""
         if not (self.gaps and other.gaps):
