@@ -200,7 +200,7 @@ def test_shipped_records_serve_only_the_gpu_that_they_are_from():
 def test_kernels_change_only_with_their_schedule_version():
     _host, *kernels = attention(LLAMA, default_schedule(LLAMA))
     fingerprint = tvm_ffi.structural_hash([kernel.body for kernel in kernels], map_free_vars=True)
-    assert (spaces.ATTENTION_VERSION, fingerprint) == (1, 12728409711516457427), (
+    assert (spaces.ATTENTION_VERSION, fingerprint) == (1, 15297380188909991973), (
         "The kernels or their defaults changed. If that can change their speed, raise the version "
         "in schedules/webgpu/spaces.py and renew tuning_logs/. Either way, update this test."
     )
