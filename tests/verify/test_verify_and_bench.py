@@ -214,6 +214,7 @@ def test_verify_invents_inputs_for_other_spellings_of_attention(build):
     assert phases(checks_of(report, "model")) == {"prefill", "chunk", "decode"}
 
 
+@pytest.mark.thorough
 def test_a_source_that_only_grows_its_cache_is_fed_that_way(build, exports, ort):
     source = exports / "old-llama-mha-fp32"
     folder = build(source)

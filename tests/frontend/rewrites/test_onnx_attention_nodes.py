@@ -50,6 +50,7 @@ def test_every_operator_has_cases():
     assert len({case.model.graph.node[0].op_type for case in CASES.values()}) == 3
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", CASES)
 def test_node(results, name):
     case = CASES[name]
