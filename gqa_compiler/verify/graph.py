@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -15,13 +16,12 @@ from gqa_compiler.peer.ort_peer import OrtPeer, OrtUnavailableError, ort_version
 from gqa_compiler.peer.source_model import SourceModel, read_source
 from gqa_compiler.peer.steps import describe_step, phase
 from gqa_compiler.reference.cache_format import Array, CacheFormat, Tensors, resident_rows
-from gqa_compiler.reference.compare import Difference, worst
+from gqa_compiler.reference.compare import Difference, difference, worst
 from gqa_compiler.reference.graph import GraphReference
 from gqa_compiler.reference.precision import (
     coarsest,
     graph_precisions,
     largest_value,
-    peer_difference,
     relative_tolerance,
 )
 from gqa_compiler.reference.quantized_nodes import misread_by_ort, rounding_decides
@@ -145,33 +145,34 @@ class GraphVerifier:
         except GqaError as error:
             return Check.failure(SUBJECT, label, reference, str(error)), expected
         actual = {info.name: x for info, x in zip(signature.outputs, outputs, strict=True)}
-        found = worst(self._difference(n, x, expected[n], past + new) for n, x in actual.items())
+        compare = partial(self._worst, actual, expected, past + new)
+        found = compare()
         if not found.passed and self._is_half and not self._noise and reference != FALLBACK:
             with suppress(GqaError):  # then the first verdict stands
-                other = self._fallback.run(source_feeds)
-                found = worst(self._amplified(actual, expected, other, past + new))
-                if found.passed:
-                    self.notes.append(
-                        f"In the step '{label}', a token amplifies rounding, as the {FALLBACK} "
-                        "shows too. Its tolerance was raised in proportion."
-                    )
+                found = compare(self._fallback.run(source_feeds))
+            if found.passed:
+                self.notes.append(
+                    f"In the step '{label}', a token amplifies rounding, as the {FALLBACK} "
+                    "shows too. Its tolerance was raised in proportion."
+                )
         return Check.of(SUBJECT, label, reference, found), expected
 
-    def _amplified(
-        self, actual: Tensors, expected: Tensors, other: Tensors, tokens: int
-    ) -> Iterator[Difference]:
-        for name in actual:
-            ours, theirs, tolerance = self._values(name, actual[name], expected[name], tokens)
-            second = self._values(name, other[name], expected[name], tokens)[0]
-            yield amplified_difference(
-                name, ours, theirs, second, tolerance * largest_value(theirs)
-            )
+    def _worst(
+        self, actual: Tensors, expected: Tensors, tokens: int, other: Tensors | None = None
+    ) -> Difference:
+        """`other` has the outputs of a second reference."""
 
-    def _difference(self, name: str, actual: Array, expected: Array, tokens: int) -> Difference:
-        actual, expected, tolerance = self._values(name, actual, expected, tokens)
-        if self._noise is None:
-            return peer_difference(name, actual, expected, tolerance)
-        return self._noise.difference(name, actual, expected, tolerance * largest_value(expected))
+        def of(name: str) -> Difference:
+            ours, theirs, tolerance = self._values(name, actual[name], expected[name], tokens)
+            floor = tolerance * largest_value(theirs)
+            if self._noise:
+                return self._noise.difference(name, ours, theirs, floor)
+            if other is None:
+                return difference(name, ours, theirs, floor)
+            second = self._values(name, other[name], expected[name], tokens)[0]
+            return amplified_difference(name, ours, theirs, second, floor)
+
+        return worst(map(of, actual))
 
     def _values(
         self, name: str, actual: Array, expected: Array, tokens: int
