@@ -246,9 +246,9 @@ class WebGpuModel(GpuModel):
         return value
 
     def _check_pasts(self, pasts: Sequence[int], given: list[Any]) -> None:
-        for index in pasts:
-            if not isinstance(given[index], GpuTensor):
-                arrays = [np.empty(0) if isinstance(x, GpuTensor) else x for x in given]
+        if on_host := [index for index in pasts if not isinstance(given[index], GpuTensor)]:
+            arrays = [np.empty(0) if isinstance(x, GpuTensor) else x for x in given]
+            for index in on_host:
                 self._check_writable(index, arrays, [None] * len(given))
 
     def _input_buffer(self, index: int, value: Any) -> Any:

@@ -117,14 +117,13 @@ class Gpu:
         """Runs the passes, and gives the device's time in nanoseconds at the end of each."""
         if "timestamp-query" not in self.device.features:
             raise GqaError("This WebGPU device cannot time kernels: it lacks timestamp-query.")
-        self._warm_up([dispatch for dispatches in passes for dispatch in dispatches])
+        is_software = self.device.adapter.info.get("adapter_type") == "CPU"
+        if not is_software and any(passes) and time.monotonic() >= Gpu._warm_until:
+            self._warm_up([dispatch for dispatches in passes for dispatch in dispatches])
         return self._stamp(passes)
 
     def _warm_up(self, dispatches: list[Dispatch]) -> None:
         """Between short timings, a GPU lowers its clock to a fraction of what a busy one has."""
-        is_software = self.device.adapter.info.get("adapter_type") == "CPU"
-        if is_software or not dispatches or time.monotonic() < Gpu._warm_until:
-            return
         end = time.monotonic() + _WARMING_SECONDS
         while (start := time.monotonic()) < end:
             self._stamp([dispatches])

@@ -36,7 +36,7 @@ class Dispatcher:
         self._groups: dict[int, tuple[list[Any], Any]] = {}
         self._varying = [x for x in program["values"] if isinstance(x, list) and x[0] in _VARYING]
         self._given: list[int] | None = None  # those that were measured last
-        self.values: list[int] = []
+        self._values: list[int] = []
         self.running: list[Any] = []  # the steps
         # With these values, for the last two lists of buffers: `submit` has two sets of outputs.
         self._prepared: list[tuple[list[Any], list[list[Dispatch]]]] = []
@@ -62,13 +62,13 @@ class Dispatcher:
         except IndexError as error:
             raise GqaError("An input that gives a size has too few elements.") from error
         if given == self._given:
-            return self.values
+            return self._values
         values = evaluate(self._program["values"], sources)
         for check in self._program["checks"]:
             if values[check["when"]]:
                 raise filled_error(check["message"], [values[i] for i in check["values"]])
         self._given, self._prepared = None, []  # in case Ctrl-C comes now
-        self.values = values
+        self._values = values
         self.running = [step for step in self._program["steps"] if values[step["when"]]]
         # A step that does not run may have sizes that do not fit.
         self._sizes[self._places] = [min(max(values[i], -(2**31)), 2**31 - 1) for i in self._picks]
@@ -81,7 +81,7 @@ class Dispatcher:
         for known, submits in self._prepared:
             if known == buffers:
                 return submits
-        values, submits, work = self.values, [[]], 0
+        values, submits, work = self._values, [[]], 0
         for step in self.running:
             pipeline, layout = self._pipeline(step["shader"])
             bound, last = [buffers[values[i]] for i in step["buffers"]], self._groups.get(id(step))
